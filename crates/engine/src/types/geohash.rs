@@ -1,0 +1,1 @@
+//! The geohash type.

@@ -1,0 +1,1 @@
+//! Snapshot and append-only files, and recovery from them.

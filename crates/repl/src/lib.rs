@@ -1,0 +1,1 @@
+//! Both sides of Redis replication as state machines.

@@ -1,0 +1,1 @@
+//! Parses and writes RESP2, RESP3 and inline commands.

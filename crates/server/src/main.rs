@@ -1,0 +1,4 @@
+mod acl;
+mod settings;
+
+fn main() {}
