@@ -1,1 +1,158 @@
-//! The packed type.
+//! Sequences of byte strings in one buffer: the compact form of every small collection.
+//!
+//! Invariant: a buffer holds whole elements in [`element`]'s encoding, and its header counts them.
+//!
+//! [`Packed`] is read forwards and has no spare room, which suits hashes and sets. [`PackedDeque`]
+//! spends a byte per element and a little slack to be used from both ends, which suits lists.
+
+mod deque;
+mod element;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub use deque::{DequeIter, PackedDeque};
+pub use element::{Element, Item};
+
+use crate::memory::allocated;
+
+/// Three bytes of count, then the mark.
+const HEADER: usize = 4;
+
+/// Byte strings, back to back. Places in it are byte offsets, which any change makes stale.
+#[derive(Clone, Debug, Default)]
+pub struct Packed(Box<[u8]>);
+
+impl Packed {
+    /// Whether there is room for a few more elements of `bytes` in all, whatever the settings say.
+    pub fn can_grow_by(&self, bytes: usize) -> bool {
+        self.len() < (1 << 24) - 4 && self.0.len() + bytes < 1 << 30
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.first_chunk().map_or(0, |&[a, b, c]| u32::from_le_bytes([a, b, c, 0]) as usize)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        allocated(self.0.len())
+    }
+
+    /// The place after the last element.
+    pub fn end(&self) -> usize {
+        self.body().len()
+    }
+
+    pub fn iter(&self) -> Iter<'_> {
+        self.iter_at(0)
+    }
+
+    pub fn iter_at(&self, place: usize) -> Iter<'_> {
+        Iter { body: self.body(), place }
+    }
+
+    /// Searches records of `stride` elements by their first. Gives the record's index and place.
+    pub fn find(&self, needle: &[u8], stride: usize) -> Option<(usize, usize)> {
+        let (body, needle) = (self.body(), Element::new(needle).needle());
+        let (mut index, mut place) = (0, 0);
+        while place < body.len() {
+            if needle.starts(&body[place..]) {
+                return Some((index, place));
+            }
+            for _ in 0..stride {
+                place += element::size_at(&body[place..]);
+            }
+            index += 1;
+        }
+        None
+    }
+
+    pub fn push(&mut self, elements: &[Element]) {
+        self.splice(self.end(), 0, elements);
+    }
+
+    /// Replaces `removed` elements from `place` on.
+    pub fn splice(&mut self, place: usize, removed: usize, added: &[Element]) {
+        let end = self.iter_at(place).skipping(removed).place;
+        let size = added.iter().map(Element::size).sum();
+        let mut gap = self.reshape(place..end, size, self.len() + added.len() - removed);
+        for element in added {
+            let written = element.write(gap);
+            gap = &mut gap[written..];
+        }
+    }
+
+    /// A byte for the owner's use, zero at first. With it an owner can tell its own layouts of the
+    /// body from this one, and keep them all behind the same 16-byte handle.
+    pub(super) fn mark(&self) -> u8 {
+        self.0.get(HEADER - 1).copied().unwrap_or(0)
+    }
+
+    pub(super) fn marked(mark: u8) -> Self {
+        Self(Box::new([0, 0, 0, mark]))
+    }
+
+    pub(super) fn body(&self) -> &[u8] {
+        self.0.get(HEADER..).unwrap_or_default()
+    }
+
+    /// Turns `range` of the body into a gap of `size` bytes for the caller to fill, and records
+    /// the new element count.
+    pub(super) fn reshape(&mut self, range: Range<usize>, size: usize, len: usize) -> &mut [u8] {
+        let (start, end) = (HEADER + range.start, HEADER + range.end);
+        if size != range.len() || self.0.is_empty() {
+            let mut bytes = std::mem::take(&mut self.0).into_vec();
+            let old_size = bytes.len().max(HEADER);
+            let new_size = old_size - range.len() + size;
+            if new_size > bytes.len() {
+                bytes.reserve_exact(new_size - bytes.len());
+                bytes.resize(new_size, 0);
+            }
+            bytes.copy_within(end..old_size, start + size);
+            bytes.truncate(new_size);
+            self.0 = bytes.into_boxed_slice();
+        }
+        self.0[..3].copy_from_slice(&len.to_le_bytes()[..3]);
+        &mut self.0[start..start + size]
+    }
+}
+
+/// Reads a [`Packed`] forwards.
+#[derive(Clone)]
+pub struct Iter<'a> {
+    body: &'a [u8],
+    place: usize,
+}
+
+impl Iter<'_> {
+    /// Where the next element starts.
+    pub fn place(&self) -> usize {
+        self.place
+    }
+
+    /// Passes over `count` elements, or all that are left, without decoding them.
+    pub fn skipping(mut self, mut count: usize) -> Self {
+        while count > 0 && self.place < self.body.len() {
+            self.place += element::size_at(&self.body[self.place..]);
+            count -= 1;
+        }
+        self
+    }
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = Element<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Element<'a>> {
+        let rest = self.body.get(self.place..).filter(|rest| !rest.is_empty())?;
+        let (element, size) = Element::read(rest);
+        self.place += size;
+        Some(element)
+    }
+
+    fn nth(&mut self, n: usize) -> Option<Element<'a>> {
+        *self = self.clone().skipping(n);
+        self.next()
+    }
+}
