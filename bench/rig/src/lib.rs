@@ -1,1 +1,20 @@
-//! What tests and benchmarks share.
+//! What tests and benchmarks share: a client, server processes and a command generator.
+//!
+//! Invariant: nothing here uses a Shardwell crate, so a fault in the server's protocol code cannot
+//! hide itself. Everything talks to loopback only. Failures panic with their cause, as suits a
+//! test; the `try_` functions are for failures that a test expects.
+
+mod client;
+mod peer;
+mod port;
+mod process;
+mod server;
+mod value;
+mod wait;
+
+pub use client::{Client, encode, words};
+pub use peer::Peer;
+pub use port::free_port;
+pub use server::{Launch, Server};
+pub use value::Value;
+pub use wait::{wait_until, wait_within};
