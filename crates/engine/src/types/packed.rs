@@ -14,6 +14,7 @@ use std::ops::Range;
 
 pub use deque::{DequeIter, PackedDeque};
 pub use element::{Element, Item};
+pub(super) use element::{int_width, read_int};
 
 use crate::memory::allocated;
 
@@ -51,7 +52,14 @@ impl Packed {
         Iter { body: self.body(), place }
     }
 
+    /// The elements two by two.
+    pub fn pairs(&self) -> impl Iterator<Item = (Element<'_>, Element<'_>)> {
+        let mut iter = self.iter();
+        std::iter::from_fn(move || Some((iter.next()?, iter.next()?)))
+    }
+
     /// Searches records of `stride` elements by their first. Gives the record's index and place.
+    #[inline]
     pub fn find(&self, needle: &[u8], stride: usize) -> Option<(usize, usize)> {
         let (body, needle) = (self.body(), Element::new(needle).needle());
         let (mut index, mut place) = (0, 0);
@@ -65,6 +73,11 @@ impl Packed {
             index += 1;
         }
         None
+    }
+
+    /// Removes what [`Self::find`] finds, and returns whether there was any.
+    pub fn remove_record(&mut self, needle: &[u8], stride: usize) -> bool {
+        self.find(needle, stride).map(|(_, place)| self.splice(place, stride, &[])).is_some()
     }
 
     pub fn push(&mut self, elements: &[Element]) {
@@ -99,22 +112,32 @@ impl Packed {
     /// Turns `range` of the body into a gap of `size` bytes for the caller to fill, and records
     /// the new element count.
     pub(super) fn reshape(&mut self, range: Range<usize>, size: usize, len: usize) -> &mut [u8] {
-        let (start, end) = (HEADER + range.start, HEADER + range.end);
-        if size != range.len() || self.0.is_empty() {
-            let mut bytes = std::mem::take(&mut self.0).into_vec();
-            let old_size = bytes.len().max(HEADER);
-            let new_size = old_size - range.len() + size;
-            if new_size > bytes.len() {
-                bytes.reserve_exact(new_size - bytes.len());
-                bytes.resize(new_size, 0);
-            }
-            bytes.copy_within(end..old_size, start + size);
-            bytes.truncate(new_size);
-            self.0 = bytes.into_boxed_slice();
+        if self.0.is_empty() {
+            self.0 = vec![0; HEADER + size].into();
+        } else {
+            make_gap(&mut self.0, HEADER + range.start..HEADER + range.end, size);
         }
         self.0[..3].copy_from_slice(&len.to_le_bytes()[..3]);
-        &mut self.0[start..start + size]
+        &mut self.0[HEADER + range.start..][..size]
     }
+}
+
+/// Turns `range` of `buffer` into a gap of `size` bytes for the caller to fill.
+///
+/// The buffer keeps no spare room of its own: within a size class the allocator resizes in place.
+pub(super) fn make_gap(buffer: &mut Box<[u8]>, range: Range<usize>, size: usize) -> &mut [u8] {
+    if size != range.len() {
+        let mut bytes = std::mem::take(buffer).into_vec();
+        let (old_size, new_size) = (bytes.len(), bytes.len() - range.len() + size);
+        if new_size > old_size {
+            bytes.reserve_exact(new_size - old_size);
+            bytes.resize(new_size, 0);
+        }
+        bytes.copy_within(range.end..old_size, range.start + size);
+        bytes.truncate(new_size);
+        *buffer = bytes.into_boxed_slice();
+    }
+    &mut buffer[range.start..][..size]
 }
 
 /// Reads a [`Packed`] forwards.
@@ -154,5 +177,23 @@ impl<'a> Iterator for Iter<'a> {
     fn nth(&mut self, n: usize) -> Option<Element<'a>> {
         *self = self.clone().skipping(n);
         self.next()
+    }
+}
+
+/// An iterator over whichever of two forms a collection is in.
+pub(super) enum Either<L, R> {
+    Left(L),
+    Right(R),
+}
+
+impl<L: Iterator, R: Iterator<Item = L::Item>> Iterator for Either<L, R> {
+    type Item = L::Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<L::Item> {
+        match self {
+            Self::Left(left) => left.next(),
+            Self::Right(right) => right.next(),
+        }
     }
 }

@@ -75,7 +75,7 @@ impl<'a> Element<'a> {
             Self::Int(value @ 0..0x40) => (TINY_INT + value as u8, 0, 0, &[][..]),
             Self::Int(value @ 0x40..0x2000) => (SMALL_INT + (value >> 8) as u8, value, 1, &[][..]),
             Self::Int(value) => {
-                let width = (64 - (value ^ (value >> 63)).leading_zeros()) as u8 / 8 + 1;
+                let width = int_width(value);
                 (WIDE_INT + width - 1, value, width, &[][..])
             }
         };
@@ -114,10 +114,7 @@ impl<'a> Element<'a> {
             ..TINY_INT => Self::Bytes(&bytes[1..size]),
             TINY_INT..SMALL_INT => Self::Int(i64::from(tag - TINY_INT)),
             SMALL_INT..WIDE_INT => Self::Int(i64::from(tag - SMALL_INT) << 8 | i64::from(bytes[1])),
-            WIDE_INT..LONG_STRING => {
-                let unused = 64 - 8 * width(tag);
-                Self::Int((number(&bytes[1..size]) << unused) as i64 >> unused)
-            }
+            WIDE_INT..LONG_STRING => Self::Int(read_int(&bytes[1..size])),
             LONG_STRING.. => Self::Bytes(&bytes[1 + width(tag)..size]),
         };
         (element, size)
@@ -180,6 +177,18 @@ pub(super) fn trailer_size(tag: u8) -> usize {
 
 fn width(tag: u8) -> usize {
     usize::from(tag & 7) + 1
+}
+
+/// The fewest bytes that hold `value` with its sign.
+pub fn int_width(value: i64) -> u8 {
+    (64 - (value ^ (value >> 63)).leading_zeros()) as u8 / 8 + 1
+}
+
+/// A signed integer of one to eight bytes.
+#[inline]
+pub fn read_int(little_endian: &[u8]) -> i64 {
+    let unused = 64 - 8 * little_endian.len();
+    (number(little_endian) << unused) as i64 >> unused
 }
 
 fn number(little_endian: &[u8]) -> u64 {

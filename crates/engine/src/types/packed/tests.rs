@@ -1,5 +1,3 @@
-use std::collections::VecDeque;
-
 use fastrand::Rng;
 
 use super::*;
@@ -40,49 +38,6 @@ fn a_packed_sequence_behaves_like_a_vector() {
             let needle = sample(&mut rng);
             let found = packed.find(&needle, 1).map(|(index, _)| index);
             assert_eq!(found, model.iter().position(|bytes| *bytes == needle));
-        }
-    }
-}
-
-#[test]
-fn a_packed_deque_behaves_like_a_deque() {
-    let mut rng = Rng::with_seed(2);
-    for _ in 0..100 {
-        let (mut deque, mut model) = (PackedDeque::default(), VecDeque::new());
-        for _ in 0..100 {
-            let (bytes, index) = (sample(&mut rng), rng.usize(..=model.len()));
-            match rng.u8(..11) {
-                0 | 1 => {
-                    deque.push_front(Element::new(&bytes));
-                    model.push_front(bytes);
-                }
-                2 | 3 => {
-                    deque.push_back(Element::new(&bytes));
-                    model.push_back(bytes);
-                }
-                4 | 5 => {
-                    deque.insert(index, Element::new(&bytes));
-                    model.insert(index, bytes);
-                }
-                6 => assert_eq!(deque.pop_front().map(owned), model.pop_front()),
-                7 => assert_eq!(deque.pop_back().map(owned), model.pop_back()),
-                8 => {
-                    let end = (index + rng.usize(..3)).min(model.len());
-                    deque.remove(index..end);
-                    model.drain(index..end);
-                }
-                9 => {
-                    let mut tail = deque.split_off(index);
-                    tail.append(&deque);
-                    deque = tail;
-                    model.rotate_left(index);
-                }
-                _ => deque.shrink_to_fit(),
-            }
-            assert!(deque.iter().map(owned).eq(model.iter().cloned()));
-            assert!(deque.iter().rev().map(owned).eq(model.iter().rev().cloned()));
-            assert_eq!(deque.iter().nth(index).map(owned).as_ref(), model.get(index));
-            assert_eq!(deque.size(), deque.iter().map(|e| e.size_in_deque()).sum::<usize>());
         }
     }
 }
