@@ -4,7 +4,10 @@
 //! hide itself. Everything talks to loopback only. Failures panic with their cause, as suits a
 //! test; the `try_` functions are for failures that a test expects.
 
+mod agree;
 mod client;
+mod content;
+mod generator;
 mod peer;
 mod port;
 mod process;
@@ -12,7 +15,10 @@ mod server;
 mod value;
 mod wait;
 
+pub use agree::{CLOCK_SLACK_MS, agree, cursor_position};
 pub use client::{Client, encode, words};
+pub use content::{Content, Entry, contrast};
+pub use generator::{Command, Generator, keys_of, show};
 pub use peer::Peer;
 pub use port::free_port;
 pub use server::{Launch, Server};
