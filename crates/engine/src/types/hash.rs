@@ -3,7 +3,7 @@
 //! Invariant: only a field that exists has a deadline.
 //!
 //! Deadlines are a sorted set of fields beside the hash, so a hash without any pays nothing for
-//! them, and those that are due are found without a search. They are milliseconds below 2^48,
+//! them, and those that are due are found without a search. They are milliseconds below 2^46,
 //! which a score holds exactly.
 
 #[cfg(test)]
@@ -76,7 +76,7 @@ impl Collection for Hash {
 
 impl Hash {
     /// The latest deadline that a field can have.
-    pub const MAX_DEADLINE: i64 = (1 << 48) - 1;
+    pub const MAX_DEADLINE: i64 = (1 << 46) - 1;
 
     /// Converts at once if `count` fields, about to be set, are too many for the compact form.
     pub fn prepare_for(&mut self, count: usize, limits: &Limits) {
