@@ -53,8 +53,21 @@ impl Entries {
         self.len == 0
     }
 
+    /// Trimming can leave a node with no entries, as in Redis, and that counts too.
     pub fn node_count(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// The entries of each node that starts at or after `start` and has any.
+    pub fn nodes_from(
+        &self,
+        start: StreamId,
+    ) -> impl Iterator<Item = impl Iterator<Item = Entry<'_>>> {
+        self.nodes
+            .range(start..)
+            .map(|(_, node)| node)
+            .filter(|node| node.len() > 0)
+            .map(Node::entries)
     }
 
     /// The id that a new entry must exceed.
