@@ -1,1 +1,15 @@
-//! Parses and writes RESP2, RESP3 and inline commands.
+//! Parses and writes RESP2, RESP3 and inline commands. Knows no command.
+
+mod frame;
+mod inline;
+mod number;
+mod reply;
+mod request;
+
+pub use frame::{BadFrame, Frame};
+pub use inline::{UnbalancedQuotes, split_words};
+pub use number::{DoubleText, format_double, parse_float, parse_int};
+pub use reply::{Open, Piece, Reply, SHARED_FROM_BYTES, Shared, write_command};
+pub use request::{
+    Framer, Parsed, ProtocolError, RequestLimits, Span, parse_request, split_inline,
+};
