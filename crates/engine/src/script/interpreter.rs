@@ -1,0 +1,85 @@
+//! A sandboxed Lua state, and the running of one script or function in it.
+
+use super::api::{self, Use};
+use super::sandbox;
+use super::vm::{Failure, Host, Pin, Raise, Result, Slot, Stack, Vm};
+use super::{ScriptError, convert};
+use shardwell_resp::Reply;
+use std::ffi::CStr;
+
+/// The most that a Lua state may hold, together with the text or reply being built from it.
+const MEMORY_LIMIT_BYTES: usize = if cfg!(test) { 16 << 20 } else { 1 << 30 };
+
+/// What a script finds in `KEYS` and `ARGV`.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub keys: &'a [&'a [u8]],
+    pub args: &'a [&'a [u8]],
+}
+
+/// A host that also runs commands.
+pub trait Caller: Host {
+    /// Whether the script has chosen RESP3.
+    fn is_resp3(&self) -> bool;
+}
+
+pub struct Interpreter {
+    pub vm: Vm,
+    /// The real table behind the seal that scripts see.
+    pub globals: Pin,
+}
+
+impl Interpreter {
+    pub fn new(purpose: Use) -> Self {
+        let mut vm = Vm::new(MEMORY_LIMIT_BYTES);
+        let globals = vm.with_stack(|lua| {
+            let globals = sandbox::build(lua)?;
+            api::install(lua, globals, purpose)?;
+            lua.pin()
+        });
+        Self { vm, globals: globals.expect("the libraries fit in the memory limit") }
+    }
+}
+
+/// Pushes an array of strings.
+pub fn push_strings(lua: &mut Stack, strings: &[&[u8]]) -> Result<()> {
+    let table = lua.push_table(strings.len(), 0)?;
+    (1..).zip(strings).try_for_each(|(index, string)| {
+        lua.push_bytes(string)?;
+        lua.set_item(table, index)
+    })
+}
+
+/// Pushes compiled code, or fails with `complaint` and the compiler's message.
+pub fn compile(
+    lua: &mut Stack,
+    code: &[u8],
+    name: &CStr,
+    complaint: &str,
+) -> std::result::Result<(), ScriptError> {
+    if lua.compile(code, name)? {
+        return Ok(());
+    }
+    Err(ScriptError::about(complaint, lua.expect_text(lua.top())?, ""))
+}
+
+/// Runs the function that `prepare` pushes, with its arguments, and replies with its result.
+pub fn run(
+    lua: &mut Stack,
+    prepare: impl FnOnce(&mut Stack) -> Result<Slot>,
+    name: &[u8],
+    caller: &mut impl Caller,
+    reply: &mut Reply,
+) -> std::result::Result<(), ScriptError> {
+    let error = prepare(lua).and_then(|function| match lua.run(function, caller) {
+        Ok(()) => convert::write_result(lua, reply, caller.is_resp3()),
+        Err(Failure::Raised(place)) => Ok(Some(ScriptError::raised(lua)?.at(name, place))),
+        Err(Failure::Stopped(place)) => {
+            Ok(Some(ScriptError::from("Script killed by user with SCRIPT KILL...").at(name, place)))
+        }
+        Err(Failure::Memory) => Err(Raise::Memory),
+    });
+    let out_of_memory =
+        |_| ScriptError::about("Error running script ", name, ", not enough memory");
+    error.map_err(out_of_memory)?.map_or(Ok(()), Err)
+}
