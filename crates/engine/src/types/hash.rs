@@ -78,6 +78,18 @@ impl Hash {
     /// The latest deadline that a field can have.
     pub const MAX_DEADLINE: i64 = (1 << 46) - 1;
 
+    /// Builds a hash from field, value, field, value. Gives nothing if a field repeats.
+    pub fn from_elements(elements: &[Element], limits: &Limits) -> Option<Self> {
+        let (pairs, []) = elements.as_chunks() else { return None };
+        let (entries, value) = (limits.hash_max_listpack_entries, limits.hash_max_listpack_value);
+        if let Some(packed) = Packed::default().with_records(elements, 2, entries, value) {
+            return Some(Self(Form::Plain(packed)));
+        }
+        let mut hash = Self::default();
+        let dict = hash.enlarge();
+        pairs.iter().all(|[field, value]| dict.insert(&field.item(), &value.item())).then_some(hash)
+    }
+
     /// Converts at once if `count` fields, about to be set, are too many for the compact form.
     pub fn prepare_for(&mut self, count: usize, limits: &Limits) {
         if count > limits.hash_max_listpack_entries {

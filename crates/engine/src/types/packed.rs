@@ -26,9 +26,30 @@ const HEADER: usize = 4;
 pub struct Packed(Box<[u8]>);
 
 impl Packed {
+    /// The most elements that the header can count.
+    pub(super) const MAX_LEN: usize = (1 << 24) - 1;
+
     /// Whether there is room for a few more elements of `bytes` in all, whatever the settings say.
     pub fn can_grow_by(&self, bytes: usize) -> bool {
-        self.len() < (1 << 24) - 4 && self.0.len() + bytes < 1 << 30
+        self.len() + 4 < Self::MAX_LEN && self.0.len() + bytes < 1 << 30
+    }
+
+    /// Packs records of `stride` elements at once. Gives nothing if there are more than
+    /// `max_records`, an element is longer than `max_len`, or two records start alike.
+    pub(super) fn with_records(
+        mut self,
+        elements: &[Element],
+        stride: usize,
+        max_records: usize,
+        max_len: usize,
+    ) -> Option<Self> {
+        let fits = elements.len() / stride <= max_records
+            && !elements.iter().any(|element| element.is_longer_than(max_len))
+            && elements.iter().map(Element::size).sum::<usize>() < Self::MAX_LEN;
+        (fits && are_distinct(elements.iter().copied().step_by(stride))).then(|| {
+            self.push(elements);
+            self
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -120,6 +141,12 @@ impl Packed {
         self.0[..3].copy_from_slice(&len.to_le_bytes()[..3]);
         &mut self.0[HEADER + range.start..][..size]
     }
+}
+
+fn are_distinct<'a>(elements: impl Iterator<Item = Element<'a>>) -> bool {
+    let mut sorted: Vec<_> = elements.collect();
+    sorted.sort_unstable();
+    sorted.is_sorted_by(|a, b| a != b)
 }
 
 /// Turns `range` of `buffer` into a gap of `size` bytes for the caller to fill.

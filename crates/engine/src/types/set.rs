@@ -58,6 +58,19 @@ impl Collection for Set {
 }
 
 impl Set {
+    /// Builds a set at once. Gives nothing if a member repeats.
+    pub fn from_elements(members: &[Element], limits: &Limits) -> Option<Self> {
+        let (entries, value) = (limits.set_max_listpack_entries, limits.set_max_listpack_value);
+        let packed = ints::from_elements(members, limits.set_max_intset_entries)
+            .or_else(|| Packed::marked(STRINGS).with_records(members, 1, entries, value));
+        if let Some(packed) = packed {
+            return Some(Self(Form::Small(packed)));
+        }
+        let mut set = Self::default();
+        let dict = set.enlarge();
+        members.iter().all(|member| dict.insert(&member.item(), &[])).then_some(set)
+    }
+
     /// Picks the form for `count` members that are about to be added, starting with `first`.
     pub fn prepare_for(&mut self, first: &[u8], count: usize, limits: &Limits) {
         let Form::Small(packed) = &mut self.0 else { return };
@@ -191,15 +204,15 @@ fn insert_small(packed: &mut Packed, member: &[u8], limits: &Limits) -> Option<b
     if !is_ints(packed) && packed.find(member, 1).is_some() {
         return Some(false);
     }
-    let is_short = |member: &[u8]| member.len() <= limits.set_max_listpack_value;
+    let is_long = |member: &Element| member.is_longer_than(limits.set_max_listpack_value);
     let has_room =
         packed.len() < limits.set_max_listpack_entries && packed.can_grow_by(member.len());
-    if !has_room || !is_short(member) {
+    if !has_room || is_long(&element) {
         return None;
     }
     if is_ints(packed) {
         let members: Vec<_> = ints::iter(packed).map(Element::Int).collect();
-        if !members.iter().all(|member| is_short(&member.item())) {
+        if members.iter().any(is_long) {
             return None;
         }
         *packed = Packed::marked(STRINGS);

@@ -93,27 +93,26 @@ impl Collection for SortedSet {
 }
 
 impl SortedSet {
-    /// Builds a set from distinct members in any order.
-    pub fn from_distinct(mut members: Vec<(Item, f64)>, limits: &Limits) -> Self {
+    /// Builds a set from members in any order. Gives nothing if one repeats.
+    pub fn from_scored(members: &[(Element, f64)], limits: &Limits) -> Option<Self> {
+        let mut members = members.to_vec();
         Self::sort(&mut members);
-        let mut set = Self::default();
-        set.prepare_for(members.len(), limits);
-        for (member, score) in &members {
-            match &mut set.0 {
-                Form::Small(packed) if fits(packed, member, limits) => {
-                    small::insert_at(packed, packed.end(), member, *score);
-                }
-                _ => _ = set.enlarge().update(member, |_| Some(*score)),
-            }
+        if let Some(packed) = small::from_sorted(&members, limits) {
+            return Some(Self(Form::Small(packed)));
         }
-        set
+        let mut set = Self::default();
+        let large = set.enlarge();
+        let add = |(member, score): &(Element, f64)| {
+            large.update(&member.item(), |_| Some(*score)) == Change::Added
+        };
+        members.iter().all(add).then_some(set)
     }
 
     /// Puts members in a sorted set's order.
-    pub fn sort(members: &mut [(Item, f64)]) {
+    pub fn sort(members: &mut [(Element, f64)]) {
         // Adding zero makes the two zeros equal.
         members.sort_unstable_by(|a, b| {
-            (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(&b.0))
+            (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.item().cmp(&b.0.item()))
         });
     }
 

@@ -15,13 +15,18 @@
 
 use std::ops::Deref;
 
+use shardwell_resp::parse_int;
+
 const TINY_INT: u8 = 0x80;
 const SMALL_INT: u8 = 0xC0;
 const WIDE_INT: u8 = 0xE0;
 const LONG_STRING: u8 = 0xF0;
 
+/// The longest spelling of an integer.
+const MAX_DIGITS: usize = 20;
+
 /// A byte string as it is stored: an integer if it is the usual spelling of one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Element<'a> {
     Bytes(&'a [u8]),
     Int(i64),
@@ -44,10 +49,17 @@ impl<'a> Element<'a> {
             Self::Int(value) => {
                 let mut buffer = itoa::Buffer::new();
                 let text = buffer.format(value).as_bytes();
-                let mut digits = [0; 20];
+                let mut digits = [0; MAX_DIGITS];
                 digits[..text.len()].copy_from_slice(text);
                 Item(Text::Digits(digits, text.len() as u8))
             }
+        }
+    }
+
+    pub fn is_longer_than(self, limit: usize) -> bool {
+        match self {
+            Self::Bytes(bytes) => bytes.len() > limit,
+            Self::Int(_) => limit < MAX_DIGITS && self.item().len() > limit,
         }
     }
 
@@ -202,13 +214,20 @@ pub struct Item<'a>(Text<'a>);
 #[derive(Clone, Copy, Debug)]
 enum Text<'a> {
     Borrowed(&'a [u8]),
-    Digits([u8; 20], u8),
+    Digits([u8; MAX_DIGITS], u8),
 }
 
 impl<'a> From<&'a [u8]> for Item<'a> {
     #[inline]
     fn from(bytes: &'a [u8]) -> Self {
         Self(Text::Borrowed(bytes))
+    }
+}
+
+impl AsRef<[u8]> for Item<'_> {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 
@@ -222,9 +241,4 @@ impl Deref for Item<'_> {
             Text::Digits(digits, len) => &digits[..usize::from(*len)],
         }
     }
-}
-
-fn parse_int(bytes: &[u8]) -> Option<i64> {
-    let value = str::from_utf8(bytes).ok()?.parse().ok()?;
-    (itoa::Buffer::new().format::<i64>(value).as_bytes() == bytes).then_some(value)
 }

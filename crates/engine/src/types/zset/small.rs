@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::Order;
+use crate::types::Limits;
 use crate::types::packed::{Element, Item, Packed};
 
 pub fn iter(packed: &Packed) -> impl Iterator<Item = (Element<'_>, f64)> {
@@ -27,16 +28,20 @@ pub fn insert(packed: &mut Packed, member: &[u8], score: f64) {
     {
         place = elements.place();
     }
-    insert_at(packed, place, member, score);
+    packed.splice(place, 0, &[Element::new(member), encode(&score.to_be_bytes())]);
 }
 
-pub fn insert_at(packed: &mut Packed, place: usize, member: &[u8], score: f64) {
-    let bytes = score.to_be_bytes();
-    let score = match score as i64 {
-        whole if whole as f64 == score => Element::Int(whole),
-        _ => Element::Bytes(&bytes[..8 - score.to_bits().trailing_zeros() as usize / 8]),
-    };
-    packed.splice(place, 0, &[Element::new(member), score]);
+/// Gives nothing unless the members are distinct and within the limits.
+pub fn from_sorted(members: &[(Element, f64)], limits: &Limits) -> Option<Packed> {
+    let names = || members.iter().map(|(member, _)| *member);
+    let fits = members.len() <= limits.zset_max_listpack_entries
+        && !names().any(|member| member.is_longer_than(limits.zset_max_listpack_value));
+    if !fits {
+        return None;
+    }
+    let scores: Vec<_> = members.iter().map(|(_, score)| score.to_be_bytes()).collect();
+    let pairs = names().zip(&scores).flat_map(|(member, score)| [member, encode(score)]);
+    Packed::default().with_records(&pairs.collect::<Vec<_>>(), 2, usize::MAX, usize::MAX)
 }
 
 pub fn range(
@@ -53,6 +58,14 @@ pub fn range(
     }
     std::iter::from_fn(move || stack.pop().or_else(|| forwards.next()))
         .map(|(member, score)| (member.item(), decode(score)))
+}
+
+fn encode(big_endian: &[u8; 8]) -> Element<'_> {
+    let score = f64::from_be_bytes(*big_endian);
+    match score as i64 {
+        whole if whole as f64 == score => Element::Int(whole),
+        _ => Element::Bytes(&big_endian[..8 - score.to_bits().trailing_zeros() as usize / 8]),
+    }
 }
 
 #[inline]
