@@ -1,1 +1,142 @@
-//! The table of settings.
+//! Settings: one table, shared by the command line, the file reader and CONFIG.
+//!
+//! Invariant: whatever `Setting::get` shows, `Setting::set` accepts and stores as the same value.
+//! CONFIG REWRITE relies on that, and so do tools that save and restore settings.
+
+mod engine;
+mod parse;
+mod reader;
+mod rewrite;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+#[cfg(any())]
+use shardwell_engine::Limits;
+
+pub use reader::{Error, Reader, UserLine, lines};
+pub use rewrite::{replace_file, rewrite};
+pub use table::Settings;
+pub use values::*;
+
+/// The most shards that a server runs.
+pub const MAX_SHARDS: usize = 256;
+
+/// The configuration file that the server started with.
+#[derive(Clone, Debug)]
+pub struct ConfigFile {
+    /// An absolute path.
+    pub path: PathBuf,
+    /// The directory against which the file's relative paths were resolved.
+    start_dir: PathBuf,
+}
+
+impl Settings {
+    /// The sizes at which compact encodings convert.
+    #[cfg(any())]
+    pub fn limits(&self) -> Limits {
+        Limits {
+            hash_max_listpack_entries: self.hash_max_listpack_entries,
+            hash_max_listpack_value: self.hash_max_listpack_value,
+            set_max_intset_entries: self.set_max_intset_entries,
+            set_max_listpack_entries: self.set_max_listpack_entries,
+            set_max_listpack_value: self.set_max_listpack_value,
+            zset_max_listpack_entries: self.zset_max_listpack_entries,
+            zset_max_listpack_value: self.zset_max_listpack_value,
+            list_max_listpack_size: self.list_max_listpack_size,
+            stream_node_max_entries: self.stream_node_max_entries,
+            stream_node_max_bytes: self.stream_node_max_bytes,
+            hll_sparse_max_bytes: self.hll_sparse_max_bytes,
+            proto_max_bulk_len: self.proto_max_bulk_len,
+        }
+    }
+
+    /// Logs the settings without effect that were given here and not yet in `before`.
+    pub fn log_inert(&self, before: &Settings) {
+        let fresh = self.inert.keys().filter(|name| !before.inert.contains_key(*name));
+        let names: Vec<_> = fresh.map(|field| field.replace('_', "-")).collect();
+        if !names.is_empty() {
+            log::info!("Accepted, but without effect in Shardwell: {}", names.join(", "));
+        }
+    }
+}
+
+/// What sets a setting apart from the ordinary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flag {
+    /// CONFIG SET refuses it.
+    Immutable,
+    /// CONFIG SET accepts only its current value, so that tools which write back everything they
+    /// read, and know only Redis's immutable settings, keep working.
+    Fixed,
+    /// CONFIG SET needs `enable-protected-configs`.
+    Protected,
+    /// Its value stays out of messages, SLOWLOG and MONITOR.
+    Sensitive,
+    /// Redis 7.4 does not list it, so only its exact name finds it in CONFIG GET.
+    Hidden,
+    /// Its value is a list of words.
+    Words,
+    /// A new value amends the current one.
+    Amends,
+    /// It is stored and shown, and does nothing.
+    Inert,
+}
+
+/// One row of the table.
+pub struct Setting {
+    pub name: String,
+    pub aliases: &'static [&'static str],
+    pub default: &'static str,
+    flags: Vec<Flag>,
+    store: fn(&mut Settings, &[u8]) -> Result<(), String>,
+    show: fn(&Settings) -> Vec<u8>,
+}
+
+impl Setting {
+    /// Every setting, in the table's order.
+    pub fn all() -> &'static [Setting] {
+        static ALL: LazyLock<Vec<Setting>> = LazyLock::new(table::rows);
+        &ALL
+    }
+
+    /// Looks up a name or an alias, in any letter case.
+    pub fn find(name: &[u8]) -> Option<&'static Setting> {
+        static BY_NAME: LazyLock<HashMap<&[u8], &Setting>> = LazyLock::new(|| {
+            let rows = Setting::all().iter();
+            rows.flat_map(|row| row.names().map(move |name| (name.as_bytes(), row))).collect()
+        });
+        BY_NAME.get(name.to_ascii_lowercase().as_slice()).copied()
+    }
+
+    /// The name, then the aliases.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.name.as_str()).chain(self.aliases.iter().copied())
+    }
+
+    pub fn is(&self, flag: Flag) -> bool {
+        self.flags.contains(&flag)
+    }
+
+    /// The value as CONFIG GET shows it.
+    pub fn get(&self, settings: &Settings) -> Vec<u8> {
+        (self.show)(settings)
+    }
+
+    /// Stores a value, or says why not and changes nothing.
+    pub fn set(&self, settings: &mut Settings, text: &[u8]) -> Result<(), String> {
+        if self.is(Flag::Amends) {
+            return self.append(settings, text);
+        }
+        (self.store)(settings, text)
+    }
+
+    fn append(&self, settings: &mut Settings, text: &[u8]) -> Result<(), String> {
+        (self.store)(settings, &[&self.get(settings), text].join(&b' '))
+    }
+}

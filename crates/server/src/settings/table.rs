@@ -1,0 +1,379 @@
+//! Every setting, declared once. A field's name, with dashes, is the setting's name.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::engine::{EventClasses, Policy};
+
+use super::parse::*;
+use super::values::*;
+use super::{ConfigFile, Flag, MAX_SHARDS, Setting, UserLine};
+
+const PORT: i128 = u16::MAX as i128;
+const INT: i128 = i32::MAX as i128;
+const UINT: i128 = u32::MAX as i128;
+const LONG: i128 = i64::MAX as i128;
+const ULONG: i128 = u64::MAX as i128;
+const MIB: i128 = 1 << 20;
+
+/// A row is `name: Type = "default", reader, [flags], aliases;`. Inert rows are kept as text, so
+/// they have no type.
+macro_rules! table {
+    (
+        live { $(
+            $(#[$doc:meta])*
+            $field:ident: $type:ty = $default:literal, $read:expr
+            $(, [$($flag:ident),*] $(, $alias:literal)*)?;
+        )* }
+        inert { $(
+            $inert:ident = $inert_default:literal, $check:expr
+            $(, [$($inert_flag:ident),*] $(, $inert_alias:literal)*)?;
+        )* }
+    ) => {
+        /// The value of every setting. It has no `Debug`, because it holds passwords.
+        #[derive(Clone)]
+        pub struct Settings {
+            $($(#[$doc])* pub $field: $type,)*
+            pub config_file: Option<ConfigFile>,
+            /// The `user` lines, in order.
+            pub users: Vec<UserLine>,
+            /// The `rename-command` lines, in order and in lower case. An empty new name removes
+            /// the command.
+            pub renamed_commands: Vec<(String, String)>,
+            /// The inert settings that were given, by field name.
+            pub(super) inert: BTreeMap<&'static str, Vec<u8>>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($field: $read($default.as_bytes()).expect("a default is valid"),)*
+                    config_file: None,
+                    users: Vec::new(),
+                    renamed_commands: Vec::new(),
+                    inert: BTreeMap::new(),
+                }
+            }
+        }
+
+        pub(super) fn rows() -> Vec<Setting> {
+            vec![
+                $(Setting {
+                    name: stringify!($field).replace('_', "-"),
+                    aliases: &[$($($alias),*)?],
+                    default: $default,
+                    flags: vec![$($(Flag::$flag),*)?],
+                    store: |settings, text| $read(text).map(|value| settings.$field = value),
+                    show: |settings| settings.$field.show(),
+                },)*
+                $(Setting {
+                    name: stringify!($inert).replace('_', "-"),
+                    aliases: &[$($($inert_alias),*)?],
+                    default: $inert_default,
+                    flags: vec![Flag::Inert, $($(Flag::$inert_flag),*)?],
+                    store: |settings, text| {
+                        settings.inert.insert(stringify!($inert), $check(text)?.show());
+                        Ok(())
+                    },
+                    show: |settings| {
+                        let given = settings.inert.get(stringify!($inert));
+                        given.map_or($inert_default.as_bytes(), Vec::as_slice).to_vec()
+                    },
+                },)*
+            ]
+        }
+    };
+}
+
+fn number(min: i128, max: i128) -> impl Fn(&[u8]) -> Parsed<i64> {
+    int(min, max)
+}
+
+fn size(min: i128, max: i128) -> impl Fn(&[u8]) -> Parsed<u64> {
+    memory(min, max)
+}
+
+fn hertz(text: &[u8]) -> Parsed<i64> {
+    Ok(number(0, INT)(text)?.clamp(1, 500))
+}
+
+table! {
+    live {
+        // Shardwell's own
+        /// Zero asks for one per available core; `launch::prepare` puts the count in its place.
+        shards: usize = "0", int(0, MAX_SHARDS as i128), [Fixed];
+        pin_threads: bool = "yes", yes_no, [Fixed];
+        metrics_port: u16 = "0", int(0, PORT), [Fixed];
+
+        // Network
+        bind: Vec<BindAddress> = "127.0.0.1 -::1", BindAddress::parse_list, [Words];
+        port: u16 = "6379", int(0, PORT);
+        unixsocket: Option<PathBuf> = "", optional(path), [Immutable];
+        unixsocketperm: FileMode = "0", FileMode::parse, [Immutable];
+        tcp_backlog: u32 = "511", int(0, INT), [Immutable];
+        tcp_keepalive: u64 = "300", int(0, INT);
+        timeout: u64 = "0", int(0, INT);
+        maxclients: usize = "10000", int(1, UINT);
+        client_query_buffer_limit: usize = "1gb", memory(MIB, LONG);
+        client_output_buffer_limit: OutputLimits =
+            "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60", OutputLimits::parse, [Words, Amends];
+        proto_max_bulk_len: usize = "512mb", memory(MIB, LONG);
+
+        // TLS
+        tls_port: u16 = "0", int(0, PORT);
+        tls_cert_file: Option<PathBuf> = "", optional(path);
+        tls_key_file: Option<PathBuf> = "", optional(path);
+        tls_client_cert_file: Option<PathBuf> = "", optional(path);
+        tls_client_key_file: Option<PathBuf> = "", optional(path);
+        tls_ca_cert_file: Option<PathBuf> = "", optional(path);
+        tls_ca_cert_dir: Option<PathBuf> = "", optional(path);
+        tls_auth_clients: TlsAuthClients = "yes", TlsAuthClients::parse;
+        tls_replication: bool = "no", yes_no;
+        tls_protocols: String = "", text;
+        tls_prefer_server_ciphers: bool = "no", yes_no;
+        tls_session_caching: bool = "yes", yes_no;
+        tls_session_cache_size: usize = "20480", int(0, INT);
+
+        // Access
+        protected_mode: bool = "yes", yes_no;
+        requirepass: Option<Vec<u8>> = "", optional(bytes), [Sensitive];
+        aclfile: Option<PathBuf> = "", optional(path), [Immutable];
+        acllog_max_len: usize = "128", int(0, LONG);
+        acl_pubsub_default: PubsubDefault = "resetchannels", PubsubDefault::parse;
+        enable_protected_configs: Allowed = "no", Allowed::parse, [Immutable];
+        enable_debug_command: Allowed = "no", Allowed::parse, [Immutable];
+
+        // Process
+        daemonize: bool = "no", yes_no, [Immutable];
+        supervised: Supervised = "no", Supervised::parse, [Immutable];
+        pidfile: Option<PathBuf> = "", optional(path), [Immutable];
+        loglevel: LogLevel = "notice", LogLevel::parse;
+        logfile: Option<PathBuf> = "", optional(path), [Immutable];
+        syslog_enabled: bool = "no", yes_no, [Immutable];
+        syslog_ident: String = "shardwell", text, [Immutable];
+        syslog_facility: SyslogFacility = "local0", SyslogFacility::parse, [Immutable];
+        shutdown_timeout: u64 = "10", int(0, INT);
+        shutdown_on_sigint: ShutdownFlags = "default", ShutdownFlags::parse, [Words];
+        shutdown_on_sigterm: ShutdownFlags = "default", ShutdownFlags::parse, [Words];
+
+        // Keyspace and memory
+        databases: usize = "16", int(1, PORT), [Immutable];
+        maxmemory: u64 = "0", memory(0, ULONG);
+        maxmemory_policy: Policy = "noeviction", from_str;
+        maxmemory_samples: usize = "5", int(1, 64);
+        maxmemory_clients: ClientMemory = "0", ClientMemory::parse;
+        lfu_log_factor: u32 = "10", int(0, INT);
+        lfu_decay_time: u32 = "1", int(0, INT);
+        activedefrag: bool = "no", yes_no;
+        notify_keyspace_events: EventClasses = "", from_str;
+        tracking_table_max_keys: usize = "1000000", int(0, LONG);
+        busy_reply_threshold: u64 = "5000", int(0, LONG), [], "lua-time-limit";
+
+        // Encodings
+        hash_max_listpack_entries: usize = "512", int(0, LONG), [], "hash-max-ziplist-entries";
+        hash_max_listpack_value: usize = "64", memory(0, LONG), [], "hash-max-ziplist-value";
+        list_max_listpack_size: i64 = "-2", int(-INT - 1, INT), [], "list-max-ziplist-size";
+        set_max_intset_entries: usize = "512", int(0, LONG);
+        set_max_listpack_entries: usize = "128", int(0, LONG);
+        set_max_listpack_value: usize = "64", int(0, LONG);
+        zset_max_listpack_entries: usize = "128", int(0, LONG), [], "zset-max-ziplist-entries";
+        zset_max_listpack_value: usize = "64", memory(0, LONG), [], "zset-max-ziplist-value";
+        stream_node_max_entries: usize = "100", int(0, LONG);
+        stream_node_max_bytes: usize = "4096", memory(0, LONG);
+        hll_sparse_max_bytes: usize = "3000", memory(0, LONG);
+
+        // Persistence
+        /// Always absolute.
+        dir: PathBuf = ".", directory, [Protected];
+        save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRule::parse_list, [Words];
+        dbfilename: String = "dump.rdb", leaf("dbfilename", "filename"), [Protected];
+        stop_writes_on_bgsave_error: bool = "yes", yes_no;
+        rdbcompression: bool = "yes", yes_no;
+        appendonly: bool = "no", yes_no;
+        appendfsync: AppendFsync = "everysec", AppendFsync::parse;
+        appendfilename: String = "appendonly.aof", leaf("appendfilename", "filename"), [Immutable];
+        appenddirname: String = "appendonlydir", leaf("appenddirname", "dirname"), [Immutable];
+        auto_aof_rewrite_percentage: u64 = "100", int(0, INT);
+        auto_aof_rewrite_min_size: u64 = "64mb", memory(0, LONG);
+        aof_load_truncated: bool = "yes", yes_no;
+
+        // Replication
+        replicaof: Option<Primary> = "", Primary::parse, [Immutable, Words], "slaveof";
+        masterauth: Option<Vec<u8>> = "", optional(bytes), [Sensitive], "primaryauth";
+        masteruser: Option<Vec<u8>> = "", optional(bytes), [Sensitive], "primaryuser";
+        replica_read_only: bool = "yes", yes_no, [], "slave-read-only";
+        replica_serve_stale_data: bool = "yes", yes_no, [], "slave-serve-stale-data";
+        replica_ignore_maxmemory: bool = "yes", yes_no, [], "slave-ignore-maxmemory";
+        replica_priority: u32 = "100", int(0, INT), [], "slave-priority";
+        replica_announced: bool = "yes", yes_no;
+        replica_announce_ip: Option<String> = "", optional(text), [], "slave-announce-ip";
+        replica_announce_port: u16 = "0", int(0, PORT), [], "slave-announce-port";
+        repl_backlog_size: usize = "1mb", memory(1, LONG);
+        repl_backlog_ttl: u64 = "3600", int(0, LONG);
+        repl_timeout: u64 = "60", int(1, INT);
+        repl_ping_replica_period: u64 = "10", int(1, INT), [], "repl-ping-slave-period";
+        min_replicas_to_write: usize = "0", int(0, INT), [], "min-slaves-to-write";
+        min_replicas_max_lag: u64 = "10", int(0, INT), [], "min-slaves-max-lag";
+
+        // Monitoring
+        slowlog_log_slower_than: i64 = "10000", int(-1, LONG), [], "commandlog-execution-slower-than";
+        slowlog_max_len: usize = "128", int(0, LONG), [], "commandlog-slow-execution-max-len";
+        latency_monitor_threshold: u64 = "0", int(0, LONG);
+        latency_tracking: bool = "yes", yes_no;
+        latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", percentiles, [Words];
+    }
+    inert {
+        // Redis 7.4
+        active_defrag_cycle_max = "25", number(1, 99);
+        active_defrag_cycle_min = "1", number(1, 99);
+        active_defrag_ignore_bytes = "104857600", size(1, LONG);
+        active_defrag_max_scan_fields = "1000", number(1, LONG);
+        active_defrag_threshold_lower = "10", number(0, 1000);
+        active_defrag_threshold_upper = "100", number(0, 1000);
+        active_expire_effort = "1", number(1, 10);
+        activerehashing = "yes", yes_no;
+        always_show_logo = "no", yes_no, [Immutable];
+        aof_rewrite_cpulist = "", bytes, [Immutable], "aof_rewrite_cpulist";
+        aof_rewrite_incremental_fsync = "yes", yes_no;
+        aof_timestamp_enabled = "no", yes_no;
+        aof_use_rdb_preamble = "yes", yes_no;
+        bgsave_cpulist = "", bytes, [Immutable], "bgsave_cpulist";
+        bind_source_addr = "", bytes;
+        bio_cpulist = "", bytes, [Immutable], "bio_cpulist";
+        cluster_allow_pubsubshard_when_down = "yes", yes_no;
+        cluster_allow_reads_when_down = "no", yes_no;
+        cluster_allow_replica_migration = "yes", yes_no;
+        cluster_announce_bus_port = "0", number(0, PORT);
+        cluster_announce_hostname = "", bytes;
+        cluster_announce_human_nodename = "", bytes;
+        cluster_announce_ip = "", bytes;
+        cluster_announce_port = "0", number(0, PORT);
+        cluster_announce_tls_port = "0", number(0, PORT);
+        cluster_config_file = "nodes.conf", bytes, [Immutable];
+        cluster_enabled = "no", only("no", "Shardwell has no cluster mode"), [Immutable];
+        cluster_link_sendbuf_limit = "0", size(0, ULONG);
+        cluster_migration_barrier = "1", number(0, INT);
+        cluster_node_timeout = "15000", number(0, LONG);
+        cluster_port = "0", number(0, PORT), [Immutable];
+        cluster_preferred_endpoint_type = "ip", one_of(&["ip", "hostname", "unknown-endpoint"]);
+        cluster_replica_no_failover = "no", yes_no, [], "cluster-slave-no-failover";
+        cluster_replica_validity_factor = "10", number(0, INT), [], "cluster-slave-validity-factor";
+        cluster_require_full_coverage = "yes", yes_no;
+        crash_log_enabled = "yes", yes_no;
+        crash_memcheck_enabled = "yes", yes_no;
+        disable_thp = "yes", yes_no, [Immutable];
+        dynamic_hz = "yes", yes_no;
+        enable_module_command = "no", Allowed::parse, [Immutable];
+        hide_user_data_from_log = "no", yes_no;
+        hz = "10", hertz;
+        ignore_warnings = "", bytes;
+        io_threads = "1", number(1, 256), [Immutable];
+        io_threads_do_reads = "no", yes_no, [Immutable];
+        jemalloc_bg_thread = "yes", yes_no;
+        lazyfree_lazy_eviction = "no", yes_no;
+        lazyfree_lazy_expire = "no", yes_no;
+        lazyfree_lazy_server_del = "no", yes_no;
+        lazyfree_lazy_user_del = "no", yes_no;
+        lazyfree_lazy_user_flush = "no", yes_no;
+        list_compress_depth = "0", number(0, INT);
+        locale_collate = "", bytes;
+        max_new_connections_per_cycle = "10", number(1, 1000);
+        max_new_tls_connections_per_cycle = "1", number(1, 1000);
+        maxmemory_eviction_tenacity = "10", number(0, 100);
+        no_appendfsync_on_rewrite = "no", yes_no;
+        oom_score_adj = "no", one_of(&["no", "yes", "relative", "absolute"]);
+        oom_score_adj_values = "0 200 800", bytes, [Words];
+        proc_title_template = "{title} {listen-addr} {server-mode}", bytes;
+        propagation_error_behavior = "ignore", one_of(&["ignore", "panic", "panic-on-replicas"]);
+        rdb_del_sync_files = "no", yes_no;
+        rdb_save_incremental_fsync = "yes", yes_no;
+        rdbchecksum = "yes", yes_no, [Immutable];
+        repl_disable_tcp_nodelay = "no", yes_no;
+        repl_diskless_load = "disabled",
+            one_of(&["disabled", "on-empty-db", "swapdb", "flushdb", "flush-before-load"]);
+        repl_diskless_sync = "yes", yes_no;
+        repl_diskless_sync_delay = "5", number(0, INT);
+        repl_diskless_sync_max_replicas = "0", number(0, INT);
+        replica_ignore_disk_write_errors = "no", yes_no;
+        replica_lazy_flush = "no", yes_no, [], "slave-lazy-flush";
+        sanitize_dump_payload = "no", one_of(&["no", "yes", "clients"]);
+        server_cpulist = "", bytes, [Immutable], "server_cpulist";
+        set_proc_title = "yes", yes_no, [Immutable];
+        socket_mark_id = "0", number(0, UINT), [Immutable];
+        tls_ciphers = "", bytes;
+        tls_ciphersuites = "", bytes;
+        tls_client_key_file_pass = "", bytes, [Sensitive];
+        tls_cluster = "no", yes_no;
+        tls_dh_params_file = "", bytes;
+        tls_key_file_pass = "", bytes, [Sensitive];
+        tls_session_cache_timeout = "300", number(0, INT);
+
+        // Hidden or retired in Redis 7.4
+        aof_disable_auto_gc = "no", yes_no, [Hidden];
+        cluster_ping_interval = "0", number(0, LONG), [Hidden];
+        key_load_delay = "0", number(-INT - 1, INT), [Hidden];
+        list_max_ziplist_entries = "512", number(0, LONG), [Hidden];
+        list_max_ziplist_value = "64", size(0, LONG), [Hidden];
+        loading_process_events_interval_bytes = "2097152", size(1024, INT), [Hidden];
+        lua_replicate_commands = "yes", yes_no, [Hidden];
+        rdb_key_save_delay = "0", number(-INT - 1, INT), [Hidden];
+        use_exit_on_panic = "no", yes_no, [Hidden];
+        watchdog_period = "0", number(0, INT), [Hidden];
+
+        // Redis 8
+        aof_load_corrupt_tail_max_size = "0", bytes, [Hidden];
+        array_slice_size = "4096", bytes, [Hidden];
+        array_sparse_kmax = "10", bytes, [Hidden];
+        array_sparse_kmin = "5", bytes, [Hidden];
+        cluster_compatibility_sample_ratio = "0", bytes, [Hidden];
+        cluster_slot_migration_handoff_max_lag_bytes = "1048576", bytes, [Hidden];
+        cluster_slot_migration_write_pause_timeout = "10000", bytes, [Hidden];
+        cluster_slot_stats_enabled = "no", bytes, [Hidden];
+        key_memory_histograms = "no", yes_no, [Hidden];
+        lookahead = "16", bytes, [Hidden];
+        repl_rdb_channel = "yes", yes_no, [Hidden];
+        replica_full_sync_buffer_limit = "0", bytes, [Hidden];
+        slowlog_entry_max_argc = "32", bytes, [Hidden];
+        slowlog_entry_max_string_len = "128", bytes, [Hidden];
+        stream_idmp_duration = "100", bytes, [Hidden];
+        stream_idmp_maxsize = "100", bytes, [Hidden];
+        tls_auth_clients_user = "off",
+            only("off", "Shardwell does not take user names from certificates"), [Hidden];
+        vset_force_single_threaded_execution = "no", yes_no, [Hidden];
+
+        // Valkey
+        active_defrag_cycle_us = "500", bytes, [Hidden];
+        availability_zone = "", bytes, [Hidden];
+        cluster_announce_client_ipv4 = "", bytes, [Hidden];
+        cluster_announce_client_ipv6 = "", bytes, [Hidden];
+        cluster_announce_client_port = "0", bytes, [Hidden];
+        cluster_announce_client_tls_port = "0", bytes, [Hidden];
+        cluster_blacklist_ttl = "60", bytes, [Hidden];
+        cluster_config_save_behavior = "sync", bytes, [Hidden];
+        cluster_databases = "1", bytes, [Hidden];
+        cluster_manual_failover_timeout = "5000", bytes, [Hidden];
+        cluster_slot_migration_log_max_len = "1000", bytes, [Hidden];
+        commandlog_large_reply_max_len = "128", bytes, [Hidden];
+        commandlog_large_request_max_len = "128", bytes, [Hidden];
+        commandlog_reply_larger_than = "1048576", bytes, [Hidden];
+        commandlog_request_larger_than = "1048576", bytes, [Hidden];
+        dual_channel_replication_enabled = "no", yes_no, [Hidden];
+        events_per_io_thread = "2", bytes, [Hidden];
+        extended_redis_compatibility = "no", yes_no, [Hidden];
+        hash_seed = "", bytes, [Hidden, Sensitive];
+        import_mode = "no", only("no", "Shardwell has no import mode"), [Hidden];
+        log_format = "legacy", bytes, [Hidden];
+        log_timestamp_format = "legacy", bytes, [Hidden];
+        mptcp = "no", yes_no, [Hidden];
+        prefetch_batch_max_size = "16", bytes, [Hidden];
+        rdb_version_check = "strict", bytes, [Hidden];
+        rdma_bind = "", bytes, [Hidden, Words];
+        rdma_completion_vector = "-1", bytes, [Hidden];
+        rdma_port = "0", only("0", "Shardwell does not listen on RDMA"), [Hidden];
+        rdma_rx_size = "1048576", bytes, [Hidden];
+        repl_mptcp = "no", yes_no, [Hidden];
+        slot_migration_max_failover_repl_bytes = "0", bytes, [Hidden];
+        tls_auto_reload_interval = "0", bytes, [Hidden];
+        unixsocketgroup = "", bytes, [Hidden];
+    }
+}
