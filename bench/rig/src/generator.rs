@@ -24,6 +24,8 @@ pub struct Generator {
     rng: Rng,
     families: Vec<&'static Family>,
     focus: Option<&'static Family>,
+    /// Families whose keys are due to be filled.
+    unprepared: Vec<&'static Family>,
     blocking: bool,
     random: bool,
     scripts: bool,
@@ -42,6 +44,7 @@ impl Generator {
             rng: Rng::with_seed(seed),
             families: GRAMMAR.families.iter().collect(),
             focus: None,
+            unprepared: GRAMMAR.families.iter().collect(),
             blocking: false,
             random: false,
             scripts: false,
@@ -63,6 +66,7 @@ impl Generator {
         let known = Generator::family_names();
         assert!(names.iter().all(|name| known.contains(name)), "the families are {known:?}");
         self.families.retain(|family| names.contains(&family.name.as_str()));
+        self.unprepared.clone_from(&self.families);
         self.scripts |= names.contains(&"script");
         self
     }
@@ -95,10 +99,13 @@ impl Generator {
             "transaction" => !nested,
             _ => true,
         };
-        let candidates: Vec<_> = self.families.iter().copied().filter(allowed).collect();
-        let any = self.rng.choice(candidates);
+        let mut candidates = self.families.iter().copied().filter(allowed).peekable();
+        candidates.peek()?;
+        let weighted = candidates.map(|family| (family.templates.len() as f64 + 2.0, family));
+        let any = Some(pick(&mut self.rng, weighted));
         if self.focus.is_none() || self.rng.u8(..100) == 0 {
             self.focus = any;
+            self.unprepared.extend(any);
         }
         self.focus.filter(allowed).filter(|_| self.rng.u8(..3) > 0).or(any)
     }
@@ -204,7 +211,10 @@ impl Iterator for Generator {
     fn next(&mut self) -> Option<Command> {
         if self.queue.is_empty() {
             let mut last = Vec::new();
-            self.template(false, &mut last);
+            match self.unprepared.pop().and_then(|family| family.setup.as_ref()) {
+                Some(setup) => self.expand(setup, &mut last),
+                None => self.template(false, &mut last),
+            }
             self.queue.extend(self.made.drain(..).chain([last]));
         }
         self.queue.pop_front()

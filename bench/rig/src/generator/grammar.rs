@@ -2,7 +2,8 @@
 //!
 //! A line is a `// comment`, a `[family]` heading, a rule (`$name = pattern`) or a template
 //! (`[tags:] pattern`). An indented line continues the one above. The tags are `x3` (three times as
-//! frequent), `exact` (never spoiled), `blocking` and `random` (made only on request).
+//! frequent), `exact` (never spoiled), `blocking` and `random` (made only on request), and
+//! `setup` (fills the family's keys, at the start and whenever the generator turns to the family).
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -21,6 +22,7 @@ pub struct Grammar {
 pub struct Family {
     pub name: String,
     pub templates: Vec<Template>,
+    pub setup: Option<Pattern>,
 }
 
 pub struct Template {
@@ -39,14 +41,21 @@ impl Grammar {
                 continue;
             }
             if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-                grammar.families.push(Family { name: name.into(), templates: Vec::new() });
+                grammar.families.push(Family {
+                    name: name.into(),
+                    templates: Vec::new(),
+                    setup: None,
+                });
             } else if let Some(rule) = line.strip_prefix('$') {
                 let (name, pattern) = rule.split_once(" = ").expect("a rule needs `=`");
                 let earlier = grammar.rules.insert(name.into(), Pattern::parse(pattern));
                 assert!(earlier.is_none(), "${name} is defined twice");
             } else {
                 let family = grammar.families.last_mut().expect("a template needs a family");
-                family.templates.push(Template::parse(line));
+                match line.strip_prefix("setup: ") {
+                    Some(setup) => family.setup = Some(Pattern::parse(setup)),
+                    None => family.templates.push(Template::parse(line)),
+                }
             }
         }
         grammar

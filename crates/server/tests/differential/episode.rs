@@ -14,7 +14,7 @@ use shardwell_rig::{
 
 use crate::session::Session;
 
-const LENGTH: usize = 200;
+const LENGTH: usize = 250;
 
 /// Each encoding threshold: its default, and a value that short episodes cross all the time.
 const THRESHOLDS: [(&str, i32, i32); 10] = [
