@@ -14,7 +14,8 @@ Shardwell, a Redis-compatible server that uses every core.
 Usage:
   shardwell [FILE] [--SETTING VALUE...]... [-]   Serve; `-` reads settings from standard input
   shardwell export DIR OUT.rdb                   Merge a data directory into one RDB file
-  shardwell check DIR                            Verify a data directory
+  shardwell check [--fix] DIR                    Verify a data directory; --fix cuts a damaged
+                                                 log at the damage, losing the writes after it
   shardwell --help | --version
 
 FILE is a redis.conf. Any of its settings is also an option, and options override the file.
@@ -39,6 +40,7 @@ pub enum Action {
     },
     Check {
         dir: PathBuf,
+        fix: bool,
     },
     /// Print this line or these lines, and exit.
     Print(String),
@@ -59,8 +61,13 @@ pub fn parse_arguments(arguments: impl Iterator<Item = OsString>) -> Result<Acti
         ))),
         [b"export", dir, out] => Ok(Action::Export { dir: path(dir), out: path(out) }),
         [b"export", ..] => Err("usage: shardwell export DIR OUT.rdb".into()),
-        [b"check", dir] => Ok(Action::Check { dir: path(dir) }),
-        [b"check", ..] => Err("usage: shardwell check DIR".into()),
+        [b"check", b"--fix", dir] | [b"check", dir, b"--fix"] => {
+            Ok(Action::Check { dir: path(dir), fix: true })
+        }
+        [b"check", dir] if !dir.starts_with(b"--") => {
+            Ok(Action::Check { dir: path(dir), fix: false })
+        }
+        [b"check", ..] => Err("usage: shardwell check [--fix] DIR".into()),
         _ => Ok(Action::Serve(Box::new(settings(&arguments).map_err(|e| e.to_string())?))),
     }
 }
