@@ -14,3 +14,6 @@ mod sandbox;
 mod vm;
 
 use error::ScriptError;
+
+#[derive(Default)]
+pub struct Scripts;

@@ -1,0 +1,56 @@
+//! The data commands. Each is written once, beside its table entry.
+
+mod bitmap;
+mod connection;
+mod dump;
+mod expire;
+mod geo;
+mod hash;
+mod hyperloglog;
+mod key;
+mod list;
+mod long_double;
+mod pubsub;
+mod scan;
+mod script;
+mod set;
+mod sort;
+mod stream;
+mod string;
+mod transaction;
+mod zset;
+
+use crate::command::Family;
+
+pub(crate) const FAMILIES: &[Family] = &[
+    bitmap::FAMILY,
+    connection::FAMILY,
+    dump::FAMILY,
+    expire::FAMILY,
+    geo::FAMILY,
+    hash::FAMILY,
+    hyperloglog::FAMILY,
+    key::FAMILY,
+    list::FAMILY,
+    pubsub::FAMILY,
+    scan::FAMILY,
+    script::FAMILY,
+    set::FAMILY,
+    sort::FAMILY,
+    stream::FAMILY,
+    string::FAMILY,
+    transaction::FAMILY,
+    zset::FAMILY,
+];
+
+/// What every command file uses.
+mod prelude {
+    pub(crate) use crate::command::Flag::*;
+    pub(crate) use crate::command::{Access, Args, Command, Family, Group, Join, Keys, Scope};
+    pub(crate) use crate::error::{Error, Result};
+    pub(crate) use crate::key::Key;
+    pub(crate) use crate::keyspace::{Keyspace, Ttl};
+    pub(crate) use crate::notify::Class;
+    pub(crate) use crate::types::Collection;
+    pub(crate) use shardwell_resp::Reply;
+}

@@ -1,0 +1,53 @@
+//! Commands on whole databases.
+
+use crate::commands::prelude::*;
+use std::ops::Range;
+
+pub const COMMANDS: &[Command] = &[DBSIZE, FLUSHDB, FLUSHALL, SWAPDB];
+
+const DBSIZE: Command = Command::new("dbsize", 1, dbsize)
+    .flags(&[ReadOnly, Fast])
+    .scope(Scope::Everything)
+    .doc("1.0.0", "", "Counts the keys of the database.");
+
+fn dbsize(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.count(db.db_size());
+    Ok(())
+}
+
+const FLUSHDB: Command = Command::new("flushdb", -1, |db, args, reply| {
+    flush(db.mode().db()..db.mode().db() + 1, db, args, reply)
+})
+.flags(&[Write, Dangerous])
+.scope(Scope::Everything)
+.doc("1.0.0", "[ASYNC|SYNC]", "Removes every key of the database.");
+const FLUSHALL: Command = Command::new("flushall", -1, |db, args, reply| {
+    flush(0..db.engine().databases, db, args, reply)
+})
+.flags(&[Write, Dangerous])
+.scope(Scope::Everything)
+.doc("1.0.0", "[ASYNC|SYNC]", "Removes every key of every database.");
+
+/// The memory is always freed in the background.
+fn flush(dbs: Range<usize>, db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let _ = args.eat("ASYNC") || args.eat("SYNC");
+    args.end()?;
+    db.flush(dbs);
+    reply.ok();
+    Ok(())
+}
+
+const SWAPDB: Command = Command::new("swapdb", 3, swapdb)
+    .flags(&[Write, Fast, Dangerous])
+    .scope(Scope::Everything)
+    .doc("4.0.0", "index1 index2", "Exchanges the contents of two databases.");
+
+fn swapdb(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut index =
+        |error| args.between(i32::MIN.into(), i32::MAX.into()).or(Err(Error::fixed(error)));
+    let (first, second) =
+        (index("ERR invalid first DB index")?, index("ERR invalid second DB index")?);
+    db.swap_dbs(super::database(db, first)?, super::database(db, second)?);
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! Publish and subscribe.
+
+use super::prelude::*;
+use crate::client::Is;
+use crate::command::Handler;
+use crate::glob::glob_matches;
+use crate::host::Caller;
+use crate::hub::Topic::{self, Channel, Pattern, ShardChannel};
+
+pub const FAMILY: Family = Family {
+    group: Group::PubSub,
+    commands: &[&[
+        SUBSCRIBE,
+        PSUBSCRIBE,
+        SSUBSCRIBE,
+        UNSUBSCRIBE,
+        PUNSUBSCRIBE,
+        SUNSUBSCRIBE,
+        PUBLISH,
+        SPUBLISH,
+        PUBSUB,
+    ]],
+};
+
+const fn subscription(name: &'static str, arity: i32, run: Handler) -> Command {
+    Command::new(name, arity, run)
+        .flags(&[PubSub, NoScript, Loading, Stale, AltersMode, WhileSubscribed, AlwaysReplies])
+        .scope(Scope::Hub)
+}
+
+const SUBSCRIBE: Command =
+    subscription("subscribe", -2, |db, args, reply| subscribe(db, args, reply, Channel)).doc(
+        "2.0.0",
+        "channel [channel ...]",
+        "Listens to channels.",
+    );
+const PSUBSCRIBE: Command =
+    subscription("psubscribe", -2, |db, args, reply| subscribe(db, args, reply, Pattern)).doc(
+        "2.0.0",
+        "pattern [pattern ...]",
+        "Listens to every channel that matches a pattern.",
+    );
+const SSUBSCRIBE: Command =
+    subscription("ssubscribe", -2, |db, args, reply| subscribe(db, args, reply, ShardChannel)).doc(
+        "7.0.0",
+        "shardchannel [shardchannel ...]",
+        "Listens to shard channels.",
+    );
+
+fn subscribe(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
+    if topic == ShardChannel && db.caller() == Caller::Exec {
+        return Err(Error::fixed("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
+    }
+    let client = db.client();
+    for name in args {
+        db.hub().subscriptions.subscribe(client, topic, name);
+        confirm(db, reply, topic, "subscribe", Some(name));
+    }
+    Ok(())
+}
+
+const UNSUBSCRIBE: Command =
+    subscription("unsubscribe", -1, |db, args, reply| unsubscribe(db, args, reply, Channel)).doc(
+        "2.0.0",
+        "[channel [channel ...]]",
+        "Stops listening to some channels, or all.",
+    );
+const PUNSUBSCRIBE: Command =
+    subscription("punsubscribe", -1, |db, args, reply| unsubscribe(db, args, reply, Pattern)).doc(
+        "2.0.0",
+        "[pattern [pattern ...]]",
+        "Stops listening to some patterns, or all.",
+    );
+const SUNSUBSCRIBE: Command =
+    subscription("sunsubscribe", -1, |db, args, reply| unsubscribe(db, args, reply, ShardChannel))
+        .doc(
+            "7.0.0",
+            "[shardchannel [shardchannel ...]]",
+            "Stops listening to some shard channels, or all.",
+        );
+
+fn unsubscribe(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
+    let id = db.client().id;
+    let mut names: Vec<_> = args.map(<[u8]>::to_vec).collect();
+    if names.is_empty() {
+        names.extend(db.hub().subscriptions.of_client(id, topic).map(<[u8]>::to_vec));
+    }
+    for name in &names {
+        db.hub().subscriptions.unsubscribe(id, topic, name);
+        confirm(db, reply, topic, "unsubscribe", Some(name));
+    }
+    if names.is_empty() {
+        confirm(db, reply, topic, "unsubscribe", None);
+    }
+    Ok(())
+}
+
+fn confirm(db: &mut Keyspace, reply: &mut Reply, topic: Topic, verb: &str, name: Option<&[u8]>) {
+    let id = db.client().id;
+    let subscriptions = &db.hub().subscriptions;
+    let count = |topic| subscriptions.count(id, topic);
+    reply.push(3);
+    reply.bulk([["", "p", "s"][topic as usize], verb].concat());
+    reply.bulk_or_null(name);
+    reply.count(if topic == ShardChannel { count(topic) } else { count(Channel) + count(Pattern) });
+    let is_subscribed = subscriptions.has_any(id);
+    db.set_mode(db.mode().with(Is::Subscribed, is_subscribed));
+}
+
+const fn publication(name: &'static str, run: Handler) -> Command {
+    Command::new(name, 3, run)
+        .flags(&[PubSub, Loading, Stale, Fast, MayReplicate])
+        .scope(Scope::Hub)
+}
+
+const PUBLISH: Command =
+    publication("publish", |db, args, reply| publish(db, args, reply, Channel)).doc(
+        "2.0.0",
+        "channel message",
+        "Sends a message to a channel's listeners.",
+    );
+const SPUBLISH: Command =
+    publication("spublish", |db, args, reply| publish(db, args, reply, ShardChannel)).doc(
+        "7.0.0",
+        "shardchannel message",
+        "Sends a message to a shard channel's listeners.",
+    );
+
+fn publish(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
+    let (channel, message) = (args.bytes()?, args.bytes()?);
+    let (hub, mut outbox) = db.hub_and_outbox();
+    reply.count(hub.subscriptions.publish(topic, channel, message, &mut outbox));
+    db.replicate(args.whole());
+    Ok(())
+}
+
+const fn query(name: &'static str, arity: i32, run: Handler) -> Command {
+    Command::new(name, arity, run).flags(&[PubSub, Loading, Stale]).scope(Scope::Hub)
+}
+
+const PUBSUB: Command = Command::container(
+    "pubsub",
+    &[
+        query("pubsub|channels", -2, |db, args, reply| channels(db, args, reply, Channel)).doc(
+            "2.8.0",
+            "[pattern]",
+            "Lists the channels that have listeners.",
+        ),
+        query("pubsub|shardchannels", -2, |db, args, reply| {
+            channels(db, args, reply, ShardChannel)
+        })
+        .doc("7.0.0", "[pattern]", "Lists the shard channels that have listeners."),
+        query("pubsub|numsub", -2, |db, args, reply| listeners(db, args, reply, Channel)).doc(
+            "2.8.0",
+            "[channel [channel ...]]",
+            "Counts the listeners of each channel.",
+        ),
+        query("pubsub|shardnumsub", -2, |db, args, reply| listeners(db, args, reply, ShardChannel))
+            .doc(
+                "7.0.0",
+                "[shardchannel [shardchannel ...]]",
+                "Counts the listeners of each shard channel.",
+            ),
+        query("pubsub|numpat", 2, patterns).doc(
+            "2.8.0",
+            "",
+            "Counts the patterns that have listeners.",
+        ),
+    ],
+)
+.doc("2.8.0", "", "Reports on subscriptions.");
+
+fn channels(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
+    let pattern = args.next();
+    args.end().map_err(|_| Command::bad_subcommand(args))?;
+    let names = db.hub().subscriptions.names(topic);
+    reply.bulks(
+        names
+            .filter(|name| pattern.is_none_or(|pattern| glob_matches(pattern, name)))
+            .collect::<Vec<_>>(),
+    );
+    Ok(())
+}
+
+fn listeners(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
+    reply.array(args.remaining() * 2);
+    for name in args {
+        reply.bulk(name);
+        reply.count(db.hub().subscriptions.listeners(topic, name));
+    }
+    Ok(())
+}
+
+fn patterns(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.count(db.hub().subscriptions.names(Pattern).len());
+    Ok(())
+}

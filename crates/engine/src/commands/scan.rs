@@ -1,0 +1,120 @@
+//! SCAN and KEYS, and the options that the other scans share.
+
+use super::prelude::*;
+use crate::glob::glob_matches;
+
+pub const FAMILY: Family = Family { group: Group::Generic, commands: &[&[SCAN, KEYS, RANDOMKEY]] };
+
+/// The cursor comes before the options, and for collections before the key's type is checked.
+pub fn cursor(args: &mut Args) -> Result<u64> {
+    let text = std::str::from_utf8(args.bytes()?).ok();
+    text.and_then(|text| text.parse().ok()).ok_or(Error::fixed("ERR invalid cursor"))
+}
+
+/// What is being scanned, which decides the options that apply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scanned {
+    Database,
+    Hash,
+    Members,
+}
+
+pub struct ScanOptions<'a> {
+    pub count: usize,
+    pub no_values: bool,
+    pattern: Option<&'a [u8]>,
+    type_name: Option<&'a [u8]>,
+}
+
+impl<'a> ScanOptions<'a> {
+    pub fn parse(args: &mut Args<'a>, scanned: Scanned) -> Result<Self> {
+        let mut options = Self { count: 10, no_values: false, pattern: None, type_name: None };
+        while let Some(keyword) = args.keyword() {
+            match &*keyword {
+                b"COUNT" => {
+                    options.count = usize::try_from(args.int()?)
+                        .ok()
+                        .filter(|count| *count > 0)
+                        .ok_or(Error::SYNTAX)?
+                }
+                b"MATCH" => options.pattern = Some(args.bytes()?),
+                b"TYPE" if scanned == Scanned::Database => options.type_name = Some(args.bytes()?),
+                b"NOVALUES" if scanned == Scanned::Hash => options.no_values = true,
+                b"NOVALUES" => {
+                    return Err(Error::fixed("ERR NOVALUES option can only be used in HSCAN"));
+                }
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        Ok(options)
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.pattern.is_none_or(|pattern| pattern == b"*" || glob_matches(pattern, name))
+    }
+}
+
+/// Writes a scan's reply. `step` writes the elements, and returns the next cursor and their number.
+pub fn reply_with_page(reply: &mut Reply, step: impl FnOnce(&mut Reply) -> (u64, usize)) {
+    let mut page = Reply::new(reply.is_resp3());
+    let (cursor, count) = step(&mut page);
+    reply.array(2);
+    reply.bulk(itoa::Buffer::new().format(cursor));
+    reply.array(count);
+    reply.append(&page, 0..page.position());
+}
+
+const SCAN: Command =
+    Command::new("scan", -2, scan).flags(&[ReadOnly]).scope(Scope::Everything).doc(
+        "2.8.0",
+        "cursor [MATCH pattern] [COUNT count] [TYPE type]",
+        "Lists the keys of the database, a page at a time.",
+    );
+
+fn scan(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let (cursor, options) = (cursor(args)?, ScanOptions::parse(args, Scanned::Database)?);
+    reply_with_page(reply, |page| write_keys(db, cursor, &options, page));
+    Ok(())
+}
+
+fn write_keys(
+    db: &mut Keyspace,
+    cursor: u64,
+    options: &ScanOptions,
+    reply: &mut Reply,
+) -> (u64, usize) {
+    let mut count = 0;
+    let next = db.scan(cursor, options.count, |entry| {
+        let has_type =
+            |name: &[u8]| name.eq_ignore_ascii_case(entry.value().type_of().name().as_bytes());
+        if options.matches(entry.key()) && options.type_name.is_none_or(has_type) {
+            reply.bulk(entry.key());
+            count += 1;
+        }
+    });
+    (next, count)
+}
+
+const KEYS: Command = Command::new("keys", 2, keys)
+    .flags(&[ReadOnly, Dangerous])
+    .scope(Scope::Everything)
+    .doc("1.0.0", "pattern", "Lists every key that matches a pattern.");
+
+fn keys(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let options =
+        ScanOptions { count: usize::MAX, no_values: false, pattern: args.next(), type_name: None };
+    let open = reply.open();
+    let (_, count) = write_keys(db, 0, &options, reply);
+    reply.close_array(open, count);
+    Ok(())
+}
+
+const RANDOMKEY: Command = Command::new("randomkey", 1, randomkey)
+    .flags(&[ReadOnly])
+    .scope(Scope::Everything)
+    .doc("1.0.0", "", "Names one key of the database at random.");
+
+fn randomkey(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.bulk_or_null(db.random_key());
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! The set commands.
+
+use super::prelude::*;
+
+pub const FAMILY: Family = Family { group: Group::Set, commands: &[] };

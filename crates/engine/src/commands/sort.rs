@@ -1,0 +1,5 @@
+//! The sort commands.
+
+use super::prelude::*;
+
+pub const FAMILY: Family = Family { group: Group::Generic, commands: &[] };

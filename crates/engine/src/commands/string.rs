@@ -1,0 +1,177 @@
+//! Strings: reading and removing them.
+
+mod edit;
+mod lcs;
+mod set;
+
+use super::expire::{TimeUnit, expire_at, make_permanent};
+use super::prelude::*;
+use crate::value::Str;
+
+pub const FAMILY: Family = Family {
+    group: Group::String,
+    commands: &[
+        &[GET, MGET, GETDEL, GETEX, STRLEN, GETRANGE, SUBSTR, DELEX, DELIFEQ, lcs::LCS],
+        set::COMMANDS,
+        edit::COMMANDS,
+    ],
+};
+
+const GET: Command = Command::new("get", 2, get)
+    .flags(&[ReadOnly, Fast])
+    .keys(&[Keys::at(1, Access::READ)])
+    .doc("1.0.0", "key", "Gives a key's string.");
+
+fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    Str::reply(db.string(args.key()?)?, reply);
+    Ok(())
+}
+
+const MGET: Command = Command::new("mget", -2, mget)
+    .flags(&[ReadOnly, Fast])
+    .keys(&[Keys::range(1, -1, 1, Access::READ)])
+    .scope(Scope::EachKey(Join::Array))
+    .doc("1.0.0", "key [key ...]", "Gives the strings of several keys.");
+
+fn mget(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.prefetch(args, 1);
+    reply.array(args.remaining());
+    while let Ok(key) = args.key() {
+        Str::reply(db.string(key).unwrap_or(None), reply);
+    }
+    Ok(())
+}
+
+const GETDEL: Command = Command::new("getdel", 2, getdel)
+    .flags(&[Write, Fast])
+    .keys(&[Keys::at(1, Access::TAKE)])
+    .doc("6.2.0", "key", "Gives a key's string, and removes the key.");
+
+fn getdel(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let key = args.key()?;
+    Str::reply(db.string(key)?, reply);
+    if db.delete(key) {
+        db.log_as(&[b"DEL", key.bytes]);
+    }
+    Ok(())
+}
+
+const GETEX: Command = Command::new("getex", -2, getex).flags(&[Write, Fast]).keys(&[Keys::at(1, Access::EXCHANGE)]).doc(
+    "6.2.0",
+    "key [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|PERSIST]",
+    "Gives a key's string, and sets or removes its deadline.",
+);
+
+fn getex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let key = args.key()?;
+    let (mut time, mut persist) = (None, false);
+    while let Some(keyword) = args.keyword() {
+        match TimeUnit::of_option(&keyword) {
+            Some(unit) if !persist && time.is_none_or(|(earlier, _)| earlier == unit) => {
+                time = Some((unit, args.bytes()?))
+            }
+            None if *keyword == *b"PERSIST" && time.is_none() => persist = true,
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    let now = db.now();
+    let Some(string) = db.string(key)? else {
+        reply.null();
+        return Ok(());
+    };
+    let deadline = time.map(|(unit, time)| set::deadline(unit, time, now, args)).transpose()?;
+    Str::reply(Some(string), reply);
+    if let Some(deadline) = deadline {
+        expire_at(db, key, deadline);
+    } else if persist {
+        make_permanent(db, key);
+    }
+    Ok(())
+}
+
+const STRLEN: Command = Command::new("strlen", 2, strlen)
+    .flags(&[ReadOnly, Fast])
+    .keys(&[Keys::at(1, Access::INSPECT)])
+    .doc("2.2.0", "key", "Gives the length of a key's string.");
+
+fn strlen(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.count(db.string(args.key()?)?.map_or(0, |string| string.len()));
+    Ok(())
+}
+
+const GETRANGE: Command = Command::new("getrange", 4, getrange)
+    .flags(&[ReadOnly])
+    .keys(&[Keys::at(1, Access::READ)])
+    .doc("2.4.0", "key start end", "Gives part of a key's string.");
+const SUBSTR: Command = Command::new("substr", 4, getrange)
+    .flags(&[ReadOnly])
+    .keys(GETRANGE.keys)
+    .doc("1.0.0", "key start end", "The old name of GETRANGE.");
+
+fn getrange(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let (key, start, end) = (args.key()?, args.int()?, args.int()?);
+    let string = db.string(key)?;
+    let bytes = string.as_deref().filter(|_| !(end < start && start < 0)).unwrap_or_default();
+    let offset =
+        |index: i64| (if index < 0 { index + bytes.len() as i64 } else { index }).max(0) as usize;
+    reply.bulk(bytes.get(offset(start)..bytes.len().min(offset(end) + 1)).unwrap_or_default());
+    Ok(())
+}
+
+const DELEX: Command = Command::new("delex", -2, delex)
+    .flags(&[Write, Fast])
+    .keys(&[Keys::at(1, Access::DELETE)])
+    .doc(
+        "8.4.0",
+        "key [IFEQ value|IFNE value|IFDEQ digest|IFDNE digest]",
+        "Removes a key, if its string meets a condition.",
+    );
+
+fn delex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let key = args.key()?;
+    if !matches!(args.remaining(), 0 | 2) {
+        return Err(Error::arity("delex"));
+    }
+    let mut applies = true;
+    if let (Some(condition), Some(value)) = (args.keyword(), db.value(key)) {
+        let string = value
+            .as_string()
+            .ok_or(Error::fixed("ERR Key should be of string type if conditions are specified"))?;
+        let operand = args.bytes()?;
+        let has_digest = || match operand.len() {
+            16 => Ok(operand.eq_ignore_ascii_case(
+                format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&string)).as_bytes(),
+            )),
+            _ => Err(Error::fixed("ERR must be exactly 16 hexadecimal characters")),
+        };
+        applies = match &*condition {
+            b"IFEQ" => *string == *operand,
+            b"IFNE" => *string != *operand,
+            b"IFDEQ" => has_digest()?,
+            b"IFDNE" => !has_digest()?,
+            _ => {
+                return Err(Error::fixed("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE"));
+            }
+        };
+    }
+    delete_if(applies, db, key, reply)
+}
+
+const DELIFEQ: Command = Command::new("delifeq", 3, delifeq)
+    .flags(&[Write, Fast])
+    .keys(&[Keys::at(1, Access::TAKE)])
+    .doc("9.0.0", "key value", "Removes a key, if its string is the given one.");
+
+fn delifeq(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let (key, expected) = (args.key()?, args.bytes()?);
+    delete_if(db.string(key)?.as_deref() == Some(expected), db, key, reply)
+}
+
+fn delete_if(applies: bool, db: &mut Keyspace, key: Key, reply: &mut Reply) -> Result<()> {
+    let deleted = applies && db.delete(key);
+    if deleted {
+        db.log_as(&[b"DEL", key.bytes]);
+    }
+    reply.int(deleted.into());
+    Ok(())
+}

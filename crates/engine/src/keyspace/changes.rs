@@ -1,0 +1,130 @@
+//! Tells the log, the hub, watchers and waiters what has changed.
+//!
+//! Invariant: effects and events are recorded in the order in which they happen.
+
+use super::Keyspace;
+use crate::hub::Outbox;
+use crate::key::Key;
+use crate::notify::Class;
+use crate::trail::{EffectMark, Event, EventKind, Targets};
+use crate::value::Type;
+
+impl Keyspace<'_> {
+    /// The running command changed a key, which now holds this type or is gone.
+    #[inline]
+    pub(super) fn changed(&mut self, key: Key, now_holds: Option<Type>, count: usize) {
+        self.mark_changed(count);
+        self.signal(key, now_holds);
+    }
+
+    /// The running command made `count` changes, so it is logged.
+    #[inline]
+    pub fn mark_changed(&mut self, count: usize) {
+        self.running.changed = true;
+        self.unsettled = true;
+        self.held.tally.changes.add(count as u64);
+    }
+
+    #[inline]
+    pub(super) fn signal(&mut self, key: Key, now_holds: Option<Type>) {
+        let db = self.mode.db();
+        self.shard(key).watchers.touch(db, key);
+        self.wake(key, now_holds);
+        if self.held.rules.tracking {
+            self.emit(key, EventKind::Changed);
+        }
+    }
+
+    /// Sends a keyspace notification, if its class is on.
+    #[inline]
+    pub(crate) fn notify(&mut self, class: Class, event: &'static str, key: Key) {
+        let events = self.held.rules.events;
+        if events.has(class) && events.are_published() {
+            self.emit(key, EventKind::Notify(event));
+        }
+    }
+
+    /// Tells the hub at once if it is here, and otherwise when the batch commits.
+    #[inline(never)]
+    pub(super) fn emit(&mut self, key: Key, kind: EventKind) {
+        let trail = &mut *self.held.trail;
+        // No client has id 0, so what the server does of its own accord is nobody's own change.
+        let client_id = if self.running.changed || matches!(kind, EventKind::Read { .. }) {
+            self.context.client.id
+        } else {
+            0
+        };
+        let start = trail.event_keys.len();
+        let event = Event {
+            place: self.place,
+            db: self.mode.db(),
+            client_id,
+            key: start..start + key.bytes.len(),
+            kind,
+        };
+        match &mut self.held.hub {
+            Some(hub) => hub.report(&event, key.bytes, self.held.rules, &mut trail.posts),
+            None => {
+                trail.event_keys.extend_from_slice(key.bytes);
+                trail.events.push(event);
+            }
+        }
+    }
+
+    /// The hub, with a way to send letters from this place in the order.
+    pub(crate) fn hub_and_outbox(&mut self) -> (&mut crate::Hub, Outbox<'_>) {
+        let hub = self.held.hub.as_deref_mut().expect("the command's scope includes the hub");
+        (hub, Outbox { posts: &mut self.held.trail.posts, place: self.place })
+    }
+
+    /// Whether effects are wanted. If not, there is no need to build arguments for `log_as`.
+    #[inline]
+    pub(crate) fn is_logging(&self) -> bool {
+        self.held.rules.logging
+    }
+
+    /// Logs `command` in place of the running command. It may be called several times.
+    #[inline]
+    pub(crate) fn log_as<A: AsRef<[u8]>>(&mut self, command: &[A]) {
+        self.running.logged = true;
+        self.log(self.targets, command.iter());
+    }
+
+    /// Keeps the running command out of the log, though it made changes.
+    pub(crate) fn log_nothing(&mut self) {
+        self.running.logged = true;
+    }
+
+    /// Sends a command to replicas, but not to the append-only file.
+    pub fn replicate<A: AsRef<[u8]>>(&mut self, command: impl ExactSizeIterator<Item = A>) {
+        self.log(Targets { aof: false, ..self.targets }, command);
+    }
+
+    /// Where a script's effects go from here on. The choice ends with the script.
+    pub(crate) fn set_log_targets(&mut self, targets: Targets) {
+        self.targets = targets;
+    }
+
+    /// Logs something that the server did of its own accord.
+    pub(super) fn log_own_effect(&mut self, command: &[&[u8]]) {
+        self.log(Targets::BOTH, command.iter());
+    }
+
+    #[inline]
+    pub(super) fn log<A: AsRef<[u8]>>(
+        &mut self,
+        targets: Targets,
+        command: impl ExactSizeIterator<Item = A>,
+    ) {
+        if self.is_logging() {
+            let mark = EffectMark {
+                place: self.place,
+                unit: self.unit,
+                db: self.mode.db() as u16,
+                targets,
+                end: 0,
+            };
+            self.held.trail.effects.push(mark, command);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Whole databases: flushing, swapping, loading and snapshots. All but `save_some` need every shard.
+
+use super::Keyspace;
+use crate::dataset::Dataset;
+use crate::shard::Shard;
+use crate::shard::snapshot::SnapshotSink;
+use crate::store::Table;
+use std::ops::Range;
+
+impl Keyspace<'_> {
+    pub(crate) fn db_size(&self) -> usize {
+        self.held.shards.iter().map(|shard| shard.dbs[self.mode.db()].len()).sum()
+    }
+
+    pub fn flush(&mut self, dbs: Range<usize>) {
+        let (hasher, mut removed) = (&self.held.engine.hasher, 0);
+        for shard in self.held.shards.iter_mut() {
+            for db in dbs.start..dbs.end.min(shard.dbs_in_use) {
+                removed += shard.dbs[db].len();
+                shard.watchers.touch_all(db, &shard.dbs[db]);
+                shard.replace_db(db, Table::new(hasher));
+            }
+        }
+        self.mark_changed(removed);
+        self.all_keys_changed(dbs);
+    }
+
+    pub(crate) fn swap_dbs(&mut self, first: usize, second: usize) {
+        for shard in self.held.shards.iter_mut().filter(|_| first != second) {
+            for watched in [first, second] {
+                shard.watchers.touch_all(watched, &shard.dbs[first]);
+                shard.watchers.touch_all(watched, &shard.dbs[second]);
+            }
+            shard.swap_dbs(first, second);
+        }
+        self.mark_changed(1);
+        self.wake_all(first);
+        self.wake_all(second);
+    }
+
+    /// Swaps in a dataset from [`Engine::empty_dataset`](crate::Engine::empty_dataset). Nothing is
+    /// logged, and a running snapshot is abandoned.
+    pub fn replace_dataset(&mut self, dataset: Dataset) {
+        assert_eq!(dataset.hasher.seed(), self.held.engine.hasher.seed());
+        for (shard, dbs) in self.held.shards.iter_mut().zip(dataset.shards) {
+            shard.discard_snapshot();
+            shard.epoch = false;
+            for (db, table) in dbs.into_inner().into_iter().enumerate() {
+                shard.watchers.touch_all(db, &shard.dbs[db]);
+                shard.watchers.touch_all(db, &table);
+                shard.replace_db(db, table);
+            }
+        }
+        self.all_keys_changed(0..self.held.engine.databases);
+    }
+
+    /// Takes all the data out, leaving none.
+    pub(crate) fn take_dataset(&mut self) -> Dataset {
+        let mut dataset = self.held.engine.empty_dataset(self.now());
+        for (shard, dbs) in self.held.shards.iter_mut().zip(&mut dataset.shards) {
+            assert!(!shard.epoch, "a dataset's entries bear no snapshot's mark");
+            std::mem::swap(&mut shard.dbs, dbs.get_mut());
+        }
+        dataset
+    }
+
+    fn all_keys_changed(&mut self, dbs: Range<usize>) {
+        dbs.for_each(|db| self.wake_all(db));
+        let (hub, mut outbox) = self.hub_and_outbox();
+        hub.tracking.invalidate_all(&mut outbox);
+    }
+
+    /// Makes the cut: each shard's sink will get that shard's keys as they are now. A snapshot that
+    /// is still running is abandoned. A primary leaves out keys that have expired.
+    pub fn begin_snapshot(&mut self, mut sink_for: impl FnMut(usize) -> Box<dyn SnapshotSink>) {
+        let expired_before = if self.held.rules.replica { i64::MIN } else { self.now() };
+        self.held
+            .shards
+            .iter_mut()
+            .for_each(|shard| shard.begin_snapshot(sink_for(shard.number), expired_before));
+    }
+
+    /// Saves about `budget_bytes` of each shard in view. Returns whether they are all done.
+    pub fn save_some(&mut self, budget_bytes: usize) -> bool {
+        self.held
+            .shards
+            .iter_mut()
+            .map(|shard| shard.save_some(budget_bytes))
+            .filter(|done| !done)
+            .count()
+            == 0
+    }
+
+    /// Drops the sinks of the shards in view.
+    pub fn abandon_snapshot(&mut self) {
+        self.held.shards.iter_mut().map(Box::as_mut).for_each(Shard::abandon_snapshot);
+    }
+}

@@ -1,0 +1,218 @@
+//! Runs one command: from a batch, a transaction, a script, or a waiter.
+//!
+//! Invariant: each command gets exactly one reply, or none yet if it blocked, and is counted, timed,
+//! logged and shown to monitors here and nowhere else.
+
+use super::{Keyspace, Running};
+use crate::client::Is;
+use crate::command::{Args, Command, Flag, Group};
+use crate::error::{Error, Result};
+use crate::host::{Call, Caller};
+use crate::trail::{EventKind, Targets};
+use shardwell_resp::Reply;
+
+/// One in this many calls of a quick command is timed.
+const TIMING_SAMPLE: u64 = 64;
+
+impl<'a> Keyspace<'a> {
+    /// Runs a command that has been admitted. An error is written as the reply, and also returned.
+    #[inline]
+    pub(crate) fn execute(
+        &mut self,
+        command: &'static Command,
+        args: &Args,
+        reply: &mut Reply,
+        caller: Caller,
+    ) -> Result<()> {
+        let tally = &self.held.tally.commands[command.id];
+        let calls = tally.calls.get();
+        let is_quick = (command.has(Flag::Fast) || command.has(Flag::Brief))
+            && !self.held.rules.time_every_call;
+        let result =
+            if is_quick && !calls.is_multiple_of(TIMING_SAMPLE) && !self.held.rules.monitoring {
+                self.run_handler(command, args, reply, caller)
+            } else {
+                let weight = if is_quick && calls > 0 && !self.held.rules.monitoring {
+                    TIMING_SAMPLE
+                } else {
+                    1
+                };
+                self.run_observed(command, args, reply, caller, weight)
+            };
+        tally.calls.add(u64::from(result != Ok(Outcome::Blocked)));
+        result.map(drop)
+    }
+
+    #[inline(never)]
+    fn run_observed(
+        &mut self,
+        command: &'static Command,
+        args: &Args,
+        reply: &mut Reply,
+        caller: Caller,
+        weight: u64,
+    ) -> Result<Outcome> {
+        // Monitors see a transaction's commands, and then its EXEC.
+        let shown_after = command.group == Group::Transactions;
+        if !shown_after && caller != Caller::Waiter {
+            self.show_to_monitors(command, args, caller);
+        }
+        let began = self.held.host.nanos();
+        let result = self.run_handler(command, args, reply, caller);
+        let nanos = self.held.host.nanos() - began;
+        self.held.tally.commands[command.id].nanos.add(nanos * weight);
+        if result != Ok(Outcome::Blocked) {
+            let call = self.describe(command, args, caller);
+            self.held.host.timed(&call, nanos, weight);
+        }
+        if shown_after {
+            self.show_to_monitors(command, args, caller);
+        }
+        result
+    }
+
+    /// Runs a command without counting it as a call, as for a later key of a split command.
+    #[inline]
+    pub(crate) fn run_handler(
+        &mut self,
+        command: &'static Command,
+        args: &Args,
+        reply: &mut Reply,
+        caller: Caller,
+    ) -> Result<Outcome> {
+        let outer = std::mem::replace(&mut self.running, Running::new(Some(command), caller));
+        let (start, mut cursor) = (reply.position(), args.clone());
+        if command.is_subcommand {
+            cursor.next();
+        }
+        let result = (command.run)(self, &mut cursor, reply);
+        if self.running.changed && !self.running.logged {
+            self.log(self.targets, args.whole());
+        }
+        if self.mode.is(Is::Tracking)
+            && command.has(Flag::ReadOnly)
+            && command.group != Group::Scripting
+        {
+            self.track_reads(command, args);
+        }
+        let ran = std::mem::replace(&mut self.running, outer);
+        match result {
+            Ok(()) => Ok(if ran.blocked { Outcome::Blocked } else { Outcome::Replied }),
+            Err(error) => {
+                self.fail(command, &error, ran.error_is_counted, start, reply);
+                Err(error)
+            }
+        }
+    }
+
+    #[cold]
+    fn fail(
+        &self,
+        command: &Command,
+        error: &Error,
+        is_counted: bool,
+        start: usize,
+        reply: &mut Reply,
+    ) {
+        reply.truncate(start);
+        reply.error(error.as_bytes());
+        self.held.tally.commands[command.id].failed.add(1);
+        if !is_counted {
+            self.held.tally.error(error);
+        }
+    }
+
+    #[inline(never)]
+    fn track_reads(&mut self, command: &Command, args: &Args) {
+        let read = EventKind::Read { caching: self.mode.is(Is::Caching) };
+        command.find_keys(args, |at, _| self.emit(args.key_from(&args[at]), read));
+    }
+
+    pub(crate) fn show_to_monitors(
+        &mut self,
+        command: &'static Command,
+        args: &Args,
+        caller: Caller,
+    ) {
+        if self.held.rules.monitoring
+            && self.held.hub.is_some()
+            && !command.has(Flag::Admin)
+            && let Some(line) = self.held.host.monitor_line(&self.describe(command, args, caller))
+        {
+            let (hub, mut outbox) = self.hub_and_outbox();
+            hub.show_to_monitors(&line, &mut outbox);
+        }
+    }
+
+    /// A command of the running client, as the host wants it.
+    pub fn describe<'c>(
+        &self,
+        command: &'static Command,
+        args: &'c Args<'c>,
+        caller: Caller,
+    ) -> Call<'c>
+    where
+        'a: 'c,
+    {
+        Call::new(&self.context.client, self.mode, caller, command, args)
+    }
+
+    /// Asks the host whether a nested command may run, and counts a refusal.
+    pub(crate) fn admit(
+        &mut self,
+        command: &'static Command,
+        args: &Args,
+        caller: Caller,
+    ) -> Result<()> {
+        let call = self.describe(command, args, caller);
+        self.held
+            .host
+            .admit(&call)
+            .inspect_err(|error| self.held.tally.reject(Some(command), error))
+    }
+
+    /// The error that the running command is about to return came from a nested command, and is
+    /// already in the error statistics.
+    pub(crate) fn error_is_counted(&mut self) {
+        self.running.error_is_counted = true;
+    }
+
+    /// Runs a script's body. What it selects, and where it sends effects, ends with it.
+    pub(crate) fn as_script<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        let mode = self.mode;
+        let result = body(self);
+        (self.mode, self.targets) = (mode, Targets::BOTH);
+        self.end_script();
+        result
+    }
+
+    /// Whether the client's ACL user may read every key, as SORT's patterns need.
+    pub(crate) fn may_read_all_keys(&self, args: &Args) -> bool {
+        self.running.command.is_none_or(|command| {
+            self.held.host.may_read_all_keys(&self.describe(command, args, self.running.caller))
+        })
+    }
+
+    /// Whether commands that need memory are being refused.
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        !self.is_replay() && self.held.engine.memory.is_exhausted(self.held.rules)
+    }
+
+    /// What follows each command or transaction: serving those it woke, and evicting for it.
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        self.place = self.unit * 2 + 1;
+        if !self.ready.is_empty() {
+            self.serve_waiters();
+        }
+        if std::mem::take(&mut self.unsettled) && self.held.rules.maxmemory > 0 {
+            self.make_room();
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Replied,
+    Blocked,
+}

@@ -1,0 +1,209 @@
+//! Changes a value where it lies.
+//!
+//! Invariant: when the guard is dropped, the value's memory and field deadlines are accounted for,
+//! and an emptied collection is gone with its key.
+
+use super::Keyspace;
+use super::lookup::Purpose;
+use crate::error::{Error, Result};
+use crate::host::Caller;
+use crate::key::Key;
+use crate::notify::Class;
+use crate::store::Place;
+use crate::types::Limits;
+use crate::value::{Stored, Type, Value, ValueRef};
+use shardwell_resp::Shared;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+/// A string that grows gets this much room to spare at most.
+const MAX_STRING_SLACK_BYTES: usize = 1 << 20;
+
+/// A value that is open for changes. After making any, call [`Edit::changed`].
+pub(crate) struct Edit<'k, 'a, T: Stored> {
+    db: &'k mut Keyspace<'a>,
+    key: Key<'k>,
+    place: Place,
+    old_heap_bytes: usize,
+    /// The key was added for this edit, and nobody has been told yet.
+    is_new: bool,
+    value: PhantomData<T>,
+}
+
+impl<'a> Keyspace<'a> {
+    #[inline]
+    pub(crate) fn edit<'k, T: Stored>(
+        &'k mut self,
+        key: Key<'k>,
+    ) -> Result<Option<Edit<'k, 'a, T>>> {
+        match self.visit(key, Purpose::Write) {
+            Some(place) => self.open(key, place, false).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// A missing key starts empty. If it is not then changed, it never existed.
+    #[inline]
+    pub(crate) fn edit_or_create<'k, T: Stored>(
+        &'k mut self,
+        key: Key<'k>,
+    ) -> Result<Edit<'k, 'a, T>> {
+        match self.visit(key, Purpose::Write) {
+            Some(place) => self.open(key, place, false),
+            None => {
+                let place = self.add(key, T::default().into_value(), None);
+                self.open(key, place, true)
+            }
+        }
+    }
+
+    /// As [`Keyspace::edit_or_create`], for a string however it is stored.
+    pub(crate) fn edit_string<'k>(&'k mut self, key: Key<'k>) -> Result<Edit<'k, 'a, Shared>> {
+        let (db, Some(place)) = (self.mode.db(), self.visit(key, Purpose::Write)) else {
+            return self.edit_or_create(key);
+        };
+        let shard = self.shard(key);
+        let entry = shard.dbs[db].entry(place);
+        if let value @ (ValueRef::Int(_) | ValueRef::Text(_)) = entry.value() {
+            let (bytes, deadline) = (value.as_string().map(|text| text.to_vec()), entry.deadline());
+            shard.save_before_change(db, place);
+            shard.dbs[db].replace(place, Value::Raw(Arc::new(bytes.unwrap_or_default())), deadline);
+        }
+        self.open(key, place, false)
+    }
+
+    #[inline]
+    fn open<'k, T: Stored>(
+        &'k mut self,
+        key: Key<'k>,
+        place: Place,
+        is_new: bool,
+    ) -> Result<Edit<'k, 'a, T>> {
+        let db = self.mode.db();
+        let shard = self.shard(key);
+        let Some(value) = T::from_ref(shard.dbs[db].entry(place).value()) else {
+            return Err(Error::WRONG_TYPE);
+        };
+        let old_heap_bytes = value.heap_bytes();
+        shard.save_before_change(db, place);
+        Ok(Edit { db: self, key, place, old_heap_bytes, is_new, value: PhantomData })
+    }
+}
+
+impl<T: Stored> Edit<'_, '_, T> {
+    /// Reports one change, with the name of its notification.
+    #[inline]
+    pub fn changed(&mut self, event: &'static str) {
+        self.changed_by(1, event);
+    }
+
+    /// Reports that `count` elements changed, unless that is none.
+    #[inline]
+    pub fn changed_by(&mut self, count: usize, event: &'static str) {
+        if count > 0 {
+            self.changed_quietly(count);
+            self.notify(event);
+        }
+    }
+
+    /// Reports a change that has no notification.
+    #[inline]
+    pub fn changed_quietly(&mut self, count: usize) {
+        self.announce();
+        self.db.changed(self.key, Some(T::TYPE), count);
+    }
+
+    /// Reports a change that is logged, but that WATCH and tracking ignore: a consumer group's state.
+    pub fn amended(&mut self) {
+        self.announce();
+        self.db.mark_changed(1);
+        // A waiter that amends and blocks again must not wake itself.
+        if self.db.caller() != Caller::Waiter {
+            self.db.wake(self.key, Some(T::TYPE));
+        }
+    }
+
+    /// Sends a notification in the class of the value's type.
+    #[inline]
+    pub fn notify(&mut self, event: &'static str) {
+        self.db.notify(T::TYPE.class(), event, self.key);
+    }
+
+    /// Whether the key was missing, and no change has been reported yet.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        self.db.limits()
+    }
+
+    pub fn is_logging(&self) -> bool {
+        self.db.is_logging()
+    }
+
+    /// See [`Keyspace::log_as`].
+    pub fn log_as<A: AsRef<[u8]>>(&mut self, command: &[A]) {
+        self.db.log_as(command);
+    }
+
+    #[inline]
+    fn announce(&mut self) {
+        if std::mem::take(&mut self.is_new) {
+            self.db.notify(Class::New, "new", self.key);
+        }
+    }
+}
+
+impl Edit<'_, '_, Shared> {
+    /// The string's bytes, padded with zeros to at least `len`.
+    pub fn bytes(&mut self, len: usize) -> &mut Vec<u8> {
+        let bytes = Arc::make_mut(self);
+        if len > bytes.capacity() {
+            let slack = if bytes.is_empty() {
+                0
+            } else {
+                (len / 4).min(MAX_STRING_SLACK_BYTES.max(len / 16))
+            };
+            bytes.reserve_exact(len + slack - bytes.len());
+        }
+        bytes.resize(len.max(bytes.len()), 0);
+        bytes
+    }
+}
+
+impl<T: Stored> Deref for Edit<'_, '_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        T::from_ref(self.db.table(self.key).entry(self.place).value())
+            .expect("its type was checked")
+    }
+}
+
+impl<T: Stored> DerefMut for Edit<'_, '_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        self.db
+            .table_mut(self.key)
+            .handle_mut(self.place)
+            .and_then(T::from_mut)
+            .expect("its type was checked")
+    }
+}
+
+impl<T: Stored> Drop for Edit<'_, '_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.db.table_mut(self.key).edited(self.place, self.old_heap_bytes);
+        if self.is_new {
+            self.db.remove_at(self.key, self.place);
+        } else if !matches!(T::TYPE, Type::String | Type::Stream) && T::len(self) == 0 {
+            self.db.remove_at(self.key, self.place);
+            self.db.notify(Class::Generic, "del", self.key);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Finds keys.
+//!
+//! Invariant: a handler never sees a key or hash field that is past its deadline.
+
+use super::Keyspace;
+use crate::client::Is;
+use crate::command::{Args, Flag};
+use crate::error::{Error, Result};
+use crate::key::Key;
+use crate::notify::Class;
+use crate::shard::access;
+use crate::store::{Entry, Marks, Place};
+use crate::types::Collection;
+use crate::types::hash::Hash;
+use crate::value::{Stored, Str, ValueRef};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Read,
+    /// An expired key must really go, even on a replica, to make room for the new one.
+    Write,
+}
+
+impl Keyspace<'_> {
+    /// Where a live key lies. This is not a use of the key.
+    #[inline]
+    pub(super) fn locate(&mut self, key: Key, purpose: Purpose) -> Option<Place> {
+        let table = self.table(key);
+        let place = table.find(key)?;
+        if table.is_timed(place)
+            && table.entry(place).next_deadline().is_some_and(|deadline| deadline < self.now())
+        {
+            return self.expire(key, place, purpose);
+        }
+        Some(place)
+    }
+
+    /// Locates a key for a command that uses it. Only commands that do not write count hits.
+    #[inline]
+    pub(super) fn visit(&mut self, key: Key, purpose: Purpose) -> Option<Place> {
+        let place = self.locate(key, purpose);
+        if purpose == Purpose::Read {
+            self.count_lookup(key, place.is_some());
+        }
+        self.touch(key, place?);
+        place
+    }
+
+    #[inline]
+    fn count_lookup(&mut self, key: Key, hit: bool) {
+        if self.running.command.is_none_or(|command| command.has(Flag::Write)) {
+            return;
+        }
+        if hit {
+            self.held.tally.hits.add(1);
+        } else {
+            self.held.tally.misses.add(1);
+            self.notify(Class::KeyMiss, "keymiss", key);
+        }
+    }
+
+    #[inline]
+    fn touch(&mut self, key: Key, place: Place) {
+        if self.mode.is(Is::NoTouch) {
+            return;
+        }
+        let marks = self.table(key).entry(place).marks();
+        let access = access::touched(
+            marks.access,
+            self.held.rules,
+            self.held.stamp.now_seconds,
+            &mut self.rng,
+        );
+        if access != marks.access {
+            self.table_mut(key).set_marks(place, Marks { access, ..marks });
+        }
+    }
+
+    /// The key's entry, without using the key: for TYPE, TTL, OBJECT and the like.
+    #[inline]
+    pub(crate) fn inspect(&mut self, key: Key) -> Option<Entry<'_>> {
+        let place = self.locate(key, Purpose::Read);
+        self.count_lookup(key, place.is_some());
+        Some(self.table(key).entry(place?))
+    }
+
+    #[inline]
+    pub(crate) fn exists(&mut self, key: Key) -> bool {
+        self.inspect(key).is_some()
+    }
+
+    /// A value of any type.
+    #[inline]
+    pub(crate) fn value(&mut self, key: Key) -> Option<ValueRef<'_>> {
+        let place = self.visit(key, Purpose::Read)?;
+        if self.table(key).is_timed(place) && self.is_frozen() {
+            return self.without_due_fields(key, place);
+        }
+        Some(self.table(key).entry(place).value())
+    }
+
+    /// Starts loading the keys among the remaining arguments: every `step`th, up to a limit.
+    #[inline]
+    pub(crate) fn prefetch(&self, args: &Args, step: usize) {
+        if args.remaining() > step {
+            let (mut hashes, mut count) = ([0; 128], 0);
+            for (slot, key) in
+                hashes.iter_mut().zip(args.clone().step_by(step).map(|key| self.key(key)))
+            {
+                self.table(key).prefetch_slots(key.hash);
+                (*slot, count) = (key.hash, count + 1);
+            }
+            hashes[..count]
+                .iter()
+                .for_each(|hash| self.table_at(self.mode.db(), *hash).prefetch_entry(*hash));
+        }
+    }
+
+    /// Uses a key even under CLIENT NO-TOUCH.
+    pub(crate) fn refresh(&mut self, key: Key) -> bool {
+        let mode = self.mode;
+        self.mode = mode.with(Is::NoTouch, false);
+        let found = self.visit(key, Purpose::Read).is_some();
+        self.mode = mode;
+        found
+    }
+
+    /// The values of several keys at once, of any types.
+    pub(crate) fn values(&mut self, keys: &[Key]) -> Vec<Option<ValueRef<'_>>> {
+        // Expiring one key may move another, so places are taken afterwards.
+        let live: Vec<bool> =
+            keys.iter().map(|key| self.visit(*key, Purpose::Read).is_some()).collect();
+        let value =
+            |key: Key| self.table(key).find(key).map(|place| self.table(key).entry(place).value());
+        keys.iter().zip(live).map(|(key, live)| value(*key).filter(|_| live)).collect()
+    }
+
+    #[inline]
+    pub(crate) fn read<T: Stored>(&mut self, key: Key) -> Result<Option<&T>> {
+        self.value(key).map(|value| T::from_ref(value).ok_or(Error::WRONG_TYPE)).transpose()
+    }
+
+    pub(crate) fn read_many<T: Stored>(&mut self, keys: &[Key]) -> Result<Vec<Option<&T>>> {
+        let typed = |value| T::from_ref(value).ok_or(Error::WRONG_TYPE);
+        self.values(keys).into_iter().map(|value| value.map(typed).transpose()).collect()
+    }
+
+    #[inline]
+    pub(crate) fn string(&mut self, key: Key) -> Result<Option<Str<'_>>> {
+        self.value(key).map(|value| value.as_string().ok_or(Error::WRONG_TYPE)).transpose()
+    }
+
+    /// Whether this server must not delete keys of its own accord.
+    #[inline]
+    pub(super) fn is_frozen(&self) -> bool {
+        self.held.rules.replica || self.held.rules.paused
+    }
+
+    /// Whether setting this deadline deletes at once. A replay leaves that to a later DEL.
+    #[inline]
+    pub(crate) fn is_past(&self, deadline: i64) -> bool {
+        deadline <= self.now() && !self.is_replay()
+    }
+
+    #[cold]
+    fn expire(&mut self, key: Key, place: Place, purpose: Purpose) -> Option<Place> {
+        if self.is_replay() {
+            return Some(place);
+        }
+        let whole_key =
+            self.table(key).entry(place).deadline().is_some_and(|deadline| deadline < self.now());
+        if purpose == Purpose::Read && self.is_frozen() {
+            return (!whole_key).then_some(place);
+        }
+        if whole_key {
+            self.held.tally.expired_keys.add(1);
+            self.drop_key(key, place, Class::Expired, "expired");
+            return None;
+        }
+        self.expire_fields(key, place)
+    }
+
+    fn expire_fields(&mut self, key: Key, place: Place) -> Option<Place> {
+        let (db, now) = (self.mode.db(), self.now());
+        self.shard(key).save_before_change(db, place);
+        let table = self.table_mut(key);
+        let hash = table.handle_mut(place).and_then(Hash::from_mut)?;
+        let old_heap_bytes = hash.heap_bytes();
+        let (fields, is_empty) = (hash.take_due(now), hash.len() == 0);
+        table.edited(place, old_heap_bytes);
+
+        self.held.tally.expired_fields.add(fields.len() as u64);
+        let command: Vec<&[u8]> =
+            [b"HDEL", key.bytes].into_iter().chain(fields.iter().map(Vec::as_slice)).collect();
+        self.log_own_effect(&command);
+        self.signal(key, None);
+        self.notify(Class::Hash, "hexpired", key);
+        if is_empty {
+            self.remove_at(key, place);
+            self.notify(Class::Generic, "del", key);
+        }
+        (!is_empty).then_some(place)
+    }
+
+    /// A frozen server may not delete due fields, so it shows a copy without them.
+    #[cold]
+    fn without_due_fields(&mut self, key: Key, place: Place) -> Option<ValueRef<'_>> {
+        let (value, now) = (self.table(key).entry(place).value(), self.now());
+        let has_due_fields =
+            value.field_deadline().is_some_and(|deadline| deadline < now) && !self.is_replay();
+        let Some(hash) = Hash::from_ref(value).filter(|_| has_due_fields) else {
+            return Some(self.table(key).entry(place).value());
+        };
+        self.veiled = hash.clone();
+        self.veiled.take_due(now);
+        (self.veiled.len() > 0).then_some(ValueRef::Hash(&self.veiled))
+    }
+}

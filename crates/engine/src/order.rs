@@ -1,0 +1,29 @@
+//! Puts the commands of all threads into one order, and runs them in it.
+//!
+//! Invariant: every shard sees batches in the order of their stamps. So each batch takes effect at
+//! one instant, though its parts run on different threads at different times.
+//!
+//! A [`Planner`] turns requests into a [`Batch`] and stamps it. The batch's parts go to their shards'
+//! stations, where any thread's [`Driver`] may run the part whose turn it is. No thread ever waits
+//! for another's batch.
+
+mod batch;
+mod driver;
+mod gate;
+mod planner;
+mod replies;
+mod route;
+mod run;
+mod sequencer;
+mod session;
+mod station;
+
+pub(crate) use batch::Context;
+pub use batch::{Batch, Reach, Task};
+pub use driver::Driver;
+pub(crate) use gate::Gate;
+pub use planner::{Planned, Planner, Planning, Stop};
+pub(crate) use sequencer::{Sequencer, Stamp};
+pub use session::Session;
+pub use station::Parcel;
+pub(crate) use station::Stations;

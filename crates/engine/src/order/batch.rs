@@ -1,0 +1,213 @@
+//! The requests that one thread read in one turn of its loop, and their replies.
+//!
+//! Invariant: once stamped, a batch is read-only apart from its parts, and each part is used by the
+//! one thread that holds its shard.
+
+use super::sequencer::Stamp;
+use super::session::Queue;
+use super::station::Resident;
+use crate::client::{Client, Mode};
+use crate::command::{Args, Command};
+use crate::key::KeyHasher;
+use crate::keyspace::{Keyspace, Watch};
+use crate::rules::Rules;
+use crate::trail::{KEEP_BYTES, Trail};
+use parking_lot::Mutex;
+use shardwell_resp::{Reply, Span};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A pooled batch keeps input and reply buffers up to this size.
+const KEEP_BUFFER_BYTES: usize = 2 << 20;
+
+/// What a task needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Shard(usize),
+    Everything,
+    /// Everything, while no command is being planned. The planner must have closed the gate.
+    Barrier,
+}
+
+/// Work of the server's own that takes a place in the order. With every shard it also has the hub,
+/// so all earlier batches have committed when it runs, and no later one has.
+pub type Task = Box<dyn FnOnce(&mut Keyspace) + Send>;
+
+/// The state of a connection that a run of its commands shares.
+pub(crate) struct Context {
+    pub client: Arc<Client>,
+    pub mode: Mode,
+    pub watch: Option<Arc<Watch>>,
+    /// For an EXEC, its commands.
+    pub queue: Option<Queue>,
+}
+
+impl Context {
+    pub fn new(client: &Arc<Client>, mode: Mode) -> Self {
+        Self { client: Arc::clone(client), mode, watch: None, queue: None }
+    }
+}
+
+/// How much of an op's reply the client gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Keep {
+    Whole,
+    Nothing,
+    /// The one element of its array.
+    Element,
+    /// Its 0 or 1 is added to a sum, which the last addend sends.
+    Addend,
+    LastAddend,
+}
+
+/// One command, or one key's share of it.
+pub(super) struct Op {
+    /// Absent for a reply that stands for no command.
+    pub command: Option<&'static Command>,
+    /// The hash of its first key, if that is its first argument.
+    pub hash: Option<u64>,
+    pub spans: Range<u32>,
+    pub context: u32,
+    /// The last op of the command or transaction that this one belongs to.
+    pub unit: u32,
+    /// Its part, or [`Op::LOCAL`] if it ran when it was planned, and its index there.
+    pub part: u16,
+    pub step: u32,
+    pub keep: Keep,
+    /// False for the later keys of a split command.
+    pub counts: bool,
+}
+
+impl Op {
+    pub const LOCAL: u16 = u16::MAX;
+}
+
+/// The ops of one shard, or of the hub.
+#[derive(Default)]
+pub(super) struct Part {
+    pub steps: Vec<u32>,
+    pub reply: Reply,
+    /// Where each step's reply ends.
+    pub ends: Vec<usize>,
+    pub trail: Trail,
+}
+
+impl Part {
+    #[inline]
+    pub fn reply_range(&self, step: usize) -> Range<usize> {
+        step.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[step]
+    }
+
+    fn clear(&mut self) {
+        self.steps.clear();
+        self.ends.clear();
+        self.reply.clear(KEEP_BUFFER_BYTES);
+        self.trail.clear();
+    }
+}
+
+/// The commands of one connection.
+pub(super) struct Segment {
+    pub token: usize,
+    pub ops: Range<usize>,
+    /// For a primary, where its requests lie in the input.
+    pub upstream: Option<Range<usize>>,
+    /// Whether its last command may go unanswered for now.
+    pub may_wait: bool,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    /// The requests. Whoever plans the batch adds them here, under 4 GiB in all.
+    pub input: Vec<u8>,
+    pub(super) spans: Vec<Span>,
+    pub(super) ops: Vec<Op>,
+    pub(super) contexts: Vec<Context>,
+    pub(super) segments: Vec<Segment>,
+    /// One for each shard, then the hub's. A batch that borrows everything uses only the last.
+    pub(super) parts: Vec<Mutex<Part>>,
+    pub(super) local: Part,
+    /// The shards whose parts have work.
+    pub(super) touched: Vec<usize>,
+    pub(super) uses_hub: bool,
+    pub(super) lends: bool,
+    pub(super) is_barrier: bool,
+    /// Whether an op writes keys other than its first argument.
+    pub(super) has_hidden_writes: bool,
+    /// The keys of its blocking commands that have several.
+    pub(super) awaits: Vec<u64>,
+    pub(super) task: Mutex<Option<Task>>,
+    pub(super) rules: Rules,
+    pub(super) stamp: Stamp,
+    pub(super) hub_turn: Option<u64>,
+    pub(super) lent: Mutex<Vec<Resident>>,
+    pub(super) home: usize,
+    pub(super) log_position: u64,
+}
+
+impl Batch {
+    /// The number that its planner was given.
+    pub fn home(&self) -> usize {
+        self.home
+    }
+
+    /// Its place in the order. A batch that needed no shard has the highest.
+    pub fn number(&self) -> u64 {
+        self.stamp.number
+    }
+
+    /// Its replies may leave once the log is durable up to here.
+    pub fn log_position(&self) -> u64 {
+        self.log_position
+    }
+
+    /// The number of commands, with a split command counted once for each key.
+    pub fn weight(&self) -> usize {
+        self.ops.len()
+    }
+
+    /// The number of connections that it has commands of.
+    pub fn segments(&self) -> usize {
+        self.segments.len()
+    }
+
+    /// What the planner was given to tell a segment's connection by.
+    pub fn token(&self, segment: usize) -> usize {
+        self.segments[segment].token
+    }
+
+    /// Makes it borrow every shard, and so run on one thread, even if it need not.
+    pub fn borrow_everything(&mut self) {
+        self.lends |= !self.touched.is_empty();
+    }
+
+    #[inline]
+    pub(super) fn hub_part(&self) -> usize {
+        self.parts.len() - 1
+    }
+
+    #[inline]
+    pub(super) fn args<'a>(&'a self, spans: Range<u32>, hasher: &'a KeyHasher) -> Args<'a> {
+        Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize], hasher)
+    }
+
+    pub(super) fn clear(&mut self) {
+        let hub_part = self.hub_part();
+        for part in self.touched.drain(..).chain([hub_part]) {
+            self.parts[part].get_mut().clear();
+        }
+        self.local.clear();
+        self.input.clear();
+        self.input.shrink_to(KEEP_BUFFER_BYTES);
+        self.spans.clear();
+        self.spans.shrink_to(KEEP_BYTES / size_of::<Span>());
+        self.ops.clear();
+        self.ops.shrink_to(KEEP_BYTES / size_of::<Op>());
+        self.contexts.clear();
+        self.segments.clear();
+        self.awaits.clear();
+        (self.uses_hub, self.lends, self.is_barrier, self.has_hidden_writes) =
+            (false, false, false, false);
+        (self.hub_turn, self.log_position) = (None, 0);
+    }
+}

@@ -1,0 +1,347 @@
+//! Turns a thread's requests into batches, and stamps them.
+//!
+//! Invariant: between [`Planner::begin`] and [`Planner::stamp`] the rules, users and role cannot
+//! change, so what is decided here still holds when the batch runs.
+
+mod admission;
+mod transactions;
+
+use super::batch::{Batch, Context, Keep, Reach, Segment, Task};
+use super::driver::Driver;
+use super::gate::Presence;
+use super::sequencer::Stamp;
+use super::session::{Session, State};
+use super::station::{Parcel, Share};
+use crate::client::{Is, Mode};
+use crate::command::Flag;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::host::Host;
+use crate::key::shard_of;
+use crate::rules::Rules;
+use crate::tally::Tally;
+use shardwell_resp::{Parsed, RequestLimits, parse_request, split_inline};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// One connection adds about this many ops to a batch at most, so that others get their turn.
+const SEGMENT_OPS: usize = 1024;
+const POOLED_BATCHES: usize = 4;
+
+/// How to plan one connection's requests.
+#[derive(Clone, Copy)]
+pub struct Planning {
+    /// Comes back as [`Batch::token`].
+    pub token: usize,
+    /// Whether the host must be asked about each command. If not, it would admit them all.
+    pub screened: bool,
+}
+
+/// Why planning stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// No whole request is left.
+    Drained,
+    /// The next request may be planned once the connection is idle again.
+    Yielded,
+    /// The next request is a barrier: plan it in a batch from [`Planner::begin_barrier`].
+    Barrier,
+    /// The next request must wait for a pause, or a busy script, to end.
+    Held,
+}
+
+pub struct Planned {
+    /// Where the first request that was not planned starts.
+    pub end: usize,
+    pub stop: Stop,
+}
+
+pub struct Planner {
+    engine: Arc<Engine>,
+    tally: Arc<Tally>,
+    presence: Arc<Presence>,
+    home: usize,
+    rules: Rules,
+    epoch: u64,
+    /// For the open batch: why commands that need memory, or any shard, are refused.
+    is_out_of_memory: bool,
+    busy: Option<Error>,
+    /// For the connection being planned: see [`Planning::screened`].
+    is_screened: bool,
+    #[expect(clippy::vec_box, reason = "batches travel between threads in their boxes")]
+    pool: Vec<Box<Batch>>,
+    line: Vec<u8>,
+    keys: Vec<(usize, u64)>,
+    turns: Vec<(usize, u64)>,
+}
+
+impl Planner {
+    /// One thread's pair. `home` comes back as [`Batch::home`].
+    pub fn new(engine: &Arc<Engine>, home: usize) -> (Self, Driver) {
+        let tally = engine.new_tally();
+        let driver = Driver::new(engine, &tally);
+        let planner = Self {
+            engine: Arc::clone(engine),
+            tally,
+            presence: engine.gate.register(),
+            home,
+            epoch: engine.epoch(),
+            rules: engine.rules(),
+            is_out_of_memory: false,
+            busy: None,
+            is_screened: false,
+            pool: Vec::new(),
+            line: Vec::new(),
+            keys: Vec::new(),
+            turns: Vec::new(),
+        };
+        (planner, driver)
+    }
+
+    /// Opens a batch, unless a barrier is under way. It must be stamped without delay.
+    ///
+    /// While a script is busy it always succeeds, and the batch will need no shard.
+    pub fn begin(&mut self) -> Option<Box<Batch>> {
+        self.busy = None;
+        if self.engine.is_busy() {
+            self.busy = self
+                .engine
+                .with_busy_script(|script| script.as_ref().map(crate::BusyScript::error));
+        }
+        (self.busy.is_some() || self.engine.gate.enter(&self.presence)).then(|| self.new_batch())
+    }
+
+    /// Opens a batch for one barrier, unless another is under way or a script is busy.
+    pub fn begin_barrier(&mut self) -> Option<Box<Batch>> {
+        self.busy = None;
+        if self.engine.is_busy() || !self.engine.gate.close() {
+            return None;
+        }
+        let mut batch = self.new_batch();
+        (batch.is_barrier, batch.lends) = (true, true);
+        Some(batch)
+    }
+
+    fn new_batch(&mut self) -> Box<Batch> {
+        let epoch = self.engine.epoch();
+        if epoch != self.epoch {
+            (self.epoch, self.rules) = (epoch, self.engine.rules());
+        }
+        self.is_out_of_memory = self.engine.memory.is_exhausted(&self.rules);
+        let mut batch = self.pool.pop().unwrap_or_default();
+        batch.parts.resize_with(self.engine.shards + 1, Default::default);
+        (batch.home, batch.rules) = (self.home, self.rules);
+        batch
+    }
+
+    /// Takes back a batch whose segments have all been answered.
+    pub fn recycle(&mut self, mut batch: Box<Batch>) {
+        if self.pool.len() < POOLED_BATCHES {
+            batch.clear();
+            self.pool.push(batch);
+        }
+    }
+
+    /// Frees the pooled buffers of a thread that has gone quiet.
+    pub fn release_buffers(&mut self) {
+        self.pool.clear();
+    }
+
+    pub fn request_limits(&self, mode: Mode) -> RequestLimits {
+        let max_bulk_bytes = if mode.is(Is::Primary) {
+            u32::MAX as usize / 2
+        } else {
+            self.rules.limits.proto_max_bulk_len
+        };
+        RequestLimits { max_bulk_bytes, authenticated: !mode.is(Is::Stranger) }
+    }
+
+    /// Plans the requests of an idle session that lie in `batch.input[range]`. If it plans any, the
+    /// session is in the batch until [`Batch::replies`] is called for it.
+    pub fn plan(
+        &mut self,
+        batch: &mut Batch,
+        session: &mut Session,
+        range: Range<usize>,
+        planning: Planning,
+        host: &mut dyn Host,
+    ) -> Planned {
+        let (first_op, mut at) = (batch.ops.len(), range.start);
+        let most_ops = first_op + if batch.is_barrier { 1 } else { SEGMENT_OPS };
+        let (mut last_command, mut may_wait) = (None, false);
+        self.is_screened = planning.screened;
+        push_context(batch, session);
+        let mut is_ordinary = self.is_ordinary(session);
+        let mut limits = self.request_limits(session.mode);
+        let stop = loop {
+            if at == range.end {
+                break Stop::Drained;
+            }
+            if batch.ops.len() >= most_ops {
+                break Stop::Yielded;
+            }
+            let first_span = batch.spans.len();
+            let end = match parse_request(&batch.input[..range.end], at, limits, &mut batch.spans) {
+                Ok(Parsed::Array { end }) => Ok(end),
+                Ok(Parsed::Inline { line, end }) => {
+                    split_inline(&mut batch.input, line, &mut self.line, &mut batch.spans)
+                        .map(|()| end)
+                }
+                Ok(Parsed::Incomplete) => break Stop::Drained,
+                Err(error) => Err(error),
+            };
+            let end = match end {
+                Ok(end) => end,
+                Err(error) => {
+                    self.refuse(
+                        batch,
+                        session,
+                        None,
+                        &Error::new(format!("ERR Protocol error: {error}")),
+                    );
+                    session.set_mode(session.mode.with(Is::Closing, true));
+                    break Stop::Yielded;
+                }
+            };
+            let spans = first_span as u32..batch.spans.len() as u32;
+            if spans.is_empty() {
+                at = end;
+                continue;
+            }
+
+            let args = batch.args(spans.clone(), &self.engine.hasher);
+            if is_ordinary
+                && let Some(command) = self.engine.commands.find(&args[0])
+                && command.is_plain
+                && command.takes(args.total())
+                && !(self.is_out_of_memory && command.has(Flag::DenyOom))
+            {
+                let hash = self.engine.hasher.key(&args[1]).hash;
+                batch.push_op(
+                    command,
+                    spans,
+                    Some(hash),
+                    shard_of(hash, self.engine.shards),
+                    Keep::Whole,
+                );
+                (at, last_command) = (end, Some(command));
+                continue;
+            }
+
+            let has_earlier_ops = batch.ops.len() > first_op;
+            match self.admit(batch, session, spans, has_earlier_ops, host) {
+                Err(stop) => break stop,
+                Ok(admitted) => {
+                    (at, last_command, may_wait) =
+                        (end, admitted.command.or(last_command), admitted.may_wait);
+                    if admitted.ends_segment || session.mode.is(Is::Closing) {
+                        break Stop::Yielded;
+                    }
+                }
+            }
+            (is_ordinary, limits) = (self.is_ordinary(session), self.request_limits(session.mode));
+        };
+
+        let upstream = session.mode.is(Is::Primary).then_some(range.start..at);
+        if batch.ops.len() == first_op && upstream.as_ref().is_some_and(|bytes| !bytes.is_empty()) {
+            batch.answer(true, |_| {});
+        }
+        if batch.ops.len() > first_op {
+            // A primary's bytes are passed on at the hub, even if none of its commands needs a shard.
+            batch.uses_hub |= upstream.is_some();
+            batch.segments.push(Segment {
+                token: planning.token,
+                ops: first_op..batch.ops.len(),
+                upstream,
+                may_wait,
+            });
+            session.state = State::InBatch;
+            session
+                .client
+                .last_command
+                .store(last_command.map_or(-1, |command| command.id as i32), Relaxed);
+            session.client.queued.store(
+                session.queue.as_ref().map_or(-1, |queue| queue.commands.len() as i32),
+                Relaxed,
+            );
+        }
+        Planned { end: at, stop }
+    }
+
+    /// Whether a plain command of this session needs no check but its arity.
+    fn is_ordinary(&self, session: &Session) -> bool {
+        let special = [
+            Is::Stranger,
+            Is::Subscribed,
+            Is::Monitor,
+            Is::Caching,
+            Is::RepliesOff,
+            Is::SkippingReply,
+        ];
+        !self.is_screened
+            && self.busy.is_none()
+            && session.queue.is_none()
+            && !special.iter().any(|fact| session.mode.is(*fact))
+    }
+
+    /// Gives an empty batch a task to run. Returns the task if a busy script rules that out.
+    pub fn plan_task(&mut self, batch: &mut Batch, reach: Reach, task: Task) -> Option<Task> {
+        assert!(batch.ops.is_empty() && batch.is_barrier == (reach == Reach::Barrier));
+        if self.busy.is_some() {
+            return Some(task);
+        }
+        match reach {
+            Reach::Shard(shard) => batch.touched.push(shard),
+            Reach::Everything | Reach::Barrier => batch.lends = true,
+        }
+        batch.contexts.push(Context::new(&self.engine.system, Mode::default()));
+        batch.task.get_mut().replace(task)
+    }
+
+    /// Closes a batch and gives it its place in the order. Each parcel must go to [`Driver::send`].
+    /// A batch that needs no shard comes straight back, already run.
+    pub fn stamp(
+        &mut self,
+        mut batch: Box<Batch>,
+        now_ms: i64,
+        mut send: impl FnMut(Parcel),
+    ) -> Option<Box<Batch>> {
+        let (engine, rules) = (&*self.engine, &self.rules);
+        let has_parts = !batch.touched.is_empty();
+        let has_commands = batch.ops.iter().any(|op| op.command.is_some()) && self.busy.is_none();
+        batch.lends |=
+            rules.monitoring && has_commands || has_parts && engine.memory.is_overrun(rules);
+        batch.uses_hub |= has_parts && (rules.logging || rules.has_events());
+        if !has_parts && !batch.lends && !batch.uses_hub {
+            self.presence.leave();
+            batch.stamp.number = u64::MAX - 1;
+            return Some(batch);
+        }
+        if batch.contexts.is_empty() {
+            batch.contexts.push(Context::new(&engine.system, Mode::default()));
+        }
+
+        let (number, now_ms) = engine.sequencer.stamp(&mut batch, now_ms, &mut self.turns);
+        self.presence.leave();
+        batch.stamp = Stamp::new(number, now_ms, engine.hasher.seed());
+        if self.turns.is_empty() {
+            self.turns.extend(batch.hub_turn.map(|turn| (engine.shards, turn)));
+        }
+        let shares = std::iter::repeat_n(Share::new(batch), self.turns.len());
+        self.turns
+            .drain(..)
+            .zip(shares)
+            .for_each(|((station, turn), share)| send(Parcel { station, turn, share }));
+        None
+    }
+}
+
+/// Starts a context for the session's next ops.
+fn push_context(batch: &mut Batch, session: &Session) {
+    batch.local.reply.set_resp3(session.mode.is(Is::Resp3));
+    batch.contexts.push(Context {
+        watch: session.watch.clone(),
+        ..Context::new(&session.client, session.mode)
+    });
+}

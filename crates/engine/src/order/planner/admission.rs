@@ -1,0 +1,254 @@
+//! Checks a command in the order that Redis does, then routes it or runs it on the spot.
+
+use super::{Planner, Stop, push_context};
+use crate::client::Is;
+use crate::command::{Command, Control, Flag, Scope};
+use crate::error::Error;
+use crate::host::{Call, Caller, Host};
+use crate::keyspace::{Holdings, Keyspace};
+use crate::order::batch::{Batch, Op};
+use crate::order::route::Request;
+use crate::order::sequencer::Stamp;
+use crate::order::session::Session;
+use std::ops::Range;
+
+/// A request that has been planned, or refused with an error reply.
+#[derive(Default)]
+pub(super) struct Admitted {
+    pub command: Option<&'static Command>,
+    /// Whether the connection's next request must wait until this one has run.
+    pub ends_segment: bool,
+    pub may_wait: bool,
+}
+
+enum Refusal {
+    Error(Error),
+    NotYet(Stop),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Planner {
+    /// On `Err` nothing has changed, and the request must be planned again later.
+    pub(super) fn admit(
+        &mut self,
+        batch: &mut Batch,
+        session: &mut Session,
+        spans: Range<u32>,
+        has_earlier_ops: bool,
+        host: &mut dyn Host,
+    ) -> Result<Admitted, Stop> {
+        let found = self.engine.commands.lookup(&batch.args(spans.clone(), &self.engine.hasher));
+        let command = found.as_ref().ok().copied();
+        let checked = found.map_err(Refusal::from).and_then(|command| {
+            let is_silent = is_silent(session) && !command.has(Flag::AlwaysReplies);
+            let request = Request { command, spans, is_silent };
+            self.check(batch, session, &request, has_earlier_ops, host).map(|()| request)
+        });
+        let was_skipping = session.mode.is(Is::SkippingReply);
+        let mut admitted = match checked {
+            Err(Refusal::NotYet(stop)) => return Err(stop),
+            Err(Refusal::Error(error)) => {
+                self.refuse(batch, session, command, &error);
+                Admitted::default()
+            }
+            Ok(request) => self.dispatch(batch, session, &request, host),
+        };
+        admitted.command = command;
+
+        // CLIENT REPLY SKIP and CLIENT CACHING are for the next command only.
+        let is_client_command = command.is_some_and(|command| command.name.starts_with("client|"));
+        let keeps_skipping =
+            !was_skipping || command.is_some_and(|command| command.name == "client|reply");
+        let keeps_caching = is_client_command || session.queue.is_some();
+        let mode = session.mode;
+        let mode = mode.with(Is::SkippingReply, mode.is(Is::SkippingReply) && keeps_skipping);
+        let mode = mode.with(Is::Caching, mode.is(Is::Caching) && keeps_caching);
+        if mode != session.mode {
+            session.set_mode(mode);
+            push_context(batch, session);
+        }
+        Ok(admitted)
+    }
+
+    fn check(
+        &self,
+        batch: &Batch,
+        session: &Session,
+        request: &Request,
+        has_earlier_ops: bool,
+        host: &mut dyn Host,
+    ) -> Result<(), Refusal> {
+        let (command, mode, args) =
+            (request.command, session.mode, batch.args(request.spans.clone(), &self.engine.hasher));
+        if !command.takes(args.total()) {
+            return Err(Error::arity(command.name).into());
+        }
+        if mode.is(Is::Stranger) && !command.has(Flag::NoAuth) {
+            return Err(Error::fixed("NOAUTH Authentication required.").into());
+        }
+        if session.queue.is_some() && command.has(Flag::NoMulti) {
+            return Err(Error::fixed("ERR Command not allowed inside a transaction").into());
+        }
+
+        let is_queued = session.queues(command);
+        let executed = session
+            .queue
+            .as_deref()
+            .filter(|_| matches!(command.scope, Scope::Control(Control::Exec)));
+        let has = |flag| command.has(flag) || executed.is_some_and(|queue| queue.has(flag));
+        let mut call = Call::new(
+            &session.client,
+            mode,
+            if is_queued { Caller::Queue } else { Caller::Client },
+            command,
+            &args,
+        );
+        (call.writes, call.replicates) =
+            (has(Flag::Write), has(Flag::Write) || has(Flag::MayReplicate));
+        if self.is_screened {
+            host.admit(&call)?;
+        }
+        if self.is_out_of_memory && !mode.is(Is::Primary) && (has(Flag::DenyOom) || is_queued) {
+            // An earlier command of the pipeline may free memory.
+            let may_change =
+                has_earlier_ops && batch.ops.last().is_some_and(|op| op.part != Op::LOCAL);
+            return Err(if may_change {
+                Refusal::NotYet(Stop::Yielded)
+            } else {
+                Error::OUT_OF_MEMORY.into()
+            });
+        }
+        if mode.is(Is::Subscribed) && !mode.is(Is::Resp3) && !command.has(Flag::WhileSubscribed) {
+            let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
+            return Err(
+                Error::new(format!("ERR Can't execute '{}': {allowed}", command.name)).into()
+            );
+        }
+        if let Some(busy) = &self.busy {
+            let is_local = matches!(
+                command.scope,
+                Scope::Connection
+                    | Scope::Control(
+                        Control::Multi | Control::Discard | Control::Unwatch | Control::Quit
+                    )
+            );
+            if !command.has(Flag::AllowBusy) && !mode.is(Is::Primary) {
+                return Err(busy.clone().into());
+            } else if !is_local || mode.is(Is::Primary) {
+                return Err(Refusal::NotYet(Stop::Held));
+            }
+        }
+        if mode.is(Is::Monitor) && (call.replicates || has(Flag::ReadOnly)) {
+            return Err(Error::fixed("ERR Replica can't interact with the keyspace").into());
+        }
+        if self.is_screened && host.holds(&call) {
+            return Err(Refusal::NotYet(Stop::Held));
+        }
+        let is_barrier = matches!(command.scope, Scope::Barrier) && !is_queued
+            || executed.is_some_and(|queue| queue.has_barrier());
+        if is_barrier && !batch.is_barrier {
+            return Err(Refusal::NotYet(Stop::Barrier));
+        }
+        Ok(())
+    }
+
+    /// Answers with an error. That spoils an open transaction, or ends it if this was its EXEC.
+    pub(super) fn refuse(
+        &self,
+        batch: &mut Batch,
+        session: &mut Session,
+        command: Option<&Command>,
+        error: &Error,
+    ) {
+        let mut error = error.clone();
+        if command.is_some_and(|command| matches!(command.scope, Scope::Control(Control::Exec))) {
+            session.end_transaction();
+            push_context(batch, session);
+            error =
+                Error::quoting("EXECABORT Transaction discarded because of: ", error.cause(), "");
+        } else if let Some(queue) = &mut session.queue {
+            queue.is_aborted = true;
+        }
+        self.tally.reject(command, &error);
+        batch.answer(is_silent(session), |reply| reply.error(error.as_bytes()));
+    }
+
+    fn dispatch(
+        &mut self,
+        batch: &mut Batch,
+        session: &mut Session,
+        request: &Request,
+        host: &mut dyn Host,
+    ) -> Admitted {
+        let command = request.command;
+        if session.queues(command) {
+            self.enqueue(batch, session, request);
+            return Admitted::default();
+        }
+        let may_wait = command.has(Flag::Blocking) || command.has(Flag::Suspends);
+        let mut ends_segment = may_wait || command.has(Flag::AltersMode);
+        match command.scope {
+            Scope::Connection | Scope::Control(Control::Quit) => {
+                // Logging in changes whether the connection is screened.
+                ends_segment = may_wait || command.has(Flag::NoAuth);
+                self.run_locally(batch, session, request, host);
+            }
+            Scope::Control(control) => {
+                ends_segment |= self.control(batch, session, request, control)
+            }
+            Scope::Hub => batch.route_to_hub(request),
+            Scope::Everything | Scope::Barrier => batch.route_everywhere(request, None),
+            scope => {
+                let awaited = batch.awaits.len();
+                batch.route_by_keys(request, scope, &self.engine, &mut self.keys);
+                session.awaits.extend(&batch.awaits[awaited..]);
+            }
+        }
+        Admitted { command: None, ends_segment, may_wait }
+    }
+
+    fn run_locally(
+        &mut self,
+        batch: &mut Batch,
+        session: &mut Session,
+        request: &Request,
+        host: &mut dyn Host,
+    ) {
+        let mut local = std::mem::take(&mut batch.local);
+        let (engine, stamp, mut rules) =
+            (&*self.engine, Stamp::new(0, host.now_ms(), 0), self.rules);
+        let held = Holdings {
+            engine,
+            host,
+            tally: &self.tally,
+            rules: &mut rules,
+            shards: &mut [],
+            hub: None,
+            trail: &mut local.trail,
+            stamp,
+        };
+        let args = batch.args(request.spans.clone(), &engine.hasher);
+        let context = &batch.contexts[batch.contexts.len() - 1];
+        drop(Keyspace::new(held, context).execute(
+            request.command,
+            &args,
+            &mut local.reply,
+            Caller::Client,
+        ));
+        batch.local = local;
+        batch.push_local(Some(request), request.is_silent);
+        if session.client.mode() != session.mode {
+            session.mode = session.client.mode();
+            push_context(batch, session);
+        }
+    }
+}
+
+fn is_silent(session: &Session) -> bool {
+    session.mode.is(Is::RepliesOff) || session.mode.is(Is::SkippingReply)
+}

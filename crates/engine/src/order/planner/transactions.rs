@@ -1,0 +1,139 @@
+//! MULTI, EXEC, DISCARD and WATCH, as far as they are a matter of planning.
+//!
+//! Invariant: all of a transaction is in one batch, and so takes effect at one instant. If it has no
+//! watch and its commands need only their keys, they go to their shards like any others; otherwise
+//! EXEC borrows everything and runs them itself.
+
+use super::{Planner, push_context};
+use crate::command::{Command, Control, Flag, Join, Scope};
+use crate::error::Error;
+use crate::order::batch::Batch;
+use crate::order::route::Request;
+use crate::order::session::{Queue, Session};
+use shardwell_resp::{Reply, Span};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A larger transaction is not worth copying into the batch.
+const MAX_SPREAD_BYTES: usize = 256 << 10;
+
+impl Session {
+    /// Whether the command is only queued for now.
+    pub(super) fn queues(&self, command: &Command) -> bool {
+        self.queue.is_some()
+            && !matches!(command.scope, Scope::Control(control) if control != Control::Unwatch)
+    }
+}
+
+impl Planner {
+    pub(super) fn enqueue(&self, batch: &mut Batch, session: &mut Session, request: &Request) {
+        if let Some(queue) = session.queue.as_mut().filter(|queue| !queue.is_aborted) {
+            queue.push(request.command, &batch.args(request.spans.clone(), &self.engine.hasher));
+        }
+        batch.answer(request.is_silent, |reply| reply.raw(b"+QUEUED\r\n"));
+    }
+
+    /// Returns whether the connection's mode may change when the command runs.
+    pub(super) fn control(
+        &mut self,
+        batch: &mut Batch,
+        session: &mut Session,
+        request: &Request,
+        control: Control,
+    ) -> bool {
+        let failure = match (control, &session.queue) {
+            (Control::Multi, Some(_)) => "ERR MULTI calls can not be nested",
+            (Control::Watch, Some(_)) => "ERR WATCH inside MULTI is not allowed",
+            (Control::Exec, None) => "ERR EXEC without MULTI",
+            (Control::Discard, None) => "ERR DISCARD without MULTI",
+            (Control::Exec, Some(queue)) if queue.is_aborted => {
+                session.end_transaction();
+                push_context(batch, session);
+                "EXECABORT Transaction discarded because of previous errors."
+            }
+            (Control::Exec, Some(_)) => return self.exec(batch, session, request),
+            (Control::Watch, None) => {
+                if session.watch.is_none() {
+                    session.watch = Some(Default::default());
+                    push_context(batch, session);
+                }
+                session.client.watched.fetch_add(request.spans.len() as u32 - 1, Relaxed);
+                batch.route_by_keys(
+                    request,
+                    Scope::EachKey(Join::Same),
+                    &self.engine,
+                    &mut self.keys,
+                );
+                return false;
+            }
+            (Control::Reset, _) => {
+                session.end_transaction();
+                batch.route_everywhere(request, None);
+                return true;
+            }
+            (Control::Multi, None) => {
+                session.queue = Some(Box::default());
+                self.answer_control(batch, request, Reply::ok);
+                return false;
+            }
+            (Control::Discard | Control::Unwatch | Control::Quit, _) => {
+                session.end_transaction();
+                push_context(batch, session);
+                self.answer_control(batch, request, Reply::ok);
+                return false;
+            }
+        };
+        self.tally.error(&Error::fixed(failure));
+        self.tally.commands[request.command.id].failed.add(1);
+        self.answer_control(batch, request, |reply| reply.error(failure));
+        false
+    }
+
+    fn answer_control(&self, batch: &mut Batch, request: &Request, write: impl FnOnce(&mut Reply)) {
+        self.tally.commands[request.command.id].calls.add(1);
+        write(&mut batch.local.reply);
+        batch.push_local(Some(request), request.is_silent);
+    }
+
+    fn exec(&mut self, batch: &mut Batch, session: &mut Session, request: &Request) -> bool {
+        let (queue, watch) = session.end_transaction();
+        let queue = queue.unwrap_or_default();
+        let needs_only_keys = |command: &Command| {
+            matches!(command.scope, Scope::Keys | Scope::KeysUnless(_) | Scope::EachKey(_))
+                && !command.keys.is_empty()
+                && !command.has(Flag::Blocking)
+        };
+        let alters_mode = queue.has(Flag::AltersMode);
+        // A screened connection's commands are admitted again when they run, which EXEC does.
+        if watch.is_none()
+            && !self.is_screened
+            && batch.may_split()
+            && queue.args.byte_len() <= MAX_SPREAD_BYTES
+            && queue.commands.iter().all(|(command, _)| needs_only_keys(command))
+        {
+            self.spread(batch, request, &queue);
+            return false;
+        }
+        push_context(batch, session);
+        let context = batch.contexts.len() - 1;
+        (batch.contexts[context].queue, batch.contexts[context].watch) = (Some(queue), watch);
+        batch.route_everywhere(request, None);
+        push_context(batch, session);
+        alters_mode
+    }
+
+    fn spread(&mut self, batch: &mut Batch, request: &Request, queue: &Queue) {
+        let (first_op, first_span, offset) =
+            (batch.ops.len(), batch.spans.len(), batch.input.len() as u32);
+        self.answer_control(batch, request, |reply| reply.array(queue.commands.len()));
+        batch.input.extend_from_slice(&queue.args.bytes);
+        batch.spans.extend(
+            queue.args.spans.iter().map(|span| Span { start: span.start + offset, ..*span }),
+        );
+        for (command, spans) in &queue.commands {
+            let spans = (first_span + spans.start) as u32..(first_span + spans.end) as u32;
+            let request = Request { command, spans, is_silent: request.is_silent };
+            batch.route_by_keys(&request, command.scope, &self.engine, &mut self.keys);
+        }
+        batch.join_unit(first_op);
+    }
+}

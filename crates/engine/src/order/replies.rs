@@ -1,0 +1,85 @@
+//! Joins the replies of a batch's parts into each connection's answer.
+
+use super::batch::{Batch, Keep, Op};
+use super::session::{Session, State};
+use crate::client::Position;
+use crate::engine::Engine;
+use shardwell_resp::Reply;
+use std::ops::Range;
+
+const ARRAY_OF_ONE: usize = b"*1\r\n".len();
+
+impl Batch {
+    /// The reply of an op, as a part's buffer and a range of it.
+    #[inline]
+    fn reply_of(&mut self, index: usize) -> (&Reply, Range<usize>) {
+        let (op, hub_part) = (&self.ops[index], self.hub_part());
+        let (part, step) = match op.part {
+            Op::LOCAL => (&mut self.local, op.step as usize),
+            _ if self.lends => (self.parts[hub_part].get_mut(), index),
+            part => (self.parts[usize::from(part)].get_mut(), op.step as usize),
+        };
+        (&part.reply, part.reply_range(step))
+    }
+
+    /// Answers a segment of a batch that has run, with any letters that fall between its replies.
+    ///
+    /// If the answer lies in one piece, it is returned. Otherwise it is added to `out`.
+    pub fn replies(
+        &mut self,
+        segment: usize,
+        session: &mut Session,
+        engine: &Engine,
+        durable: u64,
+        out: &mut Reply,
+    ) -> Option<&[u8]> {
+        let (ops, may_wait) = (self.segments[segment].ops.clone(), self.segments[segment].may_wait);
+        let (first, last) = (ops.start, ops.end - 1);
+        session.mode = session.client.mode();
+        if may_wait && self.reply_of(last).1.is_empty() {
+            session.state = State::Waiting;
+        } else {
+            session.state = State::Idle;
+            engine.sequencer.release(&mut session.awaits);
+        }
+
+        let has_mail = session.has_mail();
+        let (first_part, lends) = (self.ops[first].part, self.lends);
+        let in_first_buffer = |op: &Op| {
+            op.part == first_part || lends && op.part != Op::LOCAL && first_part != Op::LOCAL
+        };
+        if !has_mail
+            && self.ops[ops.clone()].iter().all(|op| op.keep == Keep::Whole && in_first_buffer(op))
+        {
+            let range = self.reply_of(first).1.start..self.reply_of(last).1.end;
+            let source = self.reply_of(first).0;
+            if !source.has_shared() {
+                return Some(&source.unshared()[range]);
+            }
+            out.append(source, range);
+            return None;
+        }
+
+        let (mut sum, mut unit) = (0, None);
+        for index in ops {
+            let Op { keep, unit: op_unit, .. } = self.ops[index];
+            if has_mail && unit.replace(op_unit) != Some(op_unit) {
+                let position = Position { batch: self.stamp.number, place: index as u32 * 2 };
+                session.client.mailbox.collect(position, durable, out);
+            }
+            let (source, range) = self.reply_of(index);
+            match keep {
+                Keep::Whole => out.append(source, range),
+                Keep::Nothing => {}
+                Keep::Element => out.append(source, range.start + ARRAY_OF_ONE..range.end),
+                Keep::Addend | Keep::LastAddend => {
+                    sum += usize::from(source.unshared()[range.start + 1] == b'1')
+                }
+            }
+            if keep == Keep::LastAddend {
+                out.count(std::mem::take(&mut sum));
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,219 @@
+//! Runs a batch's ops on the shards that a thread holds, and commits the batch.
+//!
+//! Invariant: a batch commits at the hub, in stamp order, before any of its letters or replies leave.
+
+use super::batch::{Batch, Context, Op, Part};
+use super::station::Resident;
+use crate::client::{Is, Letter, Position};
+use crate::engine::Engine;
+use crate::host::{Caller, Host};
+use crate::hub::{Hub, Outbox};
+use crate::keyspace::{Holdings, Keyspace};
+use crate::rules::Rules;
+use crate::shard::Shard;
+use crate::tally::Tally;
+use crate::trail::Commit;
+use parking_lot::Mutex;
+
+/// Ops are prefetched in groups of this size: slots two groups ahead, entries one group ahead.
+const GROUP: usize = 16;
+
+pub(super) struct Runner<'a> {
+    pub engine: &'a Engine,
+    pub host: &'a mut dyn Host,
+    pub tally: &'a Tally,
+}
+
+impl Runner<'_> {
+    pub fn run_part(&mut self, batch: &Batch, shard: &mut Box<Shard>) {
+        let part = &mut *batch.parts[shard.number].lock();
+        self.run_steps(batch, part, std::slice::from_mut(shard), None);
+    }
+
+    pub fn run_hub_part(&mut self, batch: &mut Batch, hub: &mut Hub) {
+        {
+            let part = &mut *batch.parts[batch.hub_part()].lock();
+            if !part.steps.is_empty() {
+                self.run_steps(batch, part, &mut [], Some(hub));
+            }
+            if batch.rules.has_events() {
+                let parts: Vec<_> =
+                    batch.touched.iter().map(|shard| batch.parts[*shard].lock()).collect();
+                let mut events: Vec<_> = parts
+                    .iter()
+                    .flat_map(|part| {
+                        part.trail.events.iter().map(|event| (event, &part.trail.event_keys))
+                    })
+                    .collect();
+                events.sort_by_key(|(event, _)| event.place);
+                for (event, keys) in events {
+                    hub.report(
+                        event,
+                        &keys[event.key.clone()],
+                        &batch.rules,
+                        &mut part.trail.posts,
+                    );
+                }
+            }
+        }
+        self.commit(batch, hub);
+    }
+
+    /// Runs a batch that has borrowed everything, and returns the residents in their stations' order.
+    pub fn run_lent(&mut self, batch: &mut Batch) -> impl Iterator<Item = Resident> + use<> {
+        let (mut shards, mut hub) = (Vec::with_capacity(self.engine.shards), None);
+        for resident in batch.lent.get_mut().drain(..) {
+            match resident {
+                Resident::Shard(shard) => shards.push(shard),
+                Resident::Hub(lent) => hub = Some(lent),
+            }
+        }
+        shards.sort_unstable_by_key(|shard| shard.number);
+        let mut hub = hub.expect("a batch that lends borrows the hub");
+        batch.rules = {
+            let part = &mut *batch.parts[batch.hub_part()].lock();
+            part.steps.clear();
+            part.steps.extend(0..batch.ops.len() as u32);
+            self.run_steps(batch, part, &mut shards, Some(&mut hub))
+        };
+        self.commit(batch, &mut hub);
+        shards.into_iter().map(Resident::Shard).chain([Resident::Hub(hub)])
+    }
+
+    /// Returns the rules as the steps left them.
+    fn run_steps(
+        &mut self,
+        batch: &Batch,
+        part: &mut Part,
+        shards: &mut [Box<Shard>],
+        hub: Option<&mut Hub>,
+    ) -> Rules {
+        let (engine, mut rules, began) = (self.engine, batch.rules, self.host.nanos());
+        let Part { steps, reply, ends, trail } = part;
+        let has_shards = !shards.is_empty();
+        let held = Holdings {
+            engine,
+            host: self.host,
+            tally: self.tally,
+            rules: &mut rules,
+            shards,
+            hub,
+            trail,
+            stamp: batch.stamp,
+        };
+        let mut db = Keyspace::new(held, &batch.contexts[0]);
+        if steps.is_empty()
+            && let Some(task) = batch.task.lock().take()
+        {
+            task(&mut db);
+            db.settle();
+        }
+
+        let op_at = |step: &u32| &batch.ops[*step as usize];
+        let context_of = |op: &Op| -> &Context { &batch.contexts[op.context as usize] };
+        let keyed = |from: usize| {
+            let group = steps
+                .get(from..steps.len().min(from + GROUP))
+                .filter(|_| has_shards)
+                .unwrap_or_default();
+            group.iter().map(op_at).filter_map(|op| Some((context_of(op).mode.db(), op.hash?)))
+        };
+        keyed(0)
+            .chain(keyed(GROUP))
+            .for_each(|(index, hash)| db.table_at(index, hash).prefetch_slots(hash));
+        keyed(0).for_each(|(index, hash)| db.table_at(index, hash).prefetch_entry(hash));
+        for (at, step) in steps.iter().enumerate() {
+            if at % GROUP == 0 {
+                keyed(at + 2 * GROUP)
+                    .for_each(|(index, hash)| db.table_at(index, hash).prefetch_slots(hash));
+                keyed(at + GROUP)
+                    .for_each(|(index, hash)| db.table_at(index, hash).prefetch_entry(hash));
+            }
+            let op = op_at(step);
+            if let Some(command) = op.command {
+                let (context, args) = (
+                    context_of(op),
+                    batch.args(op.spans.clone(), &engine.hasher).with_first_hash(op.hash),
+                );
+                db.turn_to(context, step * 2, op.unit, batch.spans[op.spans.start as usize].start);
+                reply.set_resp3(context.mode.is(Is::Resp3));
+                if op.part == Op::LOCAL {
+                    db.show_to_monitors(command, &args, Caller::Client);
+                } else if op.counts {
+                    drop(db.execute(command, &args, reply, Caller::Client));
+                } else {
+                    drop(db.run_handler(command, &args, reply, Caller::Client));
+                }
+                if let Some(hash) = op.hash.filter(|_| has_shards) {
+                    db.count_command(hash);
+                }
+            }
+            ends.push(reply.position());
+            if op.unit == *step || steps.get(at + 1).is_none_or(|next| *next > op.unit) {
+                db.settle();
+            }
+        }
+        db.finish();
+        let share = (self.host.nanos() - began) / shards.len().max(1) as u64;
+        shards.iter_mut().for_each(|shard| shard.busy_nanos += share);
+        rules
+    }
+
+    fn commit(&mut self, batch: &mut Batch, hub: &mut Hub) {
+        let hub_part = batch.hub_part();
+        if batch.rules.tracking {
+            let mut outbox =
+                Outbox { posts: &mut batch.parts[hub_part].get_mut().trail.posts, place: u32::MAX };
+            hub.tracking.end_batch(batch.rules.tracking_table_max_keys, &mut outbox);
+        }
+        if batch.rules.logging {
+            // What ran on all shards at once may go into any shard's log.
+            let any_shard = batch.stamp.number as usize % hub_part;
+            let parts =
+                batch.parts.iter_mut().map(|part| &part.get_mut().trail.effects).enumerate();
+            let parts = parts.filter(|(_, effects)| !effects.is_empty());
+            let commit = Commit {
+                parts: parts
+                    .map(|(part, effects)| {
+                        (if part == hub_part { any_shard } else { part }, effects)
+                    })
+                    .collect(),
+                upstream: batch
+                    .segments
+                    .iter()
+                    .filter_map(|segment| Some(&batch.input[segment.upstream.clone()?]))
+                    .collect(),
+            };
+            batch.log_position = self.host.commit(&commit);
+        }
+        post_letters(batch);
+    }
+}
+
+/// Puts the batch's letters into their clients' mailboxes.
+pub(super) fn post_letters(batch: &mut Batch) {
+    let hub_part = batch.hub_part();
+    if batch
+        .touched
+        .iter()
+        .chain([&hub_part])
+        .all(|part| batch.parts[*part].get_mut().trail.posts.list.is_empty())
+    {
+        return;
+    }
+    let sources = batch.parts.iter_mut().map(Mutex::get_mut).map(|part| &part.trail.posts);
+    let mut posts: Vec<_> =
+        sources.flat_map(|posts| posts.list.iter().map(|post| (post, &posts.bytes))).collect();
+    // Each client's letters go in together, under one lock.
+    posts.sort_by_key(|(post, _)| (post.client.id, post.place));
+    for posts in posts.chunk_by(|(one, _), (other, _)| one.client.id == other.client.id) {
+        posts[0].0.client.post(posts.iter().map(|(post, bytes)| {
+            let position = Position { batch: batch.stamp.number, place: post.place };
+            (
+                Letter { position, log_position: batch.log_position, resumes: post.resumes },
+                *bytes,
+                post.bytes.clone(),
+            )
+        }));
+    }
+}

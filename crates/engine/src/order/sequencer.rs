@@ -1,0 +1,101 @@
+//! The one lock that all threads share.
+//!
+//! Invariant: a batch gets its number, its time and its turn at every station in one step, so all
+//! stations agree on the order of any two batches.
+
+use super::batch::Batch;
+use crate::command::Flag;
+use parking_lot::Mutex;
+
+/// The size of the filter of awaited keys.
+const AWAITED_SLOTS: usize = 4096;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stamp {
+    pub number: u64,
+    pub now_ms: i64,
+    pub now_seconds: u32,
+    /// For the random choices of the batch's commands.
+    pub seed: u64,
+}
+
+impl Stamp {
+    pub fn new(number: u64, now_ms: i64, seed: u64) -> Self {
+        Self {
+            number,
+            now_ms,
+            now_seconds: (now_ms / 1000) as u32,
+            seed: number.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ seed,
+        }
+    }
+}
+
+#[repr(align(128))]
+pub(crate) struct Sequencer(Mutex<State>);
+
+struct State {
+    number: u64,
+    now_ms: i64,
+    /// The next turn of each shard, and of the hub.
+    turns: Box<[u64]>,
+    /// Counts, by hash, the keys of blocking commands that have several keys. Serving such a waiter
+    /// takes every shard, so a batch that may write one of its keys must borrow them.
+    awaited: Box<[u32]>,
+    awaited_total: usize,
+}
+
+fn awaited_slot(hash: u64) -> usize {
+    (hash >> 16) as usize % AWAITED_SLOTS
+}
+
+impl Sequencer {
+    pub fn new(shards: usize) -> Self {
+        let (turns, awaited) = (vec![0; shards + 1].into(), vec![0; AWAITED_SLOTS].into());
+        Self(Mutex::new(State { number: 0, now_ms: 0, turns, awaited, awaited_total: 0 }))
+    }
+
+    /// Gives a batch its number and time, and adds its stations and its turns there to `turns`.
+    pub(super) fn stamp(
+        &self,
+        batch: &mut Batch,
+        now_ms: i64,
+        turns: &mut Vec<(usize, u64)>,
+    ) -> (u64, i64) {
+        let hub = batch.hub_part();
+        let state = &mut *self.0.lock();
+        state.number += 1;
+        state.now_ms = state.now_ms.max(now_ms);
+        if state.awaited_total > 0 && !batch.lends {
+            let mut writes = batch
+                .ops
+                .iter()
+                .filter(|op| op.command.is_some_and(|command| command.has(Flag::Write)));
+            batch.lends = batch.has_hidden_writes
+                || writes
+                    .any(|op| op.hash.is_some_and(|hash| state.awaited[awaited_slot(hash)] > 0));
+        }
+        batch.awaits.iter().for_each(|hash| state.awaited[awaited_slot(*hash)] += 1);
+        state.awaited_total += batch.awaits.len();
+
+        let mut next_turn = |station: usize| {
+            state.turns[station] += 1;
+            (station, state.turns[station] - 1)
+        };
+        if batch.lends {
+            turns.extend((0..=hub).map(next_turn));
+        } else {
+            turns.extend(batch.touched.iter().copied().map(&mut next_turn));
+            batch.hub_turn = batch.uses_hub.then(|| next_turn(hub).1);
+        }
+        (state.number, state.now_ms)
+    }
+
+    /// The blocking command with these keys has been answered, or its client has left.
+    pub(super) fn release(&self, hashes: &mut Vec<u64>) {
+        if !hashes.is_empty() {
+            let state = &mut *self.0.lock();
+            state.awaited_total -= hashes.len();
+            hashes.drain(..).for_each(|hash| state.awaited[awaited_slot(hash)] -= 1);
+        }
+    }
+}

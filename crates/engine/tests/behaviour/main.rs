@@ -1,0 +1,21 @@
+//! Commands as a user sees them, without sockets or sleeps.
+
+mod bitmap;
+mod cli;
+mod dump;
+mod eviction;
+mod expiry;
+mod geo;
+mod hash;
+mod hyperloglog;
+mod keys;
+mod list;
+mod pubsub;
+mod script;
+mod set;
+mod snapshot;
+mod sort;
+mod stream;
+mod string;
+mod transaction;
+mod zset;
