@@ -1,4 +1,7 @@
 //! Finds a command by its name.
+//!
+//! Invariant: a name means one command at most, also after `rename-command`. Clients must use the
+//! new names, while logs, primaries and ACL rules go on using the original ones.
 
 use super::{Args, Command, Family, Flag, Keys, Scope, Search};
 use crate::error::{Error, Result};
@@ -9,9 +12,11 @@ const SLOTS: usize = 1024;
 const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
 
 /// Built once and kept for the life of the process.
+#[derive(Clone)]
 pub struct CommandTable {
     all: Vec<&'static Command>,
     by_name: [Option<Named>; SLOTS],
+    has_renames: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -19,6 +24,9 @@ struct Named {
     prefix: u64,
     /// Whether a matching prefix and length prove that the name matches.
     prefix_suffices: bool,
+    /// The command was renamed or removed, so clients cannot use this name.
+    is_retired: bool,
+    name: &'static [u8],
     command: &'static Command,
 }
 
@@ -36,7 +44,7 @@ fn slot_of(prefix: u64) -> usize {
 impl CommandTable {
     /// The engine's commands, and those of `more`.
     pub fn with(more: &[Family]) -> &'static Self {
-        let mut table = Self { all: Vec::new(), by_name: [None; SLOTS] };
+        let mut table = Self { all: Vec::new(), by_name: [None; SLOTS], has_renames: false };
         for family in crate::commands::FAMILIES.iter().chain(more) {
             for command in family.commands.iter().copied().flatten() {
                 table.add(Command { group: family.group, ..*command });
@@ -72,15 +80,51 @@ impl CommandTable {
             && command.subcommands.is_empty();
         let command: &'static Command = Box::leak(Box::new(command));
         self.all.push(command);
+        self.add_name(command.name.as_bytes(), command);
+    }
 
-        let name = command.name.as_bytes();
+    fn add_name(&mut self, name: &'static [u8], command: &'static Command) {
         let prefix = prefix_of(name);
         let prefix_suffices = name.len() <= 8 && name.iter().all(u8::is_ascii_lowercase);
         let mut slot = slot_of(prefix);
         while self.by_name[slot].is_some() {
             slot = (slot + 1) % SLOTS;
         }
-        self.by_name[slot] = Some(Named { prefix, prefix_suffices, command });
+        self.by_name[slot] =
+            Some(Named { prefix, prefix_suffices, is_retired: false, name, command });
+    }
+
+    /// A table where each old name gives way to the new one, or to none if that is empty.
+    pub fn renamed(&self, renames: &[(String, String)]) -> Result<&'static Self, String> {
+        if renames.len() > SLOTS / 2 {
+            return Err("rename-command is given too often".into());
+        }
+        let mut table = Self { has_renames: !renames.is_empty(), ..self.clone() };
+        for (old, new) in renames {
+            let found = table.named(old.as_bytes()).filter(|named| !named.is_retired);
+            let &Named { name, command, .. } =
+                found.ok_or_else(|| format!("No such command in rename-command: '{old}'"))?;
+            for named in table.by_name.iter_mut().flatten() {
+                named.is_retired |= named.name == name;
+            }
+            if table.named(new.as_bytes()).is_some() {
+                return Err(format!("The new name for '{old}' in rename-command is already taken"));
+            }
+            if !new.is_empty() {
+                table.add_name(new.clone().leak().as_bytes(), command);
+            }
+        }
+        Ok(Box::leak(Box::new(table)))
+    }
+
+    #[inline]
+    pub(crate) fn has_renames(&self) -> bool {
+        self.has_renames
+    }
+
+    /// The name that a command had before any renaming.
+    pub(crate) fn original_name<'a>(&self, name: &'a [u8]) -> &'a [u8] {
+        self.named(name).map_or(name, |named| named.command.name.as_bytes())
     }
 
     /// Every command and subcommand, by id.
@@ -91,32 +135,46 @@ impl CommandTable {
     /// A command that is not a subcommand, by its name in any case.
     #[inline]
     pub fn find(&self, name: &[u8]) -> Option<&'static Command> {
+        self.named(name).filter(|named| !named.is_retired).map(|named| named.command)
+    }
+
+    #[inline]
+    fn named(&self, name: &[u8]) -> Option<&Named> {
         let prefix = prefix_of(name);
         let mut slot = slot_of(prefix);
         loop {
-            let named = self.by_name[slot]?;
+            let named = self.by_name[slot].as_ref()?;
             if named.prefix == prefix
-                && named.command.name.len() == name.len()
-                && (named.prefix_suffices
-                    || named.command.name.as_bytes().eq_ignore_ascii_case(name))
+                && named.name.len() == name.len()
+                && (named.prefix_suffices || named.name.eq_ignore_ascii_case(name))
             {
-                return Some(named.command);
+                return Some(named);
             }
             slot = (slot + 1) % SLOTS;
         }
     }
 
-    /// A command or subcommand by its full name, such as `config|get`.
+    /// A command or subcommand by its full name, such as `config|get`, even if it was renamed.
     pub fn find_full(&self, name: &[u8]) -> Option<&'static Command> {
         let mut parts = name.splitn(2, |byte| *byte == b'|');
-        let command = self.find(parts.next()?)?;
+        let command = self.named(parts.next()?)?.command;
         parts.next().map_or(Some(command), |name| command.subcommand(name))
     }
 
     /// The command or subcommand that `args` name. Their number is not checked.
     #[inline]
     pub fn lookup(&self, args: &Args) -> Result<&'static Command> {
-        let Some(command) = self.find(&args[0]) else { return Err(unknown_command(args)) };
+        Self::descend(self.find(&args[0]), args)
+    }
+
+    /// The same for a primary or a log, which know nothing of `rename-command`.
+    pub(crate) fn lookup_original(&self, args: &Args) -> Result<&'static Command> {
+        Self::descend(self.named(&args[0]).map(|named| named.command), args)
+    }
+
+    #[inline]
+    fn descend(command: Option<&'static Command>, args: &Args) -> Result<&'static Command> {
+        let Some(command) = command else { return Err(unknown_command(args)) };
         match args.get(1).filter(|_| !command.subcommands.is_empty()) {
             None => Ok(command),
             Some(name) => command.subcommand(name).ok_or_else(|| {
