@@ -1,1 +1,230 @@
-//! Users and what they may do.
+//! Users, and what they may do.
+//!
+//! Invariant: a check sees the users as of the last change. Every change raises the epoch, and a
+//! connection's [`Login`] trusts its copy of the user only for the epoch it was taken in.
+//!
+//! A check thus writes to no shared memory, and for a user who may do everything it is one
+//! comparison.
+
+mod category;
+mod denials;
+mod file;
+mod selector;
+mod user;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::{Mutex, RwLock};
+use shardwell_engine::{Args, Command, CommandTable};
+
+use crate::settings::{PubsubDefault, Settings};
+
+pub use category::Category;
+pub use denials::{Attempt, Denials, Reason};
+pub use selector::{Denial, Selector};
+pub use user::{RuleError, User};
+
+pub const DEFAULT_USER: &[u8] = b"default";
+
+type Users = BTreeMap<Vec<u8>, Arc<User>>;
+
+/// What rules are read against.
+#[derive(Clone, Copy)]
+pub struct Grammar {
+    commands: &'static CommandTable,
+    /// Whether a new user or selector starts with every channel.
+    all_channels: bool,
+}
+
+pub struct Acl {
+    commands: &'static CommandTable,
+    /// Always holds the default user.
+    users: RwLock<Users>,
+    epoch: AtomicU64,
+    needs_login: AtomicBool,
+    pub denials: Denials,
+}
+
+/// The user that a connection acts as.
+#[derive(Default)]
+pub struct Login {
+    /// The epoch in which the user was found to be unrestricted.
+    unrestricted_at: AtomicU64,
+    /// The user, and the epoch of that copy. Absent for the default user, until it is first needed.
+    held: Mutex<Option<(Arc<User>, u64)>>,
+}
+
+impl Login {
+    pub fn user_name(&self) -> Vec<u8> {
+        self.held.lock().as_ref().map_or(DEFAULT_USER, |(user, _)| &user.name).to_vec()
+    }
+
+    /// Returns to the default user.
+    pub fn reset(&self) {
+        self.hold(None);
+    }
+
+    fn hold(&self, user: Option<Arc<User>>) {
+        let mut held = self.held.lock();
+        *held = user.map(|user| (user, 0));
+        self.unrestricted_at.store(0, Relaxed);
+    }
+}
+
+impl Acl {
+    /// The users that `requirepass`, the `user` lines or `aclfile` describe.
+    pub fn new(settings: &Settings, commands: &'static CommandTable) -> Result<Self, String> {
+        let acl = Self {
+            commands,
+            users: RwLock::default(),
+            epoch: 1.into(),
+            needs_login: false.into(),
+            denials: Denials::default(),
+        };
+        let grammar = acl.grammar(settings);
+        let declared = match &settings.aclfile {
+            Some(_) if !settings.users.is_empty() => {
+                return Err(
+                    "users are defined both by `user` lines and in `aclfile`; keep one".into()
+                );
+            }
+            Some(path) => file::read(path, grammar)?,
+            None => file::declared(&settings.users, grammar)?,
+        };
+        acl.replace_all(declared, settings);
+        Ok(acl)
+    }
+
+    fn grammar(&self, settings: &Settings) -> Grammar {
+        let all_channels = settings.acl_pubsub_default == PubsubDefault::AllChannels;
+        Grammar { commands: self.commands, all_channels }
+    }
+
+    fn change<T>(&self, edit: impl FnOnce(&mut Users) -> T) -> T {
+        let mut users = self.users.write();
+        let outcome = edit(&mut users);
+        let default = &users[DEFAULT_USER];
+        self.needs_login.store(!(default.enabled && default.nopass), Release);
+        self.epoch.fetch_add(1, Release);
+        outcome
+    }
+
+    fn replace_all(&self, mut declared: Users, settings: &Settings) {
+        declared.entry(DEFAULT_USER.to_vec()).or_insert_with(|| {
+            let mut default = User::unrestricted(DEFAULT_USER, self.grammar(settings));
+            default.require(settings.requirepass.as_deref());
+            Arc::new(default)
+        });
+        self.change(|users| *users = declared);
+    }
+
+    /// Whether a connection must authenticate before anything else.
+    #[inline]
+    pub fn needs_login(&self) -> bool {
+        self.needs_login.load(Acquire)
+    }
+
+    /// Whether the default user has no password, which is when protected mode applies.
+    pub fn is_open(&self) -> bool {
+        self.users.read()[DEFAULT_USER].nopass
+    }
+
+    pub fn user(&self, name: &[u8]) -> Option<Arc<User>> {
+        self.users.read().get(name).cloned()
+    }
+
+    /// Every user, by name.
+    pub fn users(&self) -> Vec<Arc<User>> {
+        self.users.read().values().cloned().collect()
+    }
+
+    /// Makes `login` act as the user, if the password is right and the user is on.
+    pub fn log_in(&self, login: &Login, name: &[u8], password: &[u8]) -> bool {
+        // Hashed first, so that the time taken does not tell whether the user exists.
+        let digest = user::digest(password);
+        let Some(user) = self.user(name).filter(|user| user.accepts(&digest)) else { return false };
+        login.hold(Some(user));
+        true
+    }
+
+    /// Whether the connection may run a command with these arguments.
+    #[inline]
+    pub fn check(&self, login: &Login, command: &Command, args: &Args) -> Result<(), Denial> {
+        if login.unrestricted_at.load(Relaxed) == self.epoch.load(Acquire) {
+            return Ok(());
+        }
+        self.as_user(login, |user| user.check(command, args))
+    }
+
+    /// Whether the connection may run any command at all, so that none needs a check.
+    #[inline]
+    pub fn is_unrestricted(&self, login: &Login) -> bool {
+        login.unrestricted_at.load(Relaxed) == self.epoch.load(Acquire)
+            || self.as_user(login, User::is_unrestricted)
+    }
+
+    /// Whether a command that finds its keys as it runs, such as SORT BY, may read any of them.
+    pub fn may_read_all_keys(&self, login: &Login, command: &Command, args: &Args) -> bool {
+        self.as_user(login, |user| user.may_read_all_keys(command, args))
+    }
+
+    #[inline(never)]
+    fn as_user<T>(&self, login: &Login, ask: impl FnOnce(&User) -> T) -> T {
+        let epoch = self.epoch.load(Acquire);
+        let mut held = login.held.lock();
+        let stale = held.take_if(|(_, taken_at)| *taken_at != epoch);
+        let (user, _) = held.get_or_insert_with(|| {
+            let name = stale.as_ref().map_or(DEFAULT_USER, |(user, _)| &user.name);
+            // The connections of a deleted user are being closed, and may do nothing meanwhile.
+            let grammar = Grammar { commands: self.commands, all_channels: false };
+            let user = self.user(name).unwrap_or_else(|| Arc::new(User::new(name, grammar)));
+            if user.is_unrestricted() {
+                login.unrestricted_at.store(epoch, Relaxed);
+            }
+            (user, epoch)
+        });
+        ask(user)
+    }
+
+    /// Creates or changes a user. If any rule is refused, nothing changes.
+    pub fn set_user(
+        &self,
+        name: &[u8],
+        rules: &[&[u8]],
+        settings: &Settings,
+    ) -> Result<(), RuleError> {
+        let grammar = self.grammar(settings);
+        let mut user =
+            self.user(name).map_or_else(|| User::new(name, grammar), Arc::unwrap_or_clone);
+        user.apply_all(rules, grammar)?;
+        self.change(|users| users.insert(name.to_vec(), Arc::new(user)));
+        Ok(())
+    }
+
+    /// Returns whether there was such a user. The default user stays.
+    pub fn remove_user(&self, name: &[u8]) -> bool {
+        name != DEFAULT_USER && self.change(|users| users.remove(name).is_some())
+    }
+
+    /// Applies `requirepass`: the default user's only password, or none at all.
+    pub fn require_password(&self, password: Option<&[u8]>) {
+        self.change(|users| {
+            if let Some(default) = users.get_mut(DEFAULT_USER) {
+                Arc::make_mut(default).require(password);
+            }
+        });
+    }
+
+    /// Replaces every user with those of an ACL file, unless the file has a fault.
+    pub fn load(&self, path: &std::path::Path, settings: &Settings) -> Result<(), String> {
+        self.replace_all(file::read(path, self.grammar(settings))?, settings);
+        Ok(())
+    }
+
+    pub fn save(&self, path: &std::path::Path) -> std::io::Result<()> {
+        file::write(path, &self.users())
+    }
+}

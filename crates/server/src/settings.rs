@@ -3,7 +3,6 @@
 //! Invariant: whatever `Setting::get` shows, `Setting::set` accepts and stores as the same value.
 //! CONFIG REWRITE relies on that, and so do tools that save and restore settings.
 
-mod engine;
 mod parse;
 mod reader;
 mod rewrite;
@@ -16,10 +15,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-#[cfg(any())]
-use shardwell_engine::Limits;
+use shardwell_engine::{Limits, Rules};
 
-pub use reader::{Error, Reader, UserLine, lines};
+pub use parse::words;
+pub use reader::{Reader, UserLine, lines, read_text};
 pub use rewrite::{replace_file, rewrite};
 pub use table::Settings;
 pub use values::*;
@@ -38,7 +37,6 @@ pub struct ConfigFile {
 
 impl Settings {
     /// The sizes at which compact encodings convert.
-    #[cfg(any())]
     pub fn limits(&self) -> Limits {
         Limits {
             hash_max_listpack_entries: self.hash_max_listpack_entries,
@@ -54,6 +52,18 @@ impl Settings {
             hll_sparse_max_bytes: self.hll_sparse_max_bytes,
             proto_max_bulk_len: self.proto_max_bulk_len,
         }
+    }
+
+    /// Sets those of the engine's rules that settings decide.
+    pub fn apply_to(&self, rules: &mut Rules) {
+        rules.limits = self.limits();
+        rules.maxmemory = self.maxmemory as usize;
+        rules.policy = self.maxmemory_policy;
+        rules.maxmemory_samples = self.maxmemory_samples;
+        rules.lfu_log_factor = self.lfu_log_factor;
+        rules.lfu_decay_minutes = self.lfu_decay_time;
+        rules.events = self.notify_keyspace_events;
+        rules.tracking_table_max_keys = self.tracking_table_max_keys;
     }
 
     /// Logs the settings without effect that were given here and not yet in `before`.

@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -76,15 +76,7 @@ impl Reader {
 
     /// Reads a file's content; `source` names it in messages.
     pub fn stream(&mut self, source: &str, input: impl Read) -> Result<(), Error> {
-        let whole = Place::whole(source);
-        let mut text = Vec::new();
-        input.take(MAX_FILE_BYTES + 1).read_to_end(&mut text).map_err(|e| whole.error(e))?;
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(whole.error("a configuration file may not be larger than 64 MiB"));
-        }
-        if text.contains(&0) {
-            return Err(whole.error("the file holds NUL bytes, as UTF-16 does; save it as UTF-8"));
-        }
+        let text = read_text(input).map_err(|error| Place::whole(source).error(error))?;
         for (index, line) in lines(&text).enumerate() {
             let place = Place { source: source.into(), line: Some(index + 1) };
             let words = directive_words(line).ok_or_else(|| place.error("unbalanced quotes"))?;
@@ -214,6 +206,19 @@ fn excerpt(name: &[u8], values: &[Vec<u8>]) -> String {
         words.extend(values.iter().map(Vec::as_slice));
     }
     words.join(&b' ').escape_ascii().to_string()
+}
+
+/// The whole of a file that should be text.
+pub fn read_text(input: impl Read) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("the file is larger than 64 MiB"));
+    }
+    if text.contains(&0) {
+        return Err(io::Error::other("the file holds NUL bytes, as UTF-16 does; save it as UTF-8"));
+    }
+    Ok(text)
 }
 
 /// Splits at LF, CRLF or CR, and drops a byte order mark.

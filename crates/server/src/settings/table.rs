@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::engine::{EventClasses, Policy};
+use shardwell_engine::{EventClasses, Policy};
 
 use super::parse::*;
 use super::values::*;

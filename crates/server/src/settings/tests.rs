@@ -37,7 +37,6 @@ fn every_setting_accepts_what_it_shows() {
         }
     }
     assert_eq!(values(&settings), values(&defaults));
-    #[cfg(any())]
     assert_eq!(defaults.limits(), Limits::default());
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use shardwell_engine::{EventClasses, Policy};
 use shardwell_resp::parse_int;
 
 use super::parse::{self, Parsed, Show, byte_count, show_as_displayed, words};
@@ -54,7 +55,7 @@ impl Allowed {
     }
 }
 
-// ENGINE-SHOW
+show_as_displayed!(Policy, EventClasses);
 
 /// An address to listen on.
 #[derive(Clone, Debug, PartialEq, Eq)]

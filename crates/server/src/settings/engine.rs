@@ -1,4 +1,0 @@
-//! Holds two values as text until the engine exports `Policy` and `EventClasses`.
-
-pub type Policy = String;
-pub type EventClasses = String;
