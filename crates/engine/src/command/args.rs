@@ -155,6 +155,18 @@ impl<'a> Args<'a> {
         self.next().map(Keyword::new)
     }
 
+    /// The arguments of LMPOP and ZMPOP: the keys, whether the second of `ends` is named, the count.
+    pub fn multi_pop(&mut self, ends: [&str; 2]) -> Result<(Vec<Key<'a>>, bool, usize)> {
+        let count = self.at_least(1, Error::fixed("ERR numkeys should be greater than 0"))?;
+        let keys = self.keys(count)?;
+        let end = ends.iter().position(|end| self.eat(end)).ok_or(Error::SYNTAX)?;
+        let mut count = 1;
+        if self.eat("COUNT") {
+            count = self.at_least(1, Error::fixed("ERR count should be greater than 0"))?;
+        }
+        self.end().map(|()| (keys, end == 1, count))
+    }
+
     /// Fails if any argument is left.
     pub fn end(&self) -> Result<()> {
         if self.is_empty() { Ok(()) } else { Err(Error::SYNTAX) }

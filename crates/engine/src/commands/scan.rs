@@ -1,12 +1,13 @@
-//! SCAN and KEYS, and the options that the other scans share.
+//! SCAN and KEYS, and what the scans of collections share with them.
 
 use super::prelude::*;
 use crate::glob::glob_matches;
+use crate::value::Stored;
 
 pub const FAMILY: Family = Family { group: Group::Generic, commands: &[&[SCAN, KEYS, RANDOMKEY]] };
 
 /// The cursor comes before the options, and for collections before the key's type is checked.
-pub fn cursor(args: &mut Args) -> Result<u64> {
+fn cursor(args: &mut Args) -> Result<u64> {
     let text = std::str::from_utf8(args.bytes()?).ok();
     text.and_then(|text| text.parse().ok()).ok_or(Error::fixed("ERR invalid cursor"))
 }
@@ -19,15 +20,15 @@ pub enum Scanned {
     Members,
 }
 
-pub struct ScanOptions<'a> {
-    pub count: usize,
-    pub no_values: bool,
+struct ScanOptions<'a> {
+    count: usize,
+    no_values: bool,
     pattern: Option<&'a [u8]>,
     type_name: Option<&'a [u8]>,
 }
 
 impl<'a> ScanOptions<'a> {
-    pub fn parse(args: &mut Args<'a>, scanned: Scanned) -> Result<Self> {
+    fn parse(args: &mut Args<'a>, scanned: Scanned) -> Result<Self> {
         let mut options = Self { count: 10, no_values: false, pattern: None, type_name: None };
         while let Some(keyword) = args.keyword() {
             match &*keyword {
@@ -49,19 +50,60 @@ impl<'a> ScanOptions<'a> {
         Ok(options)
     }
 
-    pub fn matches(&self, name: &[u8]) -> bool {
+    fn matches(&self, name: &[u8]) -> bool {
         self.pattern.is_none_or(|pattern| pattern == b"*" || glob_matches(pattern, name))
     }
 }
 
 /// Writes a scan's reply. `step` writes the elements, and returns the next cursor and their number.
-pub fn reply_with_page(reply: &mut Reply, step: impl FnOnce(&mut Reply) -> (u64, usize)) {
+fn reply_with_page(reply: &mut Reply, step: impl FnOnce(&mut Reply) -> (u64, usize)) {
     let mut page = Reply::new(reply.is_resp3());
     let (cursor, count) = step(&mut page);
     reply.array(2);
     reply.bulk(itoa::Buffer::new().format(cursor));
     reply.array(count);
     reply.append(&page, 0..page.position());
+}
+
+/// One step of a collection's scan: where to start, how far to go, and the reply so far.
+pub struct Page<'a> {
+    pub cursor: u64,
+    pub count: usize,
+    options: ScanOptions<'a>,
+    reply: &'a mut Reply,
+    len: usize,
+}
+
+impl Page<'_> {
+    pub fn add(&mut self, name: &[u8], value: Option<&[u8]>) {
+        if self.options.matches(name) {
+            for bytes in [name].into_iter().chain(value.filter(|_| !self.options.no_values)) {
+                self.reply.bulk(bytes);
+                self.len += 1;
+            }
+        }
+    }
+}
+
+/// HSCAN, SSCAN and ZSCAN. `step` fills the page and returns the next cursor.
+pub fn scan_collection<T: Stored>(
+    db: &mut Keyspace,
+    args: &mut Args,
+    reply: &mut Reply,
+    scanned: Scanned,
+    step: impl FnOnce(&T, &mut Page) -> u64,
+) -> Result<()> {
+    let (key, cursor) = (args.key()?, cursor(args)?);
+    let Some(collection) = db.read::<T>(key)? else {
+        reply_with_page(reply, |_| (0, 0));
+        return Ok(());
+    };
+    let options = ScanOptions::parse(args, scanned)?;
+    reply_with_page(reply, |reply| {
+        let mut page = Page { cursor, count: options.count, options, reply, len: 0 };
+        (step(collection, &mut page), page.len)
+    });
+    Ok(())
 }
 
 const SCAN: Command =

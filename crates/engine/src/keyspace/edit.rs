@@ -28,6 +28,7 @@ pub(crate) struct Edit<'k, 'a, T: Stored> {
     old_heap_bytes: usize,
     /// The key was added for this edit, and nobody has been told yet.
     is_new: bool,
+    is_discarded: bool,
     value: PhantomData<T>,
 }
 
@@ -87,7 +88,15 @@ impl<'a> Keyspace<'a> {
         };
         let old_heap_bytes = value.heap_bytes();
         shard.save_before_change(db, place);
-        Ok(Edit { db: self, key, place, old_heap_bytes, is_new, value: PhantomData })
+        Ok(Edit {
+            db: self,
+            key,
+            place,
+            old_heap_bytes,
+            is_new,
+            is_discarded: false,
+            value: PhantomData,
+        })
     }
 }
 
@@ -128,6 +137,11 @@ impl<T: Stored> Edit<'_, '_, T> {
     #[inline]
     pub fn notify(&mut self, event: &'static str) {
         self.db.notify(T::TYPE.class(), event, self.key);
+    }
+
+    /// Closes the value as if it had been emptied. A large one is then freed off the loop.
+    pub fn discard(mut self) {
+        self.is_discarded = true;
     }
 
     /// Whether the key was missing, and no change has been reported yet.
@@ -201,7 +215,9 @@ impl<T: Stored> Drop for Edit<'_, '_, T> {
         self.db.table_mut(self.key).edited(self.place, self.old_heap_bytes);
         if self.is_new {
             self.db.remove_at(self.key, self.place);
-        } else if !matches!(T::TYPE, Type::String | Type::Stream) && T::len(self) == 0 {
+        } else if self.is_discarded
+            || !matches!(T::TYPE, Type::String | Type::Stream) && T::len(self) == 0
+        {
             self.db.remove_at(self.key, self.place);
             self.db.notify(Class::Generic, "del", self.key);
         }

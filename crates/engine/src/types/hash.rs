@@ -195,7 +195,7 @@ impl Hash {
     /// Removes the fields whose deadlines are before `now`, and returns them.
     pub fn take_due(&mut self, now: i64) -> Vec<Vec<u8>> {
         let Some(Boxed { deadlines, .. }) = self.timed() else { return Vec::new() };
-        let due = deadlines.count_while(|_, deadline| (deadline as i64) < now);
+        let due = deadlines.count_by_score(|deadline| (deadline as i64) < now);
         let fields = deadlines.range(0..due, Order::Ascending);
         let fields: Vec<_> = fields.map(|(field, _)| field.to_vec()).collect();
         fields.iter().for_each(|field| _ = self.remove(field));

@@ -208,7 +208,7 @@ impl<'a> Iterator for Iter<'a> {
 }
 
 /// An iterator over whichever of two forms a collection is in.
-pub(super) enum Either<L, R> {
+pub enum Either<L, R> {
     Left(L),
     Right(R),
 }

@@ -143,12 +143,18 @@ impl SortedSet {
     }
 
     /// How many members pass `test`, which passes all up to some rank and no others.
-    pub fn count_while(&self, test: impl Fn(&[u8], f64) -> bool) -> usize {
+    pub fn count_by_score(&self, test: impl Fn(f64) -> bool) -> usize {
         match &self.0 {
-            Form::Small(packed) => small::iter(packed)
-                .take_while(|(member, score)| test(&member.item(), *score))
-                .count(),
-            Form::Large(large) => large.count_while(test),
+            Form::Small(packed) => small::iter(packed).take_while(|pair| test(pair.1)).count(),
+            Form::Large(large) => large.count_while(|entry, _| test(entry.score())),
+        }
+    }
+
+    /// Like [`Self::count_by_score`], for a set whose scores are all the same.
+    pub fn count_by_member(&self, test: impl Fn(&[u8]) -> bool) -> usize {
+        match &self.0 {
+            Form::Small(packed) => packed.pairs().take_while(|pair| test(&pair.0.item())).count(),
+            Form::Large(large) => large.count_while(|entry, spill| test(entry.member(spill))),
         }
     }
 

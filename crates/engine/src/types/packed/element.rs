@@ -26,7 +26,7 @@ const LONG_STRING: u8 = 0xF0;
 const MAX_DIGITS: usize = 20;
 
 /// A byte string as it is stored: an integer if it is the usual spelling of one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Element<'a> {
     Bytes(&'a [u8]),
     Int(i64),
@@ -215,6 +215,16 @@ pub struct Item<'a>(Text<'a>);
 enum Text<'a> {
     Borrowed(&'a [u8]),
     Digits([u8; MAX_DIGITS], u8),
+}
+
+impl<'a> Item<'a> {
+    /// Unlike the bytes that it derefs to, this lives as long as the collection is borrowed.
+    pub fn element(self) -> Element<'a> {
+        match self.0 {
+            Text::Borrowed(bytes) => Element::new(bytes),
+            Text::Digits(..) => Element::Int(parse_int(&self).unwrap_or_default()),
+        }
+    }
 }
 
 impl<'a> From<&'a [u8]> for Item<'a> {

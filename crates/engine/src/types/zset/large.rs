@@ -43,8 +43,8 @@ impl Large {
         self.tree.count_while(before(score, member, self.scores.spill()))
     }
 
-    pub fn count_while(&self, test: impl Fn(&[u8], f64) -> bool) -> usize {
-        self.tree.count_while(|entry| test(entry.member(self.scores.spill()), entry.score()))
+    pub fn count_while(&self, test: impl Fn(Entry, &Spill) -> bool) -> usize {
+        self.tree.count_while(|entry| test(entry, self.scores.spill()))
     }
 
     pub fn update(

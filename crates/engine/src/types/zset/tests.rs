@@ -41,7 +41,7 @@ fn compare_with_model(limits: &Limits, names: usize, scores: usize, rounds: usiz
             assert_eq!(set.rank(member), Some((rank, *score)));
         }
         let bound = score(rng.usize(..scores));
-        assert_eq!(set.count_while(|_, s| s < bound), sorted.partition_point(|m| m.1 < bound));
+        assert_eq!(set.count_by_score(|s| s < bound), sorted.partition_point(|m| m.1 < bound));
 
         let start = rng.usize(..=sorted.len());
         let ranks = start..rng.usize(start..=sorted.len());
