@@ -1,1 +1,57 @@
+use crate::cli::{Cli, START_MS};
 
+/// The string "bar", as Redis 7.4.7 dumps it.
+const BAR: &str = r#""\x00\x03bar\x0c\x00\x2d\xc8\x7d\xa0\x14\x4c\x63\x5e""#;
+
+#[test]
+fn a_dumped_value_is_restored_without_its_deadline() {
+    let mut cli = Cli::new();
+    cli.call("SET a 'some text' EX 100");
+    let reply = cli.raw(&[b"DUMP", b"a"]);
+    let payload = &reply[5..reply.len() - 2];
+    assert_eq!(cli.raw(&[b"RESTORE", b"b", b"0", payload]), b"+OK\r\n");
+    cli.check(
+        r#"
+        > GET b
+        "some text"
+        > TTL b
+        (integer) -1
+        > DUMP missing
+        (nil)
+        "#,
+    );
+}
+
+#[test]
+fn a_refused_restore_changes_nothing() {
+    Cli::new().check(&format!(
+        r#"
+        > SET k old
+        OK
+        > RESTORE k 0 {BAR}
+        (error) BUSYKEY Target key name already exists.
+        > RESTORE k -1 {BAR} REPLACE
+        (error) ERR Invalid TTL value, must be >= 0
+        > RESTORE k 0 nonsense-of-some-length REPLACE
+        (error) ERR DUMP payload version or checksum are wrong
+        > RESTORE k 0 {BAR} REPLACE IDLETIME 1 FREQ 1
+        (error) ERR syntax error
+        > RESTORE k 0 {BAR} REPLACE FREQ 256
+        (error) ERR Invalid FREQ value, must be >= 0 and <= 255
+        > GET k
+        "old"
+        "#
+    ));
+}
+
+#[test]
+fn a_deadline_is_logged_as_absolute_and_a_past_one_as_a_deletion() {
+    let mut cli = Cli::new();
+    cli.call(format!("RESTORE k 5000 {BAR} IDLETIME 70"));
+    assert_eq!(cli.call("OBJECT IDLETIME k"), "(integer) 70");
+    let logged = cli.effects().concat();
+    assert!(logged.starts_with(&format!("RESTORE k {} ", START_MS + 5000)), "{logged}");
+    assert!(logged.ends_with(" ABSTTL"), "{logged}");
+    assert_eq!(cli.call(format!("RESTORE k 1 {BAR} ABSTTL REPLACE")), "OK");
+    assert_eq!(cli.effects(), ["DEL k"]);
+}
