@@ -133,15 +133,6 @@ impl<B: AsRef<[u8]>> Sketch<B> {
         registers.absorb(self).map(|()| registers)
     }
 
-    /// Whether adding this would raise a register.
-    pub fn is_raised_by(&self, seen: Observation) -> Result<bool, Corrupt> {
-        let current = match self.is_dense() {
-            true => dense_register(self.body(), seen.index),
-            false => sparse::register(self.body(), seen.index)?,
-        };
-        Ok(seen.value > current)
-    }
-
     /// The runs of a sparse sketch, as PFDEBUG DECODE shows them.
     pub fn describe_runs(&self) -> String {
         let mut text = String::new();
@@ -195,6 +186,11 @@ impl Default for Sketch<Vec<u8>> {
 }
 
 impl Sketch<Vec<u8>> {
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        self.0.shrink_to_fit();
+        self.0
+    }
+
     /// Returns whether a register rose. A sparse sketch turns dense rather than grow past
     /// `sparse_max_bytes`.
     pub fn add(&mut self, seen: Observation, sparse_max_bytes: usize) -> Result<bool, Corrupt> {
@@ -219,6 +215,9 @@ impl Sketch<Vec<u8>> {
     }
 
     pub fn make_dense(&mut self) -> Result<(), Corrupt> {
+        if self.is_dense() {
+            return Ok(());
+        }
         let registers = self.registers()?;
         self.0.truncate(HEADER);
         self.0[ENCODING_AT] = DENSE;

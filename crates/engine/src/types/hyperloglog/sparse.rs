@@ -86,10 +86,6 @@ fn cover(body: &[u8], mut index: usize) -> Result<Cover, Corrupt> {
     Err(Corrupt)
 }
 
-pub fn register(body: &[u8], index: usize) -> Result<u8, Corrupt> {
-    cover(body, index).map(|cover| cover.run.value)
-}
-
 /// Returns whether the register rose, or `None` if that would take the dense encoding.
 pub fn raise(
     sketch: &mut Vec<u8>,

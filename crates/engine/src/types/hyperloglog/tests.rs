@@ -13,7 +13,6 @@ fn both_encodings_hold_the_highest_value_seen_by_each_register() {
             let index = rng.usize(REGISTERS - 100..REGISTERS + 100) % REGISTERS;
             let value = if rng.u16(..500) == 0 { rng.u8(30..52) } else { rng.u8(1..4) };
             let (seen, rises) = (Observation { index, value }, value > model.0[index]);
-            assert_eq!(sketch.is_raised_by(seen), Ok(rises));
             assert_eq!(sketch.add(seen, max_bytes), Ok(rises));
             model.0[index] = value.max(model.0[index]);
             assert!(sketch.is_dense() || sketch.bytes().len() <= max_bytes.max(HEADER + 2));

@@ -44,6 +44,16 @@ impl Pending {
     pub fn owner(&self) -> Option<&[u8]> {
         self.owner.as_deref()
     }
+
+    /// The milliseconds for which its owner has held it.
+    pub fn idle(&self, now: i64) -> Option<i64> {
+        self.owner.as_ref().map(|_| now.saturating_sub(self.delivery_time).max(0))
+    }
+
+    /// An entry without an owner counts as having been idle for ever.
+    pub fn has_idled(&self, millis: i64, now: i64) -> bool {
+        self.idle(now).is_none_or(|idle| idle >= millis)
+    }
 }
 
 impl Consumer {
@@ -145,10 +155,6 @@ impl Group {
 
     pub fn pending(&self, id: StreamId) -> Option<&Pending> {
         self.pending.get(&id)
-    }
-
-    pub fn pending_mut(&mut self, id: StreamId) -> Option<&mut Pending> {
-        self.pending.get_mut(&id)
     }
 
     /// The pending entries of all consumers, from `start` on.
