@@ -192,7 +192,7 @@ fn a_seal_is_checked() {
     // As Redis 7.4.7 dumps the string "bar".
     let payload = b"\x00\x03bar\x0C\x00\x2D\xC8\x7D\xA0\x14\x4C\x63\x5E";
     assert_eq!(seal(b"\x00\x03bar".to_vec(), Version(12)), payload);
-    assert!(unseal(&payload[1..]).is_none());
+    assert!(unseal(&[b"\x00\x03baz", &payload[5..]].concat()).is_none());
     assert!(unseal(&seal(b"\x00\x03bar".to_vec(), Version(15))).is_none());
 }
 
