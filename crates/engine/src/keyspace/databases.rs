@@ -72,12 +72,11 @@ impl Keyspace<'_> {
 
     /// Makes the cut: each shard's sink will get that shard's keys as they are now. A snapshot that
     /// is still running is abandoned. A primary leaves out keys that have expired.
-    pub fn begin_snapshot(&mut self, mut sink_for: impl FnMut(usize) -> Box<dyn SnapshotSink>) {
+    pub fn begin_snapshot(&mut self, sinks: Vec<Box<dyn SnapshotSink>>) {
         let expired_before = if self.held.rules.replica { i64::MIN } else { self.now() };
-        self.held
-            .shards
-            .iter_mut()
-            .for_each(|shard| shard.begin_snapshot(sink_for(shard.number), expired_before));
+        for (shard, sink) in self.held.shards.iter_mut().zip(sinks) {
+            shard.begin_snapshot(sink, expired_before);
+        }
     }
 
     /// Saves about `budget_bytes` of each shard in view. Returns whether they are all done.

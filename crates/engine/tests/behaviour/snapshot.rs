@@ -22,7 +22,8 @@ impl SnapshotSink for Lines {
 
 fn cut(cli: &mut Cli) -> mpsc::Receiver<String> {
     let (sender, lines) = mpsc::channel();
-    cli.task(move |db| db.begin_snapshot(|_| Box::new(Lines(sender.clone()))));
+    let sinks = (0..4).map(|_| Box::new(Lines(sender.clone())) as _).collect();
+    cli.task(|db| db.begin_snapshot(sinks));
     lines
 }
 

@@ -1,0 +1,109 @@
+use crate::{call, empty, engine, resp};
+use shardwell_engine::Solo;
+use shardwell_persist::{BadTail, LoadOptions, RedisFiles};
+use std::fs;
+
+/// An RDB file without a checksum. Its one key, "old", holds 7 and expired in 1970.
+const BASE: &[u8] = b"REDIS0009\xFE\0\xFC\x01\0\0\0\0\0\0\0\0\x03old\xC0\x07\xFF\0\0\0\0\0\0\0\0";
+
+fn import(files: &[(&str, &[u8])], appendonly: bool, bad_tail: BadTail) -> Result<Solo, String> {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir(dir.path().join("parts")).unwrap();
+    files.iter().for_each(|(name, bytes)| fs::write(dir.path().join(name), bytes).unwrap());
+    let found = RedisFiles::find(dir.path(), "dump.rdb", "parts", "log", appendonly).unwrap();
+    let options = LoadOptions { bad_tail, expired_before: Some(1000), ..LoadOptions::default() };
+    let data = found[0].load(empty(), &options).map_err(|error| error.to_string())?;
+    Ok(engine(data.dataset))
+}
+
+fn import_log(bytes: &[u8]) -> Result<Solo, String> {
+    import(&[("log", bytes)], true, BadTail::CutTorn)
+}
+
+#[test]
+fn a_log_cut_anywhere_gives_its_whole_commands_and_transactions() {
+    let units =
+        [resp("INCR a; INCR b"), b"#TS:1\r\n".to_vec(), resp("MULTI; INCR a; INCR b; exec")];
+    let log = units.concat();
+    for len in 0..=log.len() {
+        let expected = match len {
+            _ if len == log.len() => "2 2",
+            _ if len >= units[0].len() => "1 1",
+            _ if len >= units[0].len() / 2 => "1",
+            _ => "",
+        };
+        assert_eq!(
+            call(&mut import_log(&log[..len]).unwrap(), "MGET a b"),
+            expected,
+            "{len} bytes"
+        );
+    }
+    let refusal = import(&[("log", &log[..log.len() - 1])], true, BadTail::Refuse).err().unwrap();
+    assert!(refusal.contains("log at offset 49: the file is cut short"), "{refusal}");
+}
+
+#[test]
+fn a_key_that_has_expired_since_is_still_there_for_the_commands_that_follow() {
+    let log = [BASE, &resp("INCR old; PERSIST old")].concat();
+    assert_eq!(call(&mut import_log(&log).unwrap(), "GET old"), "8");
+    let mut snapshot = import(&[("dump.rdb", BASE)], true, BadTail::CutTorn).unwrap();
+    assert_eq!(call(&mut snapshot, "DBSIZE"), ":0");
+}
+
+#[test]
+fn parts_load_in_order_and_the_setting_chooses_between_log_and_snapshot() {
+    let manifest = b"# note\nfile \"one 1\" seq 1 type i\r\nfile gone seq 1 type h\n\
+                     file base seq 2 type b\nfile two seq 2 type i startoffset 5\n";
+    let (one, two) = (resp("PERSIST old; SELECT 1; SET k one"), resp("APPEND old !"));
+    let mut files = [
+        ("parts/log.manifest", &manifest[..]),
+        ("parts/base", BASE),
+        ("parts/one 1", &one),
+        ("parts/two", &two),
+        ("dump.rdb", BASE),
+    ];
+    let mut solo = import(&files, true, BadTail::CutTorn).unwrap();
+    assert_eq!(call(&mut solo, "GET old; SELECT 1; GET k"), "7! +OK one");
+    assert_eq!(call(&mut import(&files, false, BadTail::CutTorn).unwrap(), "DBSIZE"), ":0");
+    assert!(import(&files[..3], true, BadTail::CutTorn).err().unwrap().contains("two is missing"));
+    files[2].1 = &one[..one.len() - 1];
+    assert!(import(&files, true, BadTail::CutTorn).err().unwrap().contains("cut short"));
+}
+
+#[test]
+fn what_cannot_be_replayed_is_named_with_its_place() {
+    let start = resp("SET a 1; LRANGE l 0 1");
+    for (rest, complaint) in [
+        (resp("JSON.SET doc . 1"), "cannot replay \"JSON.SET doc\": ERR unknown command"),
+        (resp("SELECT 16"), "Raise the `databases` setting"),
+        (resp("EXEC"), "EXEC comes without MULTI"),
+        (b"SET b 2\r\n".to_vec(), "a command should start here"),
+        (b"*1\r\n$-5\r\nPING\r\n".to_vec(), "invalid bulk length"),
+    ] {
+        let refusal = import_log(&[start.clone(), rest].concat()).err().unwrap();
+        let place = format!("log at offset {}: ", start.len());
+        assert!(refusal.contains(&place) && refusal.contains(complaint), "{refusal}");
+    }
+}
+
+#[test]
+fn a_value_that_cannot_be_held_stops_the_load_with_its_key() {
+    let file = b"REDIS0014\xFE\x02\x07\x03doc\x81\x45\xE2\x52\x38\xDF\x91\x2C\x03";
+    let refusal = import(&[("dump.rdb", file)], false, BadTail::CutTorn).err().unwrap();
+    let expected =
+        "offset 11: key \"doc\" in database 2: Shardwell cannot hold a value of the module";
+    assert!(refusal.contains(expected), "{refusal}");
+}
+
+#[test]
+fn a_mangled_log_loads_or_is_refused() {
+    let log = [BASE, &resp("SELECT 2; MULTI; SET a 1; RPUSH l x; EXEC; HSET h f v")].concat();
+    let mut rng = fastrand::Rng::with_seed(0);
+    let refusals = (0..400).filter(|_| {
+        let mut log = log.clone();
+        let at = rng.usize(..log.len());
+        log[at] = *rng.choice(b"*$#\r\n-09\xFF").unwrap();
+        import_log(&log).is_err()
+    });
+    assert!((100..400).contains(&refusals.count()));
+}

@@ -1,0 +1,33 @@
+//! Real files: merged snapshots, Redis's own files, and fixtures of each version of our format.
+
+mod fixtures;
+mod import;
+mod snapshot;
+
+use shardwell_engine::{Dataset, Mode, Rules, Solo};
+use shardwell_resp::{Reply, write_command};
+
+fn empty() -> Dataset {
+    Dataset::new(3, 16, 1)
+}
+
+fn engine(dataset: Dataset) -> Solo {
+    Solo::new(dataset, Rules::default(), 1_700_000_000_000)
+}
+
+/// Commands in RESP, from words and semicolons.
+fn resp(commands: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for command in commands.split(';') {
+        write_command(&mut bytes, command.split_whitespace().collect::<Vec<_>>());
+    }
+    bytes
+}
+
+/// The replies, without the lines that only give a length.
+fn call(solo: &mut Solo, commands: &str) -> String {
+    let (mut session, mut reply) = (solo.connect(Mode::default()), Reply::default());
+    solo.run(&mut session, &resp(commands), &mut reply);
+    let text = String::from_utf8_lossy(reply.flatten());
+    text.lines().filter(|line| !line.starts_with(['$', '*'])).collect::<Vec<_>>().join(" ")
+}
