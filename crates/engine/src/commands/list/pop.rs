@@ -166,14 +166,8 @@ fn blmpop(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 }
 
 fn parse_multi_pop<'a>(args: &mut Args<'a>) -> Result<(Vec<Key<'a>>, End, usize)> {
-    let key_count = args.at_least(1, Error::fixed("ERR numkeys should be greater than 0"))?;
-    let (keys, end) = (args.keys(key_count)?, parse_end(args)?);
-    let count = match args.eat("COUNT") {
-        true => args.at_least(1, Error::fixed("ERR count should be greater than 0"))?,
-        false => 1,
-    };
-    args.end()?;
-    Ok((keys, end, count))
+    let (keys, is_right, count) = args.multi_pop(["LEFT", "RIGHT"])?;
+    Ok((keys, if is_right { End::Back } else { End::Front }, count))
 }
 
 /// One element's way from a list to another, or to the same.
