@@ -1,1 +1,88 @@
+use crate::cli::Cli;
+use crate::set::kinds::check_both_forms;
 
+#[test]
+fn places_have_the_scores_and_distances_that_redis_gives_them() {
+    check_both_forms(
+        Cli::new,
+        r#"
+        > GEOADD ports 10.7522 59.9139 oslo -70.6693 -33.4489 santiago 180 85.05112878 corner
+        (integer) 3
+        > ZRANGE ports 0 -1 WITHSCORES
+        ["santiago", "861179307100346", "oslo", "3684363714920782", "corner", "13510798882111488"]
+        > GEOPOS ports santiago nowhere corner
+        [["-70.66930085420608521", "-33.44889901208546945"], (nil array), ["180", "85.0511287799999991"]]
+        > GEOHASH ports oslo nowhere
+        ["u4xsudvxb20", (nil)]
+        > GEODIST ports oslo santiago mi
+        "7912.7745"
+        > GEODIST ports oslo nowhere
+        (nil)
+        > GEODIST ports oslo oslo yards
+        (error) ERR unsupported unit provided. please use M, KM, FT, MI
+        > GEOADD ports XX CH 10 59 oslo 1 1 new
+        (integer) 1
+        > GEOADD ports 1 86 north
+        (error) ERR invalid longitude,latitude pair 1.000000,86.000000
+        > GEOADD ports NX XX 1 1 new
+        (error) ERR syntax error
+        "#,
+    );
+}
+
+#[test]
+fn searches_reach_across_the_date_line() {
+    check_both_forms(
+        Cli::resp3,
+        r#"
+        > GEOADD sea 178.44 -18.14 suva -175.2 -21.14 tonga -171.77 -13.83 apia 174.76 -36.85 auckland
+        (integer) 4
+        > GEOSEARCH sea FROMMEMBER suva BYRADIUS 1200 km DESC WITHDIST
+        [["apia", "1150.9812"], ["tonga", "745.0048"], ["suva", "0.0000"]]
+        > GEOSEARCH sea FROMLONLAT -179 -20 BYBOX 1000 500 km ASC
+        ["suva", "tonga"]
+        > GEORADIUS sea 180 -20 inf m COUNT 1 WITHCOORD WITHHASH
+        [["suva", (integer) 3355223390175372, [(double) 178.4399977326393, (double) -18.139999389891514]]]
+        > GEORADIUSBYMEMBER sea apia 0 m
+        ["apia"]
+        > GEOSEARCHSTORE near sea FROMMEMBER apia BYRADIUS 900 km STOREDIST
+        (integer) 2
+        > ZCOUNT near 891 892
+        (integer) 0
+        "#,
+    );
+}
+
+#[test]
+fn a_bad_search_is_explained() {
+    Cli::new().check(
+        r#"
+        > GEOADD g 1 1 a
+        (integer) 1
+        > GEOSEARCH g FROMMEMBER b BYRADIUS 1 m
+        (error) ERR could not decode requested zset member
+        > GEOSEARCH missing FROMMEMBER b BYRADIUS 1 m
+        []
+        > GEOSEARCH g FROMMEMBER a FROMLONLAT 1 1 BYRADIUS 1 m
+        (error) ERR syntax error
+        > GEOSEARCH g FROMMEMBER a BYRADIUS 1 m BYBOX 1 1 m
+        (error) ERR syntax error
+        > GEOSEARCH g FROMMEMBER a ASC ASC ASC
+        (error) ERR exactly one of BYRADIUS and BYBOX can be specified for GEOSEARCH
+        > GEOSEARCH g BYBOX 1 1 m ASC
+        (error) ERR exactly one of FROMMEMBER or FROMLONLAT can be specified for GEOSEARCH
+        > GEOSEARCH g FROMMEMBER a BYBOX 1 -1 m
+        (error) ERR height or width cannot be negative
+        > GEORADIUS g 1 1 far m
+        (error) ERR need numeric radius
+        > GEORADIUS g 1 1 1 m COUNT 0
+        (error) ERR COUNT must be > 0
+        > GEORADIUS g 1 1 1 m ANY
+        (error) ERR the ANY argument requires COUNT argument
+        > GEORADIUS g 1 1 1 m WITHHASH STORE out
+        (error) ERR STORE option in GEORADIUS is not compatible with WITHDIST, WITHHASH and WITHCOORD options
+        > GEORADIUS_RO g 1 1 1 m STORE out
+        (error) ERR syntax error
+        "#,
+    );
+}
