@@ -26,7 +26,7 @@ fn geoadd(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, mut options) = (args.key()?, Options::default());
     while options.eat_common(args) {}
     if args.remaining() == 0
-        || args.remaining() % 3 != 0
+        || !args.remaining().is_multiple_of(3)
         || options.only_new && options.only_existing
     {
         return Err(Error::SYNTAX);

@@ -8,7 +8,7 @@ use shardwell_resp::parse_int;
 use super::long_double::LongDouble;
 use super::prelude::*;
 use super::scan::{Scanned, scan_collection};
-use super::set::elements::{Request, remove_each};
+use super::set::elements::{Request, Shape, remove_each};
 use crate::types::hash::Hash;
 
 pub const FAMILY: Family =
@@ -246,7 +246,11 @@ const HRANDFIELD: Command = Command::new("hrandfield", -2, hrandfield)
 fn hrandfield(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, mut rng) = (args.key()?, db.rng());
     let request = Request::parse(args, "WITHVALUES")?;
-    if let Some((hash, draw)) = request.begin(db.read::<Hash>(key)?, reply)? {
+    let bytes = |hash: &Hash| match request.shape {
+        Shape::Names => hash.iter().map(|(field, _)| field.len()).sum(),
+        _ => hash.heap_bytes(),
+    };
+    if let Some((hash, draw)) = request.begin(db.read(key)?, bytes, reply)? {
         hash.draw(draw, &mut rng, |field, value| {
             request.shape.write(reply, field, |reply| reply.bulk(value));
         });

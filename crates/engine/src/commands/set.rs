@@ -167,7 +167,9 @@ fn srandmember(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<
     if args.remaining() > 1 {
         return Err(Error::SYNTAX);
     }
-    if let Some((set, draw)) = Request::parse(args, "")?.begin(db.read::<Set>(key)?, reply)? {
+    if let Some((set, draw)) =
+        Request::parse(args, "")?.begin(db.read(key)?, Set::heap_bytes, reply)?
+    {
         set.draw(draw, &mut rng, |member| reply.bulk(member));
     }
     Ok(())

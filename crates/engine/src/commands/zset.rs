@@ -116,7 +116,7 @@ const ZRANDMEMBER: Command = Command::new("zrandmember", -2, zrandmember)
 fn zrandmember(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, mut rng) = (args.key()?, db.rng());
     let request = Request::parse(args, "WITHSCORES")?;
-    if let Some((set, draw)) = request.begin(db.read::<SortedSet>(key)?, reply)? {
+    if let Some((set, draw)) = request.begin(db.read(key)?, SortedSet::heap_bytes, reply)? {
         set.draw(draw, &mut rng, |member, score| write_member(reply, request.shape, member, score));
     }
     Ok(())

@@ -12,7 +12,7 @@ mod tests;
 
 use std::ops::Range;
 
-pub use deque::{DequeIter, PackedDeque};
+pub use deque::PackedDeque;
 pub use element::{Element, Item};
 pub(super) use element::{int_width, read_int};
 

@@ -64,6 +64,14 @@ fn resp3_has_maps_and_pairs() {
 }
 
 #[test]
+fn large_values_count_against_a_draw_only_if_they_are_asked_for() {
+    let mut cli = Cli::new();
+    cli.raw(&[b"HSET", b"h", b"a", &vec![0; 1 << 20]]);
+    assert_eq!(cli.call("HRANDFIELD h -1000").matches('a').count(), 1000);
+    assert_eq!(cli.call("HRANDFIELD h -1000 WITHVALUES"), "(error) ERR value is out of range");
+}
+
+#[test]
 fn a_failed_increment_changes_nothing() {
     check_both_forms(
         Cli::new,

@@ -6,6 +6,8 @@ use crate::value::Stored;
 
 /// A draw with repeats is refused if its reply would be about this large.
 const MAX_DRAW_BYTES: usize = 512 << 20;
+/// About what the protocol adds to each element.
+const FRAMING: usize = 16;
 const OUT_OF_RANGE: Error = Error::fixed("ERR value is out of range");
 
 /// How a reply lists names that each have a value or a score.
@@ -66,10 +68,12 @@ impl Request {
         Ok(Self { draw: Some(draw(signed.unsigned_abs() as usize)), shape })
     }
 
-    /// Starts the reply, and says what to draw from `collection` to finish it.
+    /// Starts the reply, and says what to draw from `collection` to finish it. `bytes` tells
+    /// about how long the elements are together, and is asked only if that is cheaper than drawing.
     pub fn begin<'a, T: Collection>(
         &self,
         collection: Option<&'a T>,
+        bytes: impl FnOnce(&T) -> usize,
         reply: &mut Reply,
     ) -> Result<Option<(&'a T, Draw)>> {
         match (collection, self.draw) {
@@ -77,11 +81,11 @@ impl Request {
             (None, Some(_)) => reply.array(0),
             (Some(_), None) => {}
             (Some(collection), Some(draw)) => {
-                let bytes_each = collection.heap_bytes() / collection.len() + 16;
-                if matches!(draw, Draw::Repeating(count) if count > MAX_DRAW_BYTES / bytes_each) {
+                let (len, count) = (collection.len(), draw.count(collection.len()));
+                if count > len && count > MAX_DRAW_BYTES / (bytes(collection) / len + FRAMING) {
                     return Err(OUT_OF_RANGE);
                 }
-                self.shape.begin(reply, draw.count(collection.len()));
+                self.shape.begin(reply, count);
             }
         }
         Ok(collection.zip(self.draw.or(Some(Draw::Repeating(1)))))

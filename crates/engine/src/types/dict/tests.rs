@@ -7,7 +7,7 @@ pub fn name(n: usize) -> Vec<u8> {
     match n % 16 {
         0..4 => format!("{}", (n as i64).pow(n as u32 % 4 + 1) * (1 - (n as i64 & 16) / 8)),
         4 => format!("{n:>width$}", width = 29 + n / 16 % 5),
-        5 if n % 3 == 0 => format!("{n:>width$}", width = 253 + n / 48 % 4),
+        5 if n.is_multiple_of(3) => format!("{n:>width$}", width = 253 + n / 48 % 4),
         _ => format!("m{n}"),
     }
     .into_bytes()

@@ -30,3 +30,22 @@ fn every_form_behaves_like_a_set() {
     }
     assert_eq!(encodings.len(), 3);
 }
+
+#[test]
+fn building_at_once_picks_the_form_and_refuses_a_repeat() {
+    let limits = Limits::default();
+    for (count, last, encoding) in [
+        (511, Element::Int(i64::MIN), "intset"),
+        (512, Element::Int(-1), "hashtable"),
+        (127, Element::Bytes(&[0; 64]), "listpack"),
+        (127, Element::Bytes(&[0; 65]), "hashtable"),
+        (128, Element::Bytes(b""), "hashtable"),
+    ] {
+        let mut members: Vec<_> = (0..count).map(Element::Int).chain([last]).collect();
+        let set = Set::from_elements(&members, &limits).unwrap();
+        assert_eq!((set.len(), set.encoding()), (members.len(), encoding));
+        assert!(members.iter().all(|member| set.contains(&member.item())));
+        members[0] = last;
+        assert!(Set::from_elements(&members, &limits).is_none());
+    }
+}
