@@ -3,6 +3,7 @@
 //! Invariant: what is logged names an absolute time and only the fields that changed, so replaying
 //! it later needs neither the clock nor the condition.
 
+use crate::command::Handler;
 use crate::commands::expire::TimeUnit::{self, Millis, Seconds, UnixMillis, UnixSeconds};
 use crate::commands::expire::invalid_time;
 use crate::commands::prelude::*;
@@ -113,45 +114,38 @@ impl Fate {
     }
 }
 
-const HEXPIRE: Command =
-    Command::new("hexpire", -6, |db, args, reply| expire(db, args, reply, Seconds))
+const fn setter(name: &'static str, run: Handler) -> Command {
+    Command::new(name, -6, run)
         .flags(&[Write, DenyOom, Fast])
-        .keys(&[Keys::at(1, Access::UPDATE)])
-        .doc(
-            "7.4.0",
-            "key seconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
-            "Gives fields a time to live in seconds.",
-        );
+        .keys(&const { [Keys::at(1, Access::UPDATE)] })
+}
 
-const HPEXPIRE: Command =
-    Command::new("hpexpire", -6, |db, args, reply| expire(db, args, reply, Millis))
-        .flags(&[Write, DenyOom, Fast])
-        .keys(&[Keys::at(1, Access::UPDATE)])
-        .doc(
-            "7.4.0",
-            "key milliseconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
-            "Gives fields a time to live in milliseconds.",
-        );
+const HEXPIRE: Command = setter("hexpire", |db, args, reply| expire(db, args, reply, Seconds)).doc(
+    "7.4.0",
+    "key seconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+    "Gives fields a time to live in seconds.",
+);
+
+const HPEXPIRE: Command = setter("hpexpire", |db, args, reply| expire(db, args, reply, Millis))
+    .doc(
+        "7.4.0",
+        "key milliseconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+        "Gives fields a time to live in milliseconds.",
+    );
 
 const HEXPIREAT: Command =
-    Command::new("hexpireat", -6, |db, args, reply| expire(db, args, reply, UnixSeconds))
-        .flags(&[Write, DenyOom, Fast])
-        .keys(&[Keys::at(1, Access::UPDATE)])
-        .doc(
-            "7.4.0",
-            "key unix-time-seconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
-            "Gives fields a deadline in Unix seconds.",
-        );
+    setter("hexpireat", |db, args, reply| expire(db, args, reply, UnixSeconds)).doc(
+        "7.4.0",
+        "key unix-time-seconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+        "Gives fields a deadline in Unix seconds.",
+    );
 
 const HPEXPIREAT: Command =
-    Command::new("hpexpireat", -6, |db, args, reply| expire(db, args, reply, UnixMillis))
-        .flags(&[Write, DenyOom, Fast])
-        .keys(&[Keys::at(1, Access::UPDATE)])
-        .doc(
-            "7.4.0",
-            "key unix-time-milliseconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
-            "Gives fields a deadline in Unix milliseconds.",
-        );
+    setter("hpexpireat", |db, args, reply| expire(db, args, reply, UnixMillis)).doc(
+        "7.4.0",
+        "key unix-time-milliseconds [NX|XX|GT|LT] FIELDS numfields field [field ...]",
+        "Gives fields a deadline in Unix milliseconds.",
+    );
 
 fn expire(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit) -> Result<()> {
     let key = args.key()?;
@@ -182,43 +176,37 @@ fn expire(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit)
     })
 }
 
-const HTTL: Command = Command::new("httl", -5, |db, args, reply| show(db, args, reply, Seconds))
-    .flags(&[ReadOnly, Fast])
-    .keys(&[Keys::at(1, Access::READ)])
-    .doc(
-        "7.4.0",
-        "key FIELDS numfields field [field ...]",
-        "Returns how many seconds fields have left.",
-    );
+const fn getter(name: &'static str, run: Handler) -> Command {
+    Command::new(name, -5, run)
+        .flags(&[ReadOnly, Fast])
+        .keys(&const { [Keys::at(1, Access::READ)] })
+}
 
-const HPTTL: Command = Command::new("hpttl", -5, |db, args, reply| show(db, args, reply, Millis))
-    .flags(&[ReadOnly, Fast])
-    .keys(&[Keys::at(1, Access::READ)])
-    .doc(
-        "7.4.0",
-        "key FIELDS numfields field [field ...]",
-        "Returns how many milliseconds fields have left.",
-    );
+const HTTL: Command = getter("httl", |db, args, reply| show(db, args, reply, Seconds)).doc(
+    "7.4.0",
+    "key FIELDS numfields field [field ...]",
+    "Returns how many seconds fields have left.",
+);
+
+const HPTTL: Command = getter("hpttl", |db, args, reply| show(db, args, reply, Millis)).doc(
+    "7.4.0",
+    "key FIELDS numfields field [field ...]",
+    "Returns how many milliseconds fields have left.",
+);
 
 const HEXPIRETIME: Command =
-    Command::new("hexpiretime", -5, |db, args, reply| show(db, args, reply, UnixSeconds))
-        .flags(&[ReadOnly, Fast])
-        .keys(&[Keys::at(1, Access::READ)])
-        .doc(
-            "7.4.0",
-            "key FIELDS numfields field [field ...]",
-            "Returns the deadlines of fields in Unix seconds.",
-        );
+    getter("hexpiretime", |db, args, reply| show(db, args, reply, UnixSeconds)).doc(
+        "7.4.0",
+        "key FIELDS numfields field [field ...]",
+        "Returns the deadlines of fields in Unix seconds.",
+    );
 
 const HPEXPIRETIME: Command =
-    Command::new("hpexpiretime", -5, |db, args, reply| show(db, args, reply, UnixMillis))
-        .flags(&[ReadOnly, Fast])
-        .keys(&[Keys::at(1, Access::READ)])
-        .doc(
-            "7.4.0",
-            "key FIELDS numfields field [field ...]",
-            "Returns the deadlines of fields in Unix milliseconds.",
-        );
+    getter("hpexpiretime", |db, args, reply| show(db, args, reply, UnixMillis)).doc(
+        "7.4.0",
+        "key FIELDS numfields field [field ...]",
+        "Returns the deadlines of fields in Unix milliseconds.",
+    );
 
 fn show(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit) -> Result<()> {
     let now = db.now();

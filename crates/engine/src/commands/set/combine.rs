@@ -2,6 +2,7 @@
 
 use super::algebra::Operation::{self, Difference, Intersection, Union};
 use super::algebra::{Aggregate, Members, Operand, count_common};
+use crate::command::Handler;
 use crate::commands::prelude::*;
 use crate::types::set::Set;
 
@@ -12,22 +13,24 @@ const SOURCES: &[Keys] = &[Keys::range(1, -1, 1, Access::READ)];
 const TARGET_AND_SOURCES: &[Keys] =
     &[Keys::at(1, Access::OVERWRITE), Keys::range(2, -1, 1, Access::READ)];
 
-const SUNION: Command = Command::new("sunion", -2, |db, args, reply| show(db, args, reply, Union))
-    .flags(&[ReadOnly])
-    .keys(SOURCES)
-    .doc("1.0.0", "key [key ...]", "Returns the members that are in any of the sets.");
+const fn reader(name: &'static str, run: Handler) -> Command {
+    Command::new(name, -2, run).flags(&[ReadOnly]).keys(SOURCES)
+}
 
-const SINTER: Command =
-    Command::new("sinter", -2, |db, args, reply| show(db, args, reply, Intersection))
-        .flags(&[ReadOnly])
-        .keys(SOURCES)
-        .doc("1.0.0", "key [key ...]", "Returns the members that are in all of the sets.");
+const SUNION: Command = reader("sunion", |db, args, reply| show(db, args, reply, Union)).doc(
+    "1.0.0",
+    "key [key ...]",
+    "Returns the members that are in any of the sets.",
+);
 
-const SDIFF: Command =
-    Command::new("sdiff", -2, |db, args, reply| show(db, args, reply, Difference))
-        .flags(&[ReadOnly])
-        .keys(SOURCES)
-        .doc("1.0.0", "key [key ...]", "Returns the members that are only in the first set.");
+const SINTER: Command = reader("sinter", |db, args, reply| show(db, args, reply, Intersection))
+    .doc("1.0.0", "key [key ...]", "Returns the members that are in all of the sets.");
+
+const SDIFF: Command = reader("sdiff", |db, args, reply| show(db, args, reply, Difference)).doc(
+    "1.0.0",
+    "key [key ...]",
+    "Returns the members that are only in the first set.",
+);
 
 fn show(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, operation: Operation) -> Result<()> {
     let members = operation.apply(operands(db, &args.keys(args.remaining())?)?, Aggregate::Sum);
@@ -36,20 +39,19 @@ fn show(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, operation: Operat
     Ok(())
 }
 
+const fn storer(name: &'static str, run: Handler) -> Command {
+    Command::new(name, -3, run).flags(&[Write, DenyOom]).keys(TARGET_AND_SOURCES)
+}
+
 const SUNIONSTORE: Command =
-    Command::new("sunionstore", -3, |db, args, reply| store(db, args, reply, Union))
-        .flags(&[Write, DenyOom])
-        .keys(TARGET_AND_SOURCES)
-        .doc(
-            "1.0.0",
-            "destination key [key ...]",
-            "Stores the members that are in any of the sets.",
-        );
+    storer("sunionstore", |db, args, reply| store(db, args, reply, Union, "sunionstore")).doc(
+        "1.0.0",
+        "destination key [key ...]",
+        "Stores the members that are in any of the sets.",
+    );
 
 const SINTERSTORE: Command =
-    Command::new("sinterstore", -3, |db, args, reply| store(db, args, reply, Intersection))
-        .flags(&[Write, DenyOom])
-        .keys(TARGET_AND_SOURCES)
+    storer("sinterstore", |db, args, reply| store(db, args, reply, Intersection, "sinterstore"))
         .doc(
             "1.0.0",
             "destination key [key ...]",
@@ -57,31 +59,24 @@ const SINTERSTORE: Command =
         );
 
 const SDIFFSTORE: Command =
-    Command::new("sdiffstore", -3, |db, args, reply| store(db, args, reply, Difference))
-        .flags(&[Write, DenyOom])
-        .keys(TARGET_AND_SOURCES)
-        .doc(
-            "1.0.0",
-            "destination key [key ...]",
-            "Stores the members that are only in the first set.",
-        );
+    storer("sdiffstore", |db, args, reply| store(db, args, reply, Difference, "sdiffstore")).doc(
+        "1.0.0",
+        "destination key [key ...]",
+        "Stores the members that are only in the first set.",
+    );
 
 fn store(
     db: &mut Keyspace,
     args: &mut Args,
     reply: &mut Reply,
     operation: Operation,
+    event: &'static str,
 ) -> Result<()> {
     let (destination, limits) = (args.key()?, db.limits());
     let members = operation.apply(operands(db, &args.keys(args.remaining())?)?, Aggregate::Sum);
     let members: Vec<_> = members.into_iter().map(|(member, _)| member).collect();
     let set = Set::from_elements(&members, &limits).expect("a result holds no member twice");
     reply.count(members.len());
-    let event = match operation {
-        Union => "sunionstore",
-        Intersection => "sinterstore",
-        Difference => "sdiffstore",
-    };
     db.store(destination, set, event);
     Ok(())
 }

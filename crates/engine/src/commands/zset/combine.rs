@@ -1,6 +1,7 @@
 //! The commands that combine sorted sets, and sets with them.
 
 use super::write_member;
+use crate::command::Handler;
 use crate::commands::prelude::*;
 use crate::commands::set::algebra::Operation::{self, Difference, Intersection, Union};
 use crate::commands::set::algebra::{Aggregate, Members, Operand, count_common};
@@ -17,35 +18,28 @@ const SOURCES: &[Keys] = &[Keys::counted(1, Access::READ)];
 const TARGET_AND_SOURCES: &[Keys] =
     &[Keys::at(1, Access::OVERWRITE), Keys::counted(2, Access::READ)];
 
-const ZUNION: Command = Command::new("zunion", -3, |db, args, reply| show(db, args, reply, Union))
-    .flags(&[ReadOnly])
-    .keys(SOURCES)
+const fn reader(name: &'static str, run: Handler) -> Command {
+    Command::new(name, -3, run).flags(&[ReadOnly]).keys(SOURCES)
+}
+
+const ZUNION: Command = reader("zunion", |db, args, reply| show(db, args, reply, Union)).doc(
+    "6.2.0",
+    "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX] [WITHSCORES]",
+    "Returns the members that are in any of the sorted sets.",
+);
+
+const ZINTER: Command = reader("zinter", |db, args, reply| show(db, args, reply, Intersection))
     .doc(
         "6.2.0",
         "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX] [WITHSCORES]",
-        "Returns the members that are in any of the sorted sets.",
+        "Returns the members that are in all of the sorted sets.",
     );
 
-const ZINTER: Command = Command::new("zinter", -3, |db, args, reply| {
-    show(db, args, reply, Intersection)
-})
-.flags(&[ReadOnly])
-.keys(SOURCES)
-.doc(
+const ZDIFF: Command = reader("zdiff", |db, args, reply| show(db, args, reply, Difference)).doc(
     "6.2.0",
-    "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX] [WITHSCORES]",
-    "Returns the members that are in all of the sorted sets.",
+    "numkeys key [key ...] [WITHSCORES]",
+    "Returns the members that are only in the first sorted set.",
 );
-
-const ZDIFF: Command =
-    Command::new("zdiff", -3, |db, args, reply| show(db, args, reply, Difference))
-        .flags(&[ReadOnly])
-        .keys(SOURCES)
-        .doc(
-            "6.2.0",
-            "numkeys key [key ...] [WITHSCORES]",
-            "Returns the members that are only in the first sorted set.",
-        );
 
 fn show(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, operation: Operation) -> Result<()> {
     let (mut members, shape) = combine(db, args, operation, true)?;
@@ -57,22 +51,20 @@ fn show(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, operation: Operat
     Ok(())
 }
 
-const ZUNIONSTORE: Command = Command::new("zunionstore", -4, |db, args, reply| {
-    store(db, args, reply, Union)
-})
-.flags(&[Write, DenyOom])
-.keys(TARGET_AND_SOURCES)
-.doc(
-    "2.0.0",
-    "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX]",
-    "Stores the members that are in any of the sorted sets.",
-);
+const fn storer(name: &'static str, run: Handler) -> Command {
+    Command::new(name, -4, run).flags(&[Write, DenyOom]).keys(TARGET_AND_SOURCES)
+}
 
-const ZINTERSTORE: Command = Command::new("zinterstore", -4, |db, args, reply| {
-    store(db, args, reply, Intersection)
+const ZUNIONSTORE: Command =
+    storer("zunionstore", |db, args, reply| store(db, args, reply, Union, "zunionstore")).doc(
+        "2.0.0",
+        "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX]",
+        "Stores the members that are in any of the sorted sets.",
+    );
+
+const ZINTERSTORE: Command = storer("zinterstore", |db, args, reply| {
+    store(db, args, reply, Intersection, "zinterstore")
 })
-.flags(&[Write, DenyOom])
-.keys(TARGET_AND_SOURCES)
 .doc(
     "2.0.0",
     "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX]",
@@ -80,30 +72,23 @@ const ZINTERSTORE: Command = Command::new("zinterstore", -4, |db, args, reply| {
 );
 
 const ZDIFFSTORE: Command =
-    Command::new("zdiffstore", -4, |db, args, reply| store(db, args, reply, Difference))
-        .flags(&[Write, DenyOom])
-        .keys(TARGET_AND_SOURCES)
-        .doc(
-            "6.2.0",
-            "destination numkeys key [key ...]",
-            "Stores the members that are only in the first sorted set.",
-        );
+    storer("zdiffstore", |db, args, reply| store(db, args, reply, Difference, "zdiffstore")).doc(
+        "6.2.0",
+        "destination numkeys key [key ...]",
+        "Stores the members that are only in the first sorted set.",
+    );
 
 fn store(
     db: &mut Keyspace,
     args: &mut Args,
     reply: &mut Reply,
     operation: Operation,
+    event: &'static str,
 ) -> Result<()> {
     let (destination, limits) = (args.key()?, db.limits());
     let (members, _) = combine(db, args, operation, false)?;
     let set = SortedSet::from_scored(&members, &limits).expect("a result holds no member twice");
     reply.count(members.len());
-    let event = match operation {
-        Union => "zunionstore",
-        Intersection => "zinterstore",
-        Difference => "zdiffstore",
-    };
     db.store(destination, set, event);
     Ok(())
 }

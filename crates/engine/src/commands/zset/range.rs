@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::bounds::{Bounds, By};
 use super::write_range;
+use crate::command::Handler;
 use crate::commands::prelude::*;
 use crate::commands::set::elements::Shape;
 use crate::types::zset::Order::{self, Ascending, Descending};
@@ -71,65 +72,54 @@ impl<'a> Query<'a> {
     }
 }
 
-const ZRANGE: Command = Command::new("zrange", -4, |db, args, reply| show(db, args, reply, None))
-    .flags(&[ReadOnly])
-    .keys(&[Keys::at(1, Access::READ)])
-    .doc(
+const fn reader(name: &'static str, run: Handler) -> Command {
+    Command::new(name, -4, run).flags(&[ReadOnly]).keys(&const { [Keys::at(1, Access::READ)] })
+}
+
+const ZRANGE: Command = reader("zrange", |db, args, reply| show(db, args, reply, None)).doc(
+    "1.2.0",
+    "key start stop [BYSCORE|BYLEX] [REV] [LIMIT offset count] [WITHSCORES]",
+    "Returns a range of members by rank, score or name.",
+);
+
+const ZREVRANGE: Command =
+    reader("zrevrange", |db, args, reply| show(db, args, reply, Some((By::Rank, Descending)))).doc(
         "1.2.0",
-        "key start stop [BYSCORE|BYLEX] [REV] [LIMIT offset count] [WITHSCORES]",
-        "Returns a range of members by rank, score or name.",
+        "key start stop [WITHSCORES]",
+        "Returns a range of members by rank, from the highest score.",
     );
 
-const ZREVRANGE: Command = Command::new("zrevrange", -4, |db, args, reply| {
-    show(db, args, reply, Some((By::Rank, Descending)))
-})
-.flags(&[ReadOnly])
-.keys(&[Keys::at(1, Access::READ)])
-.doc(
-    "1.2.0",
-    "key start stop [WITHSCORES]",
-    "Returns a range of members by rank, from the highest score.",
-);
+const ZRANGEBYSCORE: Command =
+    reader("zrangebyscore", |db, args, reply| show(db, args, reply, Some((By::Score, Ascending))))
+        .doc(
+            "1.0.5",
+            "key min max [WITHSCORES] [LIMIT offset count]",
+            "Returns the members between two scores.",
+        );
 
-const ZRANGEBYSCORE: Command = Command::new("zrangebyscore", -4, |db, args, reply| {
-    show(db, args, reply, Some((By::Score, Ascending)))
-})
-.flags(&[ReadOnly])
-.keys(&[Keys::at(1, Access::READ)])
-.doc(
-    "1.0.5",
-    "key min max [WITHSCORES] [LIMIT offset count]",
-    "Returns the members between two scores.",
-);
-
-const ZREVRANGEBYSCORE: Command = Command::new("zrevrangebyscore", -4, |db, args, reply| {
+const ZREVRANGEBYSCORE: Command = reader("zrevrangebyscore", |db, args, reply| {
     show(db, args, reply, Some((By::Score, Descending)))
 })
-.flags(&[ReadOnly])
-.keys(&[Keys::at(1, Access::READ)])
 .doc(
     "2.2.0",
     "key max min [WITHSCORES] [LIMIT offset count]",
     "Returns the members between two scores, highest first.",
 );
 
-const ZRANGEBYLEX: Command = Command::new("zrangebylex", -4, |db, args, reply| {
-    show(db, args, reply, Some((By::Lex, Ascending)))
-})
-.flags(&[ReadOnly])
-.keys(&[Keys::at(1, Access::READ)])
-.doc("2.8.9", "key min max [LIMIT offset count]", "Returns the members between two names.");
+const ZRANGEBYLEX: Command =
+    reader("zrangebylex", |db, args, reply| show(db, args, reply, Some((By::Lex, Ascending)))).doc(
+        "2.8.9",
+        "key min max [LIMIT offset count]",
+        "Returns the members between two names.",
+    );
 
-const ZREVRANGEBYLEX: Command = Command::new("zrevrangebylex", -4, |db, args, reply| {
-    show(db, args, reply, Some((By::Lex, Descending)))
-})
-.flags(&[ReadOnly])
-.keys(&[Keys::at(1, Access::READ)])
-.doc(
-    "2.8.9",
-    "key max min [LIMIT offset count]",
-    "Returns the members between two names, last first.",
-);
+const ZREVRANGEBYLEX: Command =
+    reader("zrevrangebylex", |db, args, reply| show(db, args, reply, Some((By::Lex, Descending))))
+        .doc(
+            "2.8.9",
+            "key max min [LIMIT offset count]",
+            "Returns the members between two names, last first.",
+        );
 
 fn show(
     db: &mut Keyspace,
@@ -185,23 +175,30 @@ fn count(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, by: By) -> Resul
     Ok(())
 }
 
+const fn remover(name: &'static str, run: Handler) -> Command {
+    Command::new(name, 4, run).flags(&[Write]).keys(&const { [Keys::at(1, Access::DELETE)] })
+}
+
 const ZREMRANGEBYRANK: Command =
-    Command::new("zremrangebyrank", 4, |db, args, reply| remove(db, args, reply, By::Rank))
-        .flags(&[Write])
-        .keys(&[Keys::at(1, Access::DELETE)])
-        .doc("2.0.0", "key start stop", "Removes the members between two ranks.");
+    remover("zremrangebyrank", |db, args, reply| remove(db, args, reply, By::Rank)).doc(
+        "2.0.0",
+        "key start stop",
+        "Removes the members between two ranks.",
+    );
 
 const ZREMRANGEBYSCORE: Command =
-    Command::new("zremrangebyscore", 4, |db, args, reply| remove(db, args, reply, By::Score))
-        .flags(&[Write])
-        .keys(&[Keys::at(1, Access::DELETE)])
-        .doc("1.2.0", "key min max", "Removes the members between two scores.");
+    remover("zremrangebyscore", |db, args, reply| remove(db, args, reply, By::Score)).doc(
+        "1.2.0",
+        "key min max",
+        "Removes the members between two scores.",
+    );
 
 const ZREMRANGEBYLEX: Command =
-    Command::new("zremrangebylex", 4, |db, args, reply| remove(db, args, reply, By::Lex))
-        .flags(&[Write])
-        .keys(&[Keys::at(1, Access::DELETE)])
-        .doc("2.8.9", "key min max", "Removes the members between two names.");
+    remover("zremrangebylex", |db, args, reply| remove(db, args, reply, By::Lex)).doc(
+        "2.8.9",
+        "key min max",
+        "Removes the members between two names.",
+    );
 
 fn remove(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, by: By) -> Result<()> {
     let (key, bounds) = (args.key()?, Bounds::parse(by, args.bytes()?, args.bytes()?, Ascending)?);
