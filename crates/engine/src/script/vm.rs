@@ -28,6 +28,10 @@ const POLL_INSTRUCTIONS: c_int = 20_000;
 /// How deep the Rust code follows nested tables.
 pub const MAX_DEPTH: usize = 1000;
 
+/// Lua makes these strings where a memory error would end the process, so they are kept ready.
+const UNPROTECTED_MESSAGES: [&CStr; 3] =
+    [c"error in error handling", c"C stack overflow", c"cannot resume non-suspended coroutine"];
+
 /// The upvalues of a native function. The first is left to the C function that it stands before.
 const NATIVE: c_int = ffi::lua_upvalueindex(2);
 const BOUND: c_int = ffi::lua_upvalueindex(3);
@@ -172,6 +176,10 @@ impl Vm {
             for open in libraries {
                 ffi::lua_pushcfunction(state, open);
                 ffi::lua_call(state, 0, 0);
+            }
+            for message in UNPROTECTED_MESSAGES {
+                ffi::lua_pushstring_(state, message.as_ptr());
+                ffi::luaL_ref(state, ffi::LUA_REGISTRYINDEX);
             }
             ffi::lua_pushcfunction(state, note_failure);
             Self { state, shared, live_bytes: 0 }
