@@ -7,6 +7,7 @@ use crate::error::Error;
 use crate::key::KeyHasher;
 use crate::order::{Gate, Sequencer, Stations};
 use crate::rules::Rules;
+use crate::script::Declarations;
 use crate::shard::Gauge;
 use crate::tally::Tally;
 use parking_lot::Mutex;
@@ -28,6 +29,7 @@ pub struct Engine {
     /// Rises with each change of the rules.
     epoch: AtomicU64,
     tallies: Mutex<Vec<Arc<Tally>>>,
+    pub(crate) declarations: Declarations,
     busy: AtomicBool,
     busy_script: Mutex<Option<BusyScript>>,
 }
@@ -69,6 +71,7 @@ impl Engine {
             rules: rules.into(),
             epoch: 0.into(),
             tallies: Mutex::default(),
+            declarations: Declarations::default(),
             busy: false.into(),
             busy_script: None.into(),
         })

@@ -90,6 +90,11 @@ pub fn digest(text: &[u8]) -> Digest {
     })
 }
 
+/// A digest as a client gives it, in any case.
+pub fn parse_digest(text: &[u8]) -> Option<Digest> {
+    Some(Digest::try_from(text).ok()?.map(|digit| digit.to_ascii_lowercase()))
+}
+
 /// Pushes `{[name] = text}`, and returns its slot.
 pub fn push_tagged(lua: &mut Stack, name: &str, text: impl AsRef<[u8]>) -> Result<Slot> {
     let table = lua.push_table(0, 1)?;

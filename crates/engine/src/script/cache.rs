@@ -3,7 +3,7 @@
 use super::ScriptError;
 use super::api::{Digest, Use};
 use super::flags::{self, Flags};
-use super::interpreter::{self, Caller, Inputs, Interpreter};
+use super::interpreter::{self, Connection, Inputs, Interpreter};
 use super::vm::{Pin, Stack};
 use hashbrown::HashMap;
 use shardwell_resp::Reply;
@@ -30,7 +30,7 @@ pub struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        let interpreter = Interpreter::new(Use::Eval);
+        let interpreter = Interpreter::new(Use::Eval, interpreter::MEMORY_LIMIT_BYTES);
         Self { interpreter, scripts: HashMap::new(), evictable: BTreeMap::new(), uses: 0 }
     }
 }
@@ -49,19 +49,22 @@ impl Cache {
         self.scripts.get(digest).map(|script| script.flags)
     }
 
-    /// Compiles a script unless it is here. Returns the one that it pushed out, if any.
+    /// Says whether a script is here. If so, `keep` makes it stay.
+    pub fn refresh(&mut self, digest: &Digest, keep: bool) -> bool {
+        let Some(script) = self.scripts.get_mut(digest) else { return false };
+        if let Some(queued_at) = script.queued_at.take_if(|_| keep) {
+            self.evictable.remove(&queued_at);
+        }
+        true
+    }
+
+    /// Compiles a script that is not here, and returns its flags.
     pub fn add(
         &mut self,
         digest: Digest,
         source: &[u8],
         keep: bool,
-    ) -> Result<Option<Digest>, ScriptError> {
-        if let Some(script) = self.scripts.get_mut(&digest) {
-            if let Some(queued_at) = script.queued_at.take_if(|_| keep) {
-                self.evictable.remove(&queued_at);
-            }
-            return Ok(None);
-        }
+    ) -> Result<Option<Flags>, ScriptError> {
         let (flags, code) = flags::parse_script(source)?;
         let function = self.interpreter.vm.with_stack(|lua| {
             interpreter::compile(
@@ -76,10 +79,11 @@ impl Cache {
         let queued_at = (!keep).then_some(self.uses);
         self.scripts.insert(digest, Script { function, flags, last_used: self.uses, queued_at });
         self.evictable.extend(queued_at.map(|time| (time, digest)));
-        Ok(self.evict())
+        Ok(flags)
     }
 
-    fn evict(&mut self) -> Option<Digest> {
+    /// Drops the least recently used script, if there are too many.
+    pub fn evict(&mut self) -> Option<Digest> {
         while self.evictable.len() > MAX_EVICTABLE {
             let (queued_at, digest) = self.evictable.pop_first()?;
             let script = self.scripts.get_mut(&digest)?;
@@ -98,8 +102,8 @@ impl Cache {
     pub fn run(
         &mut self,
         digest: &Digest,
-        inputs: Inputs,
-        caller: &mut impl Caller,
+        inputs: &Inputs,
+        caller: &mut impl Connection,
         reply: &mut Reply,
     ) -> Result<(), ScriptError> {
         let script = self.scripts.get_mut(digest).expect("the caller has asked for its flags");
@@ -108,11 +112,9 @@ impl Cache {
         let Interpreter { vm, globals } = &mut self.interpreter;
         let prepare = |lua: &mut Stack| {
             let globals = lua.push_pinned(globals)?;
-            for (name, strings) in [("KEYS", inputs.keys), ("ARGV", inputs.args)] {
-                lua.push_bytes(name)?;
-                interpreter::push_strings(lua, strings)?;
-                lua.set(globals)?;
-            }
+            inputs.push(lua)?;
+            lua.set_field(globals, "ARGV")?;
+            lua.set_field(globals, "KEYS")?;
             lua.push_pinned(&script.function)
         };
         vm.with_stack(|lua| interpreter::run(lua, prepare, digest, caller, reply))

@@ -60,6 +60,12 @@ impl From<&str> for ScriptError {
     }
 }
 
+impl From<ScriptError> for crate::Error {
+    fn from(error: ScriptError) -> Self {
+        Self::new(error.text)
+    }
+}
+
 /// Outside a script, work on the stack can fail only for lack of room.
 impl From<Raise> for ScriptError {
     fn from(_: Raise) -> Self {

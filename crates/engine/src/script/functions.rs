@@ -1,15 +1,15 @@
 //! The libraries of functions, in the Lua state that they share.
 //!
-//! Invariant: `by_name` holds exactly the functions of `libraries`. A change that fails changes
-//! neither.
+//! Invariant: `by_name` and the declarations hold exactly the functions of `libraries`. A
+//! change that fails changes none of them.
 
-use super::ScriptError;
 use super::api::{self, Use};
 use super::flags;
-use super::interpreter::{self, Caller, Inputs, Interpreter};
+use super::interpreter::{self, Connection, Inputs, Interpreter};
 use super::register::{Function, Registrar};
 use super::sandbox;
 use super::vm::{Failure, Pin, Raise, Stack};
+use super::{Declarations, ScriptError};
 use hashbrown::{HashMap, HashSet};
 use shardwell_resp::Reply;
 use std::collections::BTreeMap;
@@ -18,9 +18,19 @@ use std::sync::Arc;
 /// A function and its name as registered.
 pub type Named = Arc<(Vec<u8>, Function)>;
 
+/// By name.
+type Libraries = BTreeMap<Vec<u8>, Library>;
+
 pub struct Library {
     pub source: Vec<u8>,
     pub functions: Vec<Named>,
+}
+
+impl Library {
+    /// The names of its functions, in lower case.
+    fn keys(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.functions.iter().map(|named| named.0.to_ascii_lowercase())
+    }
 }
 
 pub struct Functions {
@@ -28,14 +38,14 @@ pub struct Functions {
     /// The only globals that the body of a library sees.
     loading_globals: Pin,
     globals_are_switched: bool,
-    libraries: BTreeMap<Vec<u8>, Library>,
+    libraries: Libraries,
     /// By name in lower case.
     by_name: HashMap<Vec<u8>, Named>,
 }
 
 impl Default for Functions {
     fn default() -> Self {
-        let mut interpreter = Interpreter::new(Use::Function);
+        let mut interpreter = Interpreter::new(Use::Function, interpreter::MEMORY_LIMIT_BYTES);
         let loading_globals = interpreter.vm.with_stack(|lua| {
             let globals = lua.push_table(0, 2)?;
             api::install(lua, globals, Use::Library)?;
@@ -54,12 +64,8 @@ impl Default for Functions {
 }
 
 impl Functions {
-    pub fn libraries(&self) -> &BTreeMap<Vec<u8>, Library> {
+    pub fn libraries(&self) -> &Libraries {
         &self.libraries
-    }
-
-    pub fn len(&self) -> usize {
-        self.by_name.len()
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -70,49 +76,51 @@ impl Functions {
         self.by_name.get(name).or_else(|| self.by_name.get(&name.to_ascii_lowercase())).cloned()
     }
 
-    /// Adds all of the libraries or none, and returns the name of the last.
-    pub fn load<S: AsRef<[u8]>>(
+    /// Runs the bodies of libraries, and checks that all of them can be installed.
+    pub fn compile(
         &mut self,
-        sources: &[S],
+        sources: &[Vec<u8>],
         replace: bool,
         is_overdue: &mut dyn FnMut() -> bool,
-    ) -> Result<Vec<u8>, ScriptError> {
+    ) -> Result<Libraries, ScriptError> {
         let mut new = BTreeMap::new();
-        let mut last = Vec::new();
-        let checked = sources.iter().map(S::as_ref).try_for_each(|source| {
+        let checked = sources.iter().try_for_each(|source| {
             let (name, code) = flags::parse_library(source)?;
             if new.contains_key(&name) || !replace && self.libraries.contains_key(&name) {
                 let quote = if sources.len() == 1 { "'" } else { "" };
                 let name = [quote.as_bytes(), &name, quote.as_bytes()].concat();
                 return Err(ScriptError::about("Library ", &name, " already exists"));
             }
-            last.clone_from(&name);
             let functions = self.run_body(code, is_overdue)?;
-            new.insert(name, Library { source: source.to_vec(), functions });
+            new.insert(name, Library { source: source.clone(), functions });
             Ok(())
         });
         if let Err(error) = checked.and_then(|()| self.check_function_names(&new)) {
             new.into_values().for_each(|library| self.release(library.functions));
             return Err(error);
         }
-        for name in new.keys() {
-            self.delete(name);
-        }
-        let functions = new.values().flat_map(|library| &library.functions);
-        self.by_name.extend(functions.map(|named| (named.0.to_ascii_lowercase(), named.clone())));
-        self.libraries.append(&mut new);
-        Ok(last)
+        Ok(new)
     }
 
-    fn check_function_names(&self, new: &BTreeMap<Vec<u8>, Library>) -> Result<(), ScriptError> {
-        let keys = |library: &Library| {
-            Vec::from_iter(library.functions.iter().map(|named| named.0.to_ascii_lowercase()))
-        };
+    pub fn install(&mut self, mut new: Libraries, declarations: &Declarations) {
+        for name in new.keys() {
+            self.delete(name, declarations);
+        }
+        for library in new.values() {
+            self.by_name.extend(library.keys().zip(library.functions.iter().cloned()));
+            declarations.add_library(
+                library.keys().zip(library.functions.iter().map(|named| named.1.flags)),
+            );
+        }
+        self.libraries.append(&mut new);
+    }
+
+    fn check_function_names(&self, new: &Libraries) -> Result<(), ScriptError> {
         let replaced = new.keys().filter_map(|name| self.libraries.get(name));
-        let freed: HashSet<_> = replaced.flat_map(keys).collect();
+        let freed: HashSet<_> = replaced.flat_map(Library::keys).collect();
         let mut taken = HashSet::new();
         for library in new.values() {
-            let keys = keys(library);
+            let keys = Vec::from_iter(library.keys());
             for (key, named) in keys.iter().zip(&library.functions) {
                 if taken.contains(key) || self.by_name.contains_key(key) && !freed.contains(key) {
                     return Err(ScriptError::about("Function ", &named.0, " already exists"));
@@ -154,11 +162,12 @@ impl Functions {
     }
 
     /// Says whether there was such a library.
-    pub fn delete(&mut self, name: &[u8]) -> bool {
+    pub fn delete(&mut self, name: &[u8], declarations: &Declarations) -> bool {
         let Some(library) = self.libraries.remove(name) else { return false };
-        for named in &library.functions {
-            self.by_name.remove(&named.0.to_ascii_lowercase());
+        for key in library.keys() {
+            self.by_name.remove(&key);
         }
+        declarations.remove_library(library.keys());
         self.release(library.functions);
         true
     }
@@ -173,8 +182,8 @@ impl Functions {
     pub fn run(
         &mut self,
         (name, function): &(Vec<u8>, Function),
-        inputs: Inputs,
-        caller: &mut impl Caller,
+        inputs: &Inputs,
+        caller: &mut impl Connection,
         reply: &mut Reply,
     ) -> Result<(), ScriptError> {
         let prepare = |lua: &mut Stack| {
@@ -184,8 +193,7 @@ impl Functions {
                 self.globals_are_switched = false;
             }
             let callback = lua.push_pinned(&function.callback)?;
-            interpreter::push_strings(lua, inputs.keys)?;
-            interpreter::push_strings(lua, inputs.args)?;
+            inputs.push(lua)?;
             Ok(callback)
         };
         self.interpreter.vm.with_stack(|lua| interpreter::run(lua, prepare, name, caller, reply))

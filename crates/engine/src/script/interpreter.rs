@@ -4,21 +4,37 @@ use super::api::{self, Use};
 use super::sandbox;
 use super::vm::{Failure, Host, Pin, Raise, Result, Slot, Stack, Vm};
 use super::{ScriptError, convert};
+use crate::command::Args;
 use shardwell_resp::Reply;
 use std::ffi::CStr;
 
 /// The most that a Lua state may hold, together with the text or reply being built from it.
-const MEMORY_LIMIT_BYTES: usize = if cfg!(test) { 16 << 20 } else { 1 << 30 };
+pub const MEMORY_LIMIT_BYTES: usize = 1 << 30;
 
 /// What a script finds in `KEYS` and `ARGV`.
-#[derive(Clone, Copy)]
 pub struct Inputs<'a> {
-    pub keys: &'a [&'a [u8]],
-    pub args: &'a [&'a [u8]],
+    /// The command, with its cursor on the first key.
+    pub args: Args<'a>,
+    pub key_count: usize,
+}
+
+impl Inputs<'_> {
+    /// Pushes the array of keys, and then that of the other arguments.
+    pub fn push(&self, lua: &mut Stack) -> Result<()> {
+        let mut args = self.args.clone();
+        for len in [self.key_count, args.remaining() - self.key_count] {
+            let table = lua.push_table(len, 0)?;
+            for (index, bytes) in (1..=len).zip(&mut args) {
+                lua.push_bytes(bytes)?;
+                lua.set_item(table, index)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A host that also runs commands.
-pub trait Caller: Host {
+pub trait Connection: Host {
     /// Whether the script has chosen RESP3.
     fn is_resp3(&self) -> bool;
 }
@@ -30,8 +46,8 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    pub fn new(purpose: Use) -> Self {
-        let mut vm = Vm::new(MEMORY_LIMIT_BYTES);
+    pub fn new(purpose: Use, limit_bytes: usize) -> Self {
+        let mut vm = Vm::new(limit_bytes);
         let globals = vm.with_stack(|lua| {
             let globals = sandbox::build(lua)?;
             api::install(lua, globals, purpose)?;
@@ -39,15 +55,6 @@ impl Interpreter {
         });
         Self { vm, globals: globals.expect("the libraries fit in the memory limit") }
     }
-}
-
-/// Pushes an array of strings.
-pub fn push_strings(lua: &mut Stack, strings: &[&[u8]]) -> Result<()> {
-    let table = lua.push_table(strings.len(), 0)?;
-    (1..).zip(strings).try_for_each(|(index, string)| {
-        lua.push_bytes(string)?;
-        lua.set_item(table, index)
-    })
 }
 
 /// Pushes compiled code, or fails with `complaint` and the compiler's message.
@@ -68,7 +75,7 @@ pub fn run(
     lua: &mut Stack,
     prepare: impl FnOnce(&mut Stack) -> Result<Slot>,
     name: &[u8],
-    caller: &mut impl Caller,
+    caller: &mut impl Connection,
     reply: &mut Reply,
 ) -> std::result::Result<(), ScriptError> {
     let error = prepare(lua).and_then(|function| match lua.run(function, caller) {

@@ -2,7 +2,7 @@
 
 use super::{Planner, Stop, push_context};
 use crate::client::Is;
-use crate::command::{Command, Control, Flag, Scope};
+use crate::command::{Args, Command, Control, Flag, Scope};
 use crate::error::Error;
 use crate::host::{Call, Caller, Host};
 use crate::keyspace::{Holdings, Keyspace};
@@ -42,7 +42,13 @@ impl Planner {
         has_earlier_ops: bool,
         host: &mut dyn Host,
     ) -> Result<Admitted, Stop> {
-        let found = self.engine.commands.lookup(&batch.args(spans.clone(), &self.engine.hasher));
+        let (commands, args) =
+            (self.engine.commands, batch.args(spans.clone(), &self.engine.hasher));
+        let found = if session.mode.is(Is::Primary) {
+            commands.lookup_original(&args)
+        } else {
+            commands.lookup(&args)
+        };
         let command = found.as_ref().ok().copied();
         let checked = found.map_err(Refusal::from).and_then(|command| {
             let is_silent = is_silent(session) && !command.has(Flag::AlwaysReplies);
@@ -100,7 +106,11 @@ impl Planner {
             .queue
             .as_deref()
             .filter(|_| matches!(command.scope, Scope::Control(Control::Exec)));
-        let has = |flag| command.has(flag) || executed.is_some_and(|queue| queue.has(flag));
+        let has = |flag| {
+            let has = |command, args: &Args| self.engine.declarations.call_has(command, args, flag);
+            let mut queued = executed.iter().flat_map(|queue| queue.iter(&self.engine));
+            has(command, &args) || queued.any(|(command, args)| has(command, &args))
+        };
         let mut call = Call::new(
             &session.client,
             mode,
@@ -108,8 +118,10 @@ impl Planner {
             command,
             &args,
         );
-        (call.writes, call.replicates) =
-            (has(Flag::Write), has(Flag::Write) || has(Flag::MayReplicate));
+        if self.is_screened || mode.is(Is::Monitor) {
+            call.writes = has(Flag::Write);
+            call.replicates = call.writes || has(Flag::MayReplicate);
+        }
         if self.is_screened {
             host.admit(&call)?;
         }

@@ -1,0 +1,260 @@
+//! Joins a running script to the keyspace.
+//!
+//! Invariant: the state of the server refuses a script's writes only until the first is through,
+//! so that it never leaves a script half done.
+
+use super::ScriptError;
+use super::api::{TO_AOF, TO_REPLICAS, failure, push_tagged};
+use super::arguments::{as_integer, truncate};
+use super::convert::{push_counted_error, push_reply};
+use super::flags::Flags;
+use super::interpreter::{Connection, Inputs};
+use super::vm::{Host, Kind, NONE, ONE, Outcome, Raise, Request, Stack};
+use crate::command::{Args, Command, Flag, OwnedArgs, Scope};
+use crate::error::{Error, Result};
+use crate::host::Caller;
+use crate::keyspace::Keyspace;
+use crate::trail::Targets;
+use shardwell_resp::{Reply, format_double};
+
+/// Larger buffers are freed after use.
+const KEPT_BUFFER_BYTES: usize = 64 << 10;
+
+/// An EVAL, an FCALL or one of their relatives.
+pub struct Invocation<'a> {
+    pub inputs: Inputs<'a>,
+    /// Whether it is one of the `_RO` commands.
+    pub is_read_only: bool,
+}
+
+/// For the commands that scripts run.
+#[derive(Default)]
+pub struct Buffers {
+    args: OwnedArgs,
+    reply: Reply,
+}
+
+pub struct Session<'a, 'db> {
+    db: &'a mut Keyspace<'db>,
+    buffers: &'a mut Buffers,
+    command: &'a Args<'a>,
+    function: Option<&'a [u8]>,
+    standing: Standing,
+}
+
+/// What decides whether a script may write.
+#[derive(Clone, Copy)]
+struct Standing {
+    is_read_only: bool,
+    /// As at the start, and unless the script allows it.
+    is_out_of_memory: bool,
+    has_written: bool,
+}
+
+/// Checks that a script may start, and gives `body` a session for it.
+pub fn run(
+    db: &mut Keyspace,
+    call: &Invocation,
+    declared: Option<Flags>,
+    function: Option<&[u8]>,
+    body: impl FnOnce(&mut Session) -> Result<(), ScriptError>,
+) -> Result<()> {
+    let flags = declared.unwrap_or_default();
+    let command = &call.inputs.args;
+    let is_out_of_memory = !flags.allows_oom() && db.is_out_of_memory();
+    let declares_writes = declared.is_some() && !flags.no_writes();
+    if declares_writes {
+        if is_out_of_memory {
+            return Err(Error::OUT_OF_MEMORY);
+        }
+        let mut write = db.describe(db.engine().commands.lookup(command)?, command, db.caller());
+        write.writes = true;
+        db.host().admit(&write)?;
+    }
+    if declares_writes && call.is_read_only {
+        return Err(Error::fixed(
+            "ERR Can not execute a script with write flag using *_ro command.",
+        ));
+    }
+
+    let mut buffers = db.hub().scripts.buffers.take().unwrap_or_default();
+    buffers.reply.set_resp3(false);
+    let is_read_only = call.is_read_only || flags.no_writes();
+    let standing = Standing { is_read_only, is_out_of_memory, has_written: false };
+    let result = db.as_script(|db| {
+        body(&mut Session { db, buffers: &mut buffers, command, function, standing })
+    });
+    db.hub().scripts.buffers = Some(buffers);
+    result.map_err(|error| {
+        if error.counted {
+            db.error_is_counted();
+        }
+        error.into()
+    })
+}
+
+impl Connection for Session<'_, '_> {
+    fn is_resp3(&self) -> bool {
+        self.buffers.reply.is_resp3()
+    }
+}
+
+impl Host for Session<'_, '_> {
+    fn should_stop(&mut self) -> bool {
+        self.db.poll_script(self.function, self.command, self.standing.has_written)
+    }
+
+    fn serve(&mut self, request: Request, lua: &mut Stack) -> Outcome {
+        let outcome = match request {
+            Request::Call => self.call(lua, Err(Raise::Top)),
+            Request::ProtectedCall => self.call(lua, ONE),
+            Request::CheckAcl => self.check_acl(lua),
+            Request::SetProtocol => self.set_protocol(lua),
+            Request::SetReplication => self.set_replication(lua),
+            Request::Register => Err(failure(
+                lua,
+                "redis.register_function can only be called on FUNCTION LOAD command",
+            )),
+        };
+        self.buffers.reply.clear(KEPT_BUFFER_BYTES);
+        if self.buffers.args.byte_len() > KEPT_BUFFER_BYTES {
+            self.buffers.args = OwnedArgs::default();
+        }
+        outcome
+    }
+}
+
+impl Session<'_, '_> {
+    /// Runs a command. If it fails, the outcome is `on_error`, with the error table on top.
+    fn call(&mut self, lua: &mut Stack, on_error: Outcome) -> Outcome {
+        if !self.read_arguments(lua)? {
+            return on_error;
+        }
+        if let Err(error) = self.execute() {
+            return push_counted_error(lua, error.as_bytes()).and(on_error);
+        }
+        let resp3 = self.is_resp3();
+        let mut reply = self.buffers.reply.flatten();
+        let is_error = reply.starts_with(b"-");
+        push_reply(lua, &mut reply, resp3)?;
+        if is_error { on_error } else { ONE }
+    }
+
+    /// Copies the Lua arguments to the buffer, or else pushes an error table. Says which.
+    fn read_arguments(&mut self, lua: &mut Stack) -> Result<bool, Raise> {
+        let refuse = |lua: &mut Stack, text| push_tagged(lua, "err", text).and(Ok(false));
+        if lua.top() == 0 {
+            return refuse(lua, "ERR Please specify at least one argument for this redis lib call");
+        }
+        let args = &mut self.buffers.args;
+        args.clear();
+        for slot in 1..=lua.top() {
+            if let Some(bytes) = lua.bytes(slot) {
+                // One long string may be passed many times.
+                lua.afford(args.byte_len())?;
+                args.push(bytes);
+            } else if lua.kind(slot) == Kind::Number {
+                push_number(args, lua.expect_number(slot)?);
+            } else {
+                return refuse(
+                    lua,
+                    "ERR Lua redis lib command arguments must be strings or integers",
+                );
+            }
+        }
+        Ok(true)
+    }
+
+    fn execute(&mut self) -> Result<()> {
+        let (engine, tally) = (self.db.engine(), self.db.tally());
+        let args = self.buffers.args.args(engine);
+        let Ok(command) = engine.commands.lookup(&args) else {
+            let error = Error::fixed("ERR Unknown Redis command called from script");
+            tally.reject(None, &error);
+            return Err(error);
+        };
+        admit(self.db, command, &args, self.standing)
+            .inspect_err(|error| tally.reject(Some(command), error))?;
+        self.standing.has_written |= command.has(Flag::Write);
+        self.db.execute(command, &args, &mut self.buffers.reply, Caller::Script)
+    }
+
+    fn check_acl(&mut self, lua: &mut Stack) -> Outcome {
+        if !self.read_arguments(lua)? {
+            return Err(Raise::Top);
+        }
+        let args = self.buffers.args.args(self.db.engine());
+        let Ok(command) = self.db.engine().commands.lookup(&args) else {
+            return Err(failure(lua, "Invalid command passed to redis.acl_check_cmd()"));
+        };
+        let call = self.db.describe(command, &args, Caller::Script);
+        lua.push_bool(self.db.host().permits(&call).is_ok()).and(ONE)
+    }
+
+    fn set_protocol(&mut self, lua: &mut Stack) -> Outcome {
+        match sole_integer(lua, "redis.setresp() requires one argument.")? {
+            version @ (2 | 3) => self.buffers.reply.set_resp3(version == 3),
+            _ => return Err(failure(lua, "RESP version must be 2 or 3.")),
+        }
+        NONE
+    }
+
+    fn set_replication(&mut self, lua: &mut Stack) -> Outcome {
+        let bits = sole_integer(lua, "redis.set_repl() requires one argument.")?;
+        if bits & !(TO_AOF | TO_REPLICAS) != 0 {
+            let message =
+                "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.";
+            return Err(failure(lua, message));
+        }
+        self.db.set_log_targets(Targets {
+            aof: bits & TO_AOF != 0,
+            replicas: bits & TO_REPLICAS != 0,
+        });
+        NONE
+    }
+}
+
+fn sole_integer(lua: &mut Stack, complaint: &str) -> Result<i32, Raise> {
+    match lua.top() {
+        1 => Ok(truncate(lua.number(1).unwrap_or(0.0)) as i32),
+        _ => Err(failure(lua, complaint)),
+    }
+}
+
+/// Every digit of a number reaches the command, though Lua itself would print only 14.
+fn push_number(args: &mut OwnedArgs, number: f64) {
+    match as_integer(number).filter(|integer| integer.unsigned_abs() <= 1 << 62) {
+        Some(integer) => args.push(itoa::Buffer::new().format(integer).as_bytes()),
+        None => args.push(&format_double(number)),
+    }
+}
+
+fn admit(
+    db: &mut Keyspace,
+    command: &'static Command,
+    args: &Args,
+    standing: Standing,
+) -> Result<()> {
+    if !command.takes(args.total()) {
+        return Err(Error::fixed("ERR Wrong number of args calling Redis command from script"));
+    }
+    if command.has(Flag::NoScript) || matches!(command.scope, Scope::Barrier | Scope::Control(_)) {
+        return Err(Error::fixed("ERR This Redis command is not allowed from script"));
+    }
+    let mut call = db.describe(command, args, Caller::Script);
+    call.writes &= !standing.is_read_only && !standing.has_written;
+    db.host().admit(&call).map_err(|error| match error.as_bytes().strip_prefix(b"NOPERM ") {
+        Some(reason) => Error::quoting("ERR ACL failure in script: ", reason, ""),
+        None if error.code() == b"MASTERDOWN" => {
+            Error::fixed("ERR Can not execute the command on a stale replica")
+        }
+        None => error,
+    })?;
+    if standing.is_read_only && call.replicates {
+        return Err(Error::fixed("ERR Write commands are not allowed from read-only scripts."));
+    }
+    if standing.is_out_of_memory && !standing.has_written && command.has(Flag::DenyOom) {
+        return Err(Error::OUT_OF_MEMORY);
+    }
+    Ok(())
+}

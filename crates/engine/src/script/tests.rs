@@ -1,0 +1,93 @@
+//! What needs a small memory limit, or a host that stops scripts.
+
+use super::api::Use;
+use super::interpreter::{self, Connection, Interpreter};
+use super::vm::{Host, NONE, Outcome, Request, Stack};
+use shardwell_resp::Reply;
+
+const LIMIT_BYTES: usize = 4 << 20;
+
+/// Stops the script at a given poll.
+#[derive(Default)]
+struct Watcher {
+    polls_left: Option<usize>,
+    requests: usize,
+}
+
+impl Host for Watcher {
+    fn should_stop(&mut self) -> bool {
+        self.polls_left = self.polls_left.map(|left| left - 1);
+        self.polls_left == Some(0)
+    }
+
+    fn serve(&mut self, _: Request, _: &mut Stack) -> Outcome {
+        self.requests += 1;
+        NONE
+    }
+}
+
+impl Connection for Watcher {
+    fn is_resp3(&self) -> bool {
+        false
+    }
+}
+
+fn run(lua: &mut Interpreter, watcher: &mut Watcher, script: &str) -> String {
+    let mut reply = Reply::default();
+    let ran = lua.vm.with_stack(|lua| {
+        interpreter::compile(lua, script.as_bytes(), c"@s", "")?;
+        interpreter::run(lua, |lua| Ok(lua.top()), b"it", watcher, &mut reply)
+    });
+    String::from_utf8(ran.map_or_else(|error| error.text, |()| reply.flatten().to_vec())).unwrap()
+}
+
+#[test]
+fn a_script_cannot_catch_its_stop() {
+    let mut lua = Interpreter::new(Use::Eval, LIMIT_BYTES);
+    for script in [
+        "spin()",
+        "while true do pcall(spin) end",
+        "while true do xpcall(spin, spin) end",
+        "while true do xpcall(error, spin) end",
+        "while true do coroutine.resume(coroutine.create(spin)) end",
+        "coroutine.resume(coroutine.create(spin)) redis.call('SET', 'k', 1)",
+        "coroutine.resume(coroutine.create(spin)) return 1",
+        "local function tree(n) for _ = 1, n > 0 and 99 or 0 do coroutine.wrap(tree)(n - 1) end end tree(9)",
+        "load(math.random)",
+        "table.sort({1, 2}, spin)",
+    ] {
+        let script = format!("local function spin() while true do end end {script}");
+        let mut watcher = Watcher { polls_left: Some(5), requests: 0 };
+        let reply = run(&mut lua, &mut watcher, &script);
+        assert!(reply.starts_with("ERR Script killed by user"), "{script}: {reply}");
+        assert_eq!(watcher.requests, 0, "{script}");
+        assert_eq!(
+            run(&mut lua, &mut Watcher::default(), "for _ = 1, 1e5 do end return 1"),
+            ":1\r\n"
+        );
+    }
+}
+
+#[test]
+fn memory_is_limited_and_given_back() {
+    let mut lua = Interpreter::new(Use::Eval, LIMIT_BYTES);
+    for script in [
+        "local t = {} for i = 1, 1e9 do t[i] = {} end",
+        "local s = 'x' while true do s = s .. s end",
+        "collectgarbage('stop') while true do local _ = {} end",
+        "return wide",
+        "cjson.encode(wide)",
+        "cmsgpack.pack(wide)",
+        "cjson.encode(('\\1'):rep(1e6))",
+        "cjson.decode('[' .. ('{},'):rep(3e5) .. '1]')",
+        "cmsgpack.unpack('\\221\\0\\4\\0\\0' .. ('\\144'):rep(2^18))",
+        "local s = ('x'):rep(1e6) struct.pack('sssssss', s, s, s, s, s, s, s)",
+        "load(function() return 'local a, b, c' end)",
+    ] {
+        let wide =
+            "local wide = {('x'):rep(99)} for _ = 1, 14 do wide = {wide, wide, wide, wide} end";
+        let reply = run(&mut lua, &mut Watcher::default(), &format!("{wide} {script}"));
+        assert_eq!(reply, "ERR Error running script it, not enough memory", "{script}");
+        assert!(lua.vm.used_bytes() < LIMIT_BYTES / 2, "{script}");
+    }
+}
