@@ -85,6 +85,11 @@ pub trait Host {
         true
     }
 
+    /// Whether it is a replica that refuses to serve data while its link is down.
+    fn is_stale(&self) -> bool {
+        false
+    }
+
     /// Whether an admitted command must wait, as under CLIENT PAUSE.
     fn holds(&self, _call: &Call) -> bool {
         false

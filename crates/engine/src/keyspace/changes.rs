@@ -124,6 +124,13 @@ impl Keyspace<'_> {
                 targets,
                 end: 0,
             };
+            let table = self.held.engine.commands;
+            if table.has_renames() {
+                // The log must replay whatever `rename-command` says then, and on any replica.
+                let mut args: Vec<_> = command.map(|arg| arg.as_ref().to_vec()).collect();
+                args[0] = table.original_name(&args[0]).to_vec();
+                return self.held.trail.effects.push(mark, args.iter());
+            }
             self.held.trail.effects.push(mark, command);
         }
     }

@@ -38,6 +38,11 @@ impl Keyspace<'_> {
         })
     }
 
+    /// Whether the sampler's last round over the shard in view found anything.
+    pub fn has_met_due_keys(&self) -> bool {
+        self.held.shards[0].found_due.1 > 0
+    }
+
     /// Gives back all the memory that the shards in view can spare.
     pub fn purge_memory(&mut self) {
         for shard in self.held.shards.iter_mut() {

@@ -229,6 +229,11 @@ impl Planner {
                 continue;
             }
 
+            // A web page can make a browser send HTTP here, with commands in its body.
+            if [&b"post"[..], b"host:"].iter().any(|word| args[0].eq_ignore_ascii_case(word)) {
+                session.set_mode(session.mode.with(Is::Closing, true));
+                break Stop::Yielded;
+            }
             let has_earlier_ops = batch.ops.len() > first_op;
             match self.admit(batch, session, spans, has_earlier_ops, host) {
                 Err(stop) => break stop,

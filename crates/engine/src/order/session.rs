@@ -131,6 +131,11 @@ impl Session {
             .then(|| Box::new(move |db: &mut crate::Keyspace| db.forget_client(&client)) as Task)
     }
 
+    /// The server no longer asks for a password.
+    pub fn waive_login(&mut self) {
+        self.set_mode(self.mode.with(Is::Stranger, false));
+    }
+
     pub(super) fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
         self.client.set_mode(mode);

@@ -1,0 +1,1 @@
+pub const CONFIG: &[shardwell_engine::Command] = &[];

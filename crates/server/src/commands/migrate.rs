@@ -1,0 +1,1 @@
+pub const COMMANDS: &[shardwell_engine::Command] = &[];

@@ -1,0 +1,84 @@
+//! A loop's connections: their coming and going.
+//!
+//! Invariant: a connection keeps its seat while it has commands in a batch. Elsewhere a token may
+//! outlive its connection, so looking at the wrong one, or at none, must be harmless.
+
+use super::EventLoop;
+use crate::connection::Connection;
+use crate::replication;
+use mio::unix::SourceFd;
+use mio::{Interest, Token};
+use shardwell_engine::Reach;
+use std::sync::atomic::Ordering::Relaxed;
+
+#[derive(Default)]
+pub struct Seats {
+    seats: Vec<Option<Box<Connection>>>,
+    free: Vec<usize>,
+}
+
+impl Seats {
+    #[inline]
+    pub fn get_mut(&mut self, token: usize) -> Option<&mut Connection> {
+        self.seats.get_mut(token)?.as_deref_mut()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &Connection)> {
+        self.seats.iter().enumerate().filter_map(|(token, seat)| Some((token, seat.as_deref()?)))
+    }
+}
+
+impl EventLoop {
+    pub(super) fn seat(&mut self, connection: Box<Connection>) {
+        let token = self.seats.free.pop().unwrap_or_else(|| {
+            self.seats.seats.push(None);
+            self.seats.seats.len() - 1
+        });
+        connection.peer().take_seat(self.index, token);
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        if let Err(error) = self.poll.registry().register(
+            &mut SourceFd(&connection.link.fd()),
+            Token(token),
+            interest,
+        ) {
+            log::warn!("Cannot watch a client's socket: {error}");
+            connection.session.client().close();
+        }
+        self.seats.seats[token] = Some(connection);
+        self.handle.connections.fetch_add(1, Relaxed);
+        self.attend(token);
+    }
+
+    fn unseat(&mut self, token: usize) -> Option<Box<Connection>> {
+        let mut connection = self.seats.seats[token].take()?;
+        self.seats.free.push(token);
+        // It fails only if the socket was never registered.
+        let _ = self.poll.registry().deregister(&mut SourceFd(&connection.link.fd()));
+        connection.peer().leave_seat();
+        connection.is_queued = false;
+        self.timers.reset(token, &mut connection.timer_ms, None);
+        self.handle.buffer_bytes.fetch_sub(std::mem::take(&mut connection.counted_bytes), Relaxed);
+        self.handle.connections.fetch_sub(1, Relaxed);
+        Some(connection)
+    }
+
+    pub(super) fn close(&mut self, token: usize) {
+        let Some(mut connection) = self.unseat(token) else { return };
+        self.server.unregister(connection.session.client());
+        // Closing a socket with unread bytes resets it, which may cost the client its last replies.
+        if connection.input.is_readable() {
+            connection.input.absorb(&mut connection.link);
+        }
+        connection.link.say_goodbye();
+        self.tasks.extend(
+            connection.session.close(&self.server.engine).map(|task| (Reach::Everything, task)),
+        );
+    }
+
+    /// Hands a connection that has asked to become a replica over to replication.
+    pub(super) fn detach(&mut self, token: usize) {
+        let Some(connection) = self.unseat(token) else { return };
+        let Connection { link, session, input, .. } = *connection;
+        replication::adopt(self.server, session.client().clone(), link, input.into_leftover());
+    }
+}

@@ -1,0 +1,59 @@
+//! The allocator, and the thread that frees large values.
+#![allow(unsafe_code)]
+
+use crate::server::spawn;
+use crossbeam_channel::Sender;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// `mi_option_purge_delay`, which the bindings do not name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+
+pub fn configure_allocator() {
+    // SAFETY: options may be set at any time.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 100) };
+}
+
+/// Gives this thread's unused pages back to the system. The allocator would otherwise do so only
+/// when the thread next needs memory.
+pub fn release_unused() {
+    // SAFETY: it frees only what is not in use.
+    unsafe { libmimalloc_sys::mi_collect(true) };
+}
+
+pub struct Janitor {
+    garbage: Sender<Box<dyn Send>>,
+    /// The number of values handed over, and of those freed.
+    counts: Arc<[AtomicU64; 2]>,
+}
+
+impl Janitor {
+    pub fn start() -> std::io::Result<Self> {
+        let (garbage, bin) = crossbeam_channel::unbounded::<Box<dyn Send>>();
+        let janitor = Self { garbage, counts: Arc::default() };
+        let counts = Arc::clone(&janitor.counts);
+        spawn("janitor", move || {
+            for item in bin {
+                drop(item);
+                counts[1].fetch_add(1, Relaxed);
+            }
+        })?;
+        Ok(janitor)
+    }
+
+    pub fn dispose(&self, item: Box<dyn Send>) {
+        self.counts[0].fetch_add(1, Relaxed);
+        self.garbage.send(item).expect("the janitor never stops");
+    }
+
+    pub fn freed(&self) -> u64 {
+        self.counts[1].load(Relaxed)
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.counts[0].load(Relaxed).saturating_sub(self.freed())
+    }
+}

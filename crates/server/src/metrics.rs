@@ -1,0 +1,3 @@
+pub fn start(_: &'static crate::server::Server) -> Result<(), String> {
+    Ok(())
+}
