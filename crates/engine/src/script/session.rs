@@ -71,6 +71,11 @@ pub fn run(
         write.writes = true;
         db.host().admit(&write)?;
     }
+    if !flags.allows_stale() && !db.is_replay() && db.host().is_stale() {
+        return Err(Error::fixed(
+            "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
+        ));
+    }
     if declares_writes && call.is_read_only {
         return Err(Error::fixed(
             "ERR Can not execute a script with write flag using *_ro command.",
