@@ -94,6 +94,11 @@ impl Acl {
             Some(path) => file::read(path, grammar)?,
             None => file::declared(&settings.users, grammar)?,
         };
+        if settings.requirepass.is_some()
+            && declared.get(DEFAULT_USER).is_some_and(|user| user.nopass)
+        {
+            log::warn!("requirepass has no effect: the default user is declared with `nopass`");
+        }
         acl.replace_all(declared, settings);
         Ok(acl)
     }
@@ -113,12 +118,27 @@ impl Acl {
     }
 
     fn replace_all(&self, mut declared: Users, settings: &Settings) {
-        declared.entry(DEFAULT_USER.to_vec()).or_insert_with(|| {
-            let mut default = User::unrestricted(DEFAULT_USER, self.grammar(settings));
-            default.require(settings.requirepass.as_deref());
-            Arc::new(default)
-        });
+        declared.entry(DEFAULT_USER.to_vec()).or_insert_with(|| self.implied_user(settings).into());
         self.change(|users| *users = declared);
+    }
+
+    /// The default user, where no file declares it.
+    fn implied_user(&self, settings: &Settings) -> User {
+        let mut default = User::unrestricted(DEFAULT_USER, self.grammar(settings));
+        default.require(settings.requirepass.as_deref());
+        default
+    }
+
+    /// The `user` lines that the configuration needs. One for the implied user is left out, since
+    /// it would silently override a later edit of `requirepass`.
+    pub fn declarations(&self, settings: &Settings) -> Vec<Vec<u8>> {
+        if settings.aclfile.is_some() {
+            return Vec::new();
+        }
+        let was_declared = settings.users.iter().any(|line| line.name == DEFAULT_USER);
+        let implied = self.implied_user(settings).describe();
+        let lines = self.users().into_iter().map(|user| user.describe());
+        lines.filter(|line| was_declared || *line != implied).collect()
     }
 
     /// Whether a connection must authenticate before anything else.

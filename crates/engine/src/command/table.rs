@@ -60,7 +60,9 @@ impl CommandTable {
                 .flags(&[Flag::Loading, Flag::Stale])
                 .scope(Scope::Connection)
                 .doc(command.since, "", "Lists the subcommands.");
-            let numbered = command.subcommands.iter().chain([&help]).zip(self.all.len()..);
+            let lacks_help = command.subcommand(b"help").is_none();
+            let numbered =
+                command.subcommands.iter().chain(lacks_help.then_some(&help)).zip(self.all.len()..);
             let subcommands = numbered.map(|(sub, id)| Command {
                 id,
                 is_subcommand: true,
