@@ -134,11 +134,14 @@ impl List {
 
     /// Removes `count` elements from one end, or all if there are fewer.
     pub fn cut(&mut self, end: End, count: usize, limits: &Limits) {
-        let count = count.min(self.len());
-        match &mut self.0 {
-            Form::Packed(node) => cut_from(node, end, count),
-            Form::Chain(chain) => chain.cut(end, count),
-        }
+        self.cut_keeping_form(end, count);
+        self.repack(limits);
+    }
+
+    /// Removes the element at one end and pushes `bytes` on the same or the other, as one change.
+    pub fn pop_and_push(&mut self, from: End, to: End, bytes: &[u8], limits: &Limits) {
+        self.cut_keeping_form(from, 1);
+        self.push(to, bytes, limits);
         self.repack(limits);
     }
 
@@ -192,6 +195,14 @@ impl List {
             Form::Chain(chain) => chain.nodes(),
         };
         front.iter().chain(back)
+    }
+
+    fn cut_keeping_form(&mut self, end: End, count: usize) {
+        let count = count.min(self.len());
+        match &mut self.0 {
+            Form::Packed(node) => cut_from(node, end, count),
+            Form::Chain(chain) => chain.cut(end, count),
+        }
     }
 
     fn splice(&mut self, index: usize, removed: usize, bytes: &[u8], limits: &Limits) {

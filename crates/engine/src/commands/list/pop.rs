@@ -208,9 +208,10 @@ impl<'a> Move<'a> {
         let is_rotation = self.source == self.target;
         let mut target = db.edit_or_create::<List>(self.target)?;
         if is_rotation {
-            target.cut(self.from, 1, limits);
+            target.pop_and_push(self.from, self.to, &element, limits);
+        } else {
+            target.push(self.to, &element, limits);
         }
-        target.push(self.to, &element, limits);
         target.changed_quietly(0);
         target.notify(push_event(self.to));
         drop(target);

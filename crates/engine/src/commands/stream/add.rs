@@ -193,7 +193,7 @@ fn xadd(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     drop(stream);
     if db.is_logging() {
         let id = id.text();
-        options.log(db, ("XADD", key), trimmed, [&*id].into_iter().chain(args.map(|arg| arg)));
+        options.log(db, ("XADD", key), trimmed, [&*id].into_iter().chain(args.clone()));
     }
     reply_id(reply, id);
     Ok(())
