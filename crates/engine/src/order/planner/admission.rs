@@ -161,6 +161,13 @@ impl Planner {
         if self.is_screened && host.holds(&call) {
             return Err(Refusal::NotYet(Stop::Held));
         }
+        // A login takes effect as it is planned, but an earlier script or EXEC is checked as it runs.
+        if has_earlier_ops
+            && command.has(Flag::NoAuth)
+            && matches!(command.scope, Scope::Connection)
+        {
+            return Err(Refusal::NotYet(Stop::Yielded));
+        }
         let is_barrier = matches!(command.scope, Scope::Barrier) && !is_queued
             || executed.is_some_and(|queue| queue.has_barrier());
         if is_barrier && !batch.is_barrier {
