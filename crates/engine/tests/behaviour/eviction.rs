@@ -1,1 +1,97 @@
+use crate::cli::Cli;
+use shardwell_engine::Policy;
+use std::time::Duration;
 
+const LIMIT: usize = 400_000;
+
+fn limited(policy: Policy) -> Cli {
+    let mut cli = Cli::new();
+    cli.configure(move |rules| (rules.maxmemory, rules.policy, rules.logging) = (LIMIT, policy, false));
+    cli
+}
+
+fn set(cli: &mut Cli, key: &str, options: &str) -> String {
+    cli.call(format!("SET {key} {} {options}", "v".repeat(200)))
+}
+
+fn present(cli: &mut Cli, prefix: &str) -> usize {
+    cli.call(format!("KEYS {prefix}:*")).matches(prefix).count()
+}
+
+#[test]
+fn every_evicting_policy_holds_the_limit_and_refuses_nothing() {
+    for (name, policy) in Policy::NAMES.into_iter().filter(|(_, policy)| *policy != Policy::NoEviction) {
+        let mut cli = limited(policy);
+        for i in 0..4000 {
+            assert_eq!(set(&mut cli, &format!("key:{i}"), "EX 1000"), "OK", "{name}");
+        }
+        let (used, evicted) = cli.task(|db| (db.used_memory(), db.tally().evicted_keys.get() as usize));
+        assert!((LIMIT * 97 / 100..LIMIT * 102 / 100).contains(&used), "{name}: {used} bytes");
+        assert_eq!(present(&mut cli, "key") + evicted, 4000, "{name}");
+    }
+}
+
+#[test]
+fn with_nothing_to_evict_writes_are_refused_and_the_rest_goes_on() {
+    for policy in [Policy::NoEviction, Policy::VolatileLru] {
+        let mut cli = limited(policy);
+        assert!((0..4000).any(|i| set(&mut cli, &format!("key:{i}"), "").starts_with("(error) OOM")));
+        cli.check(
+            r#"
+            > MSET a 1 b 2 c 3 d 4
+            (error) OOM command not allowed when used memory > 'maxmemory'.
+            > EXISTS a b c d key:0
+            (integer) 1
+            > DEL key:0 key:1 key:2 key:3 key:4 key:5 key:6 key:7 key:8 key:9
+            (integer) 10
+            > SET a 1
+            OK
+            "#,
+        );
+    }
+}
+
+#[test]
+fn volatile_policies_spare_keys_without_a_ttl() {
+    let mut cli = limited(Policy::VolatileTtl);
+    for i in 0..3000 {
+        match i % 10 {
+            0 => set(&mut cli, &format!("kept:{i}"), ""),
+            1 => set(&mut cli, &format!("long:{i}"), "EX 9000"),
+            _ => set(&mut cli, &format!("short:{i}"), "EX 100"),
+        };
+    }
+    assert_eq!((present(&mut cli, "kept"), present(&mut cli, "long")), (300, 300));
+}
+
+#[test]
+fn keys_in_use_outlast_a_flood_of_others() {
+    // Only the policies that count uses survive a flood in which the hot keys are not read.
+    for (policy, reads_go_on) in [(Policy::AllKeysLru, true), (Policy::AllKeysLfu, false), (Policy::AllKeysS3Fifo, false)] {
+        let mut cli = limited(policy);
+        let read_all = format!("MGET {}", (0..200).map(|i| format!("hot:{i} ")).collect::<String>());
+        (0..200).for_each(|i| drop(set(&mut cli, &format!("hot:{i}"), "")));
+        for i in 0..5000 {
+            if i == 0 || reads_go_on && i % 500 == 0 {
+                cli.advance(Duration::from_secs(2));
+                cli.call(&read_all);
+            }
+            set(&mut cli, &format!("once:{i}"), "");
+        }
+        let kept = present(&mut cli, "hot");
+        assert!(kept >= 195, "{policy} kept {kept} of 200");
+    }
+}
+
+#[test]
+fn one_growing_key_displaces_keys_of_every_shard() {
+    let mut cli = limited(Policy::AllKeysLru);
+    (0..1600).for_each(|i| drop(set(&mut cli, &format!("key:{i}"), "")));
+    cli.advance(Duration::from_secs(5));
+    for _ in 0..1000 {
+        cli.call(format!("RPUSH log {}", "v".repeat(200)));
+    }
+    assert_eq!(cli.call("LLEN log"), "(integer) 1000");
+    let (used, census) = cli.task(|db| (db.used_memory(), db.shard_census()));
+    assert!(used < LIMIT * 104 / 100 && census.iter().all(|shard| shard.keys > 100), "{used} bytes, {census:?}");
+}
