@@ -10,6 +10,7 @@ mod changes;
 mod databases;
 mod dispatch;
 mod edit;
+mod export;
 mod lookup;
 mod scan;
 mod scripts;

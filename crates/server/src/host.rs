@@ -86,8 +86,10 @@ impl Host for ServerHost<'_> {
     }
 
     fn commit(&mut self, commit: &Commit) -> u64 {
+        // WAITAOF takes its place in the log from here, so the log comes first.
+        let log_position = persistence::commit(self.server, commit);
         replication::commit(self.server, commit);
-        persistence::commit(self.server, commit)
+        log_position
     }
 
     fn dispose(&mut self, garbage: Box<dyn Send>) {
