@@ -72,7 +72,10 @@ pub struct Log {
     /// The last ticket that replies must wait for, from the moment that it is given out.
     awaited: AtomicU64,
     is_open: AtomicBool,
-    is_failing: AtomicBool,
+    /// Counts the starts and ends of outages, so it is odd while the disk is failing.
+    outage: AtomicU64,
+    /// An outage in which no client's write is still on its way.
+    drained_outage: AtomicU64,
 }
 
 #[derive(Default)]
@@ -111,7 +114,8 @@ impl Log {
             released: start.last_ticket.into(),
             awaited: 0.into(),
             is_open: false.into(),
-            is_failing: false.into(),
+            outage: 0.into(),
+            drained_outage: 0.into(),
         });
         (log.clone(), LogWriter::new(log, start))
     }
@@ -143,18 +147,24 @@ impl Log {
     pub fn close(&self) {
         let mut queue = self.queue.lock();
         self.is_open.store(false, Ordering::Release);
+        queue.status.needs_snapshot = true;
         queue.steps.push_back(Step::Close);
         self.has_work.notify_one();
     }
 
-    /// Logs a batch's effects, if the log is open.
-    pub fn commit(&self, commit: &Commit) {
+    /// Logs a batch's effects, if the log is open. Returns the ticket that must be released before
+    /// its replies leave. While the disk is failing, writes are refused and reads go on without it.
+    pub fn commit(&self, commit: &Commit) -> u64 {
         if self.is_open() {
             let parts = commit.parts.iter();
             self.append(parts.map(|&(shard, effects)| {
                 (shard, |out: &mut Vec<u8>| record::write_effects(out, effects))
             }));
         }
+        let is_read = |outage| {
+            commit.parts.is_empty() || outage == self.drained_outage.load(Ordering::Acquire)
+        };
+        if self.outage().is_some_and(is_read) { 0 } else { self.awaited.load(Ordering::Acquire) }
     }
 
     /// Logs one batch, if the log is open. Each part is a shard, named once, and a writer of its
@@ -187,12 +197,6 @@ impl Log {
         }
     }
 
-    /// The ticket that must be released before a reply made now may leave. While the disk is
-    /// failing, writes are refused and reads go on without it.
-    pub fn awaited(&self) -> u64 {
-        if self.is_failing() { 0 } else { self.awaited.load(Ordering::Acquire) }
-    }
-
     pub fn released(&self) -> u64 {
         self.released.load(Ordering::Acquire)
     }
@@ -210,7 +214,18 @@ impl Log {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.is_failing.load(Ordering::Acquire)
+        self.outage().is_some()
+    }
+
+    /// While the disk is failing, a number that tells this outage from others.
+    pub fn outage(&self) -> Option<u64> {
+        Some(self.outage.load(Ordering::Acquire)).filter(|count| count % 2 == 1)
+    }
+
+    /// Says that every write admitted before `outage` has committed. Effects in the rest of it come
+    /// from expiry, and need not hold up the reads that caused them.
+    pub fn mark_drained(&self, outage: u64) {
+        self.drained_outage.store(outage, Ordering::Release);
     }
 
     /// Syncs what has been logged so far, whatever the policy.

@@ -17,6 +17,8 @@ pub enum Error {
     Missing(PathBuf),
     #[error("{} holds no Shardwell data", .0.display())]
     NoData(PathBuf),
+    #[error("a saved function library does not load: {0}")]
+    Library(shardwell_engine::Error),
     #[error("{} at offset {offset}: {problem}. {way_out}", path.display())]
     Content { path: PathBuf, offset: u64, problem: String, way_out: WayOut },
 }

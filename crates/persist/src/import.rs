@@ -84,7 +84,7 @@ fn load_log(files: Vec<FileReader>, dataset: Dataset, options: &LoadOptions) -> 
             data.libraries = load_input(&mut input, path, &data.dataset, options)?.libraries;
         }
         let (mut replay, start) =
-            (Replay::new(data, options, WayOut::RemoveAtSource), input.offset());
+            (Replay::new(data, options, WayOut::RemoveAtSource)?, input.offset());
         let end = commands::read(&mut input, path, start, |commands, offset| {
             replay.add(commands, path, offset)
         })?;

@@ -92,7 +92,7 @@ impl Files {
         let expired_before = options.expired_before.filter(|_| !self.has_log());
         let options = &LoadOptions { expired_before, ..options.clone() };
         let libraries = load_snapshot(self.snapshot, &dataset, options)?;
-        let mut replay = Replay::new(Data { dataset, libraries }, options, WayOut::Restore);
+        let mut replay = Replay::new(Data { dataset, libraries }, options, WayOut::Restore)?;
         let end = replay_log(self.segments, &mut replay, options.bad_tail)?;
         Ok((replay.finish()?, end))
     }

@@ -4,7 +4,7 @@
 
 use crate::error::{Error, Result, WayOut};
 use crate::load::{Data, LoadOptions};
-use shardwell_engine::{Is, Limits, Mode, Rules, Session, Solo};
+use shardwell_engine::{Is, Limits, Mode, Reach, Rules, Session, Solo};
 use shardwell_resp::{Frame, Parsed, Reply, RequestLimits, parse_request};
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +19,6 @@ const SELECT: &[u8] = b"*2\r\n$6\r\nSELECT\r\n";
 pub struct Replay {
     solo: Solo,
     session: Session,
-    libraries: Vec<Vec<u8>>,
     commands: Vec<u8>,
     /// Where each run of `commands` starts, with its file and its offset in that.
     origins: Vec<(usize, Arc<Path>, u64)>,
@@ -31,22 +30,24 @@ pub struct Replay {
 
 impl Replay {
     /// `way_out` is the advice if a command fails.
-    pub fn new(data: Data, options: &LoadOptions, way_out: WayOut) -> Self {
+    pub fn new(data: Data, options: &LoadOptions, way_out: WayOut) -> Result<Self> {
         // What was once accepted must load, whatever the limit is today.
         let limits = Limits { proto_max_bulk_len: UNLIMITED.max_bulk_bytes, ..options.limits };
         let rules = Rules { limits, policy: options.policy, ..Rules::default() };
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
         let mut solo = Solo::new(data.dataset, rules, now_ms);
-        Self {
+        let libraries = data.libraries;
+        solo.task(Reach::Everything, move |db| db.replace_libraries(&libraries))
+            .map_err(Error::Library)?;
+        Ok(Self {
             session: solo.connect(Mode::default().with(Is::Primary, true)),
             solo,
-            libraries: data.libraries,
             commands: Vec::new(),
             origins: Vec::new(),
             replies: Reply::new(false),
             has_selected: false,
             way_out,
-        }
+        })
     }
 
     /// Adds a record of our own log: commands in database 0, unless the first is a SELECT.
@@ -67,7 +68,8 @@ impl Replay {
 
     pub fn finish(mut self) -> Result<Data> {
         self.run()?;
-        Ok(Data { dataset: self.solo.into_dataset(), libraries: self.libraries })
+        let libraries = self.solo.task(Reach::Everything, |db| db.libraries());
+        Ok(Data { dataset: self.solo.into_dataset(), libraries })
     }
 
     fn run(&mut self) -> Result<()> {

@@ -1,57 +1,180 @@
+//! Connects the running server to its files.
+//!
+//! Invariant: no loop touches the disk. Loops only append to the log's queue and encode slices of a
+//! snapshot; one thread writes the log, and another runs the jobs: loading and saving, one at a time.
+
+mod commands;
+mod info;
+mod jobs;
+mod loading;
+mod saving;
+mod schedule;
+mod tools;
+
+pub use commands::COMMANDS;
+pub use info::info;
+pub use loading::{debug_loadaof, debug_reload, install, start};
+pub use saving::Transfer;
+pub use schedule::{shut_down, tick};
+pub use tools::{check, export};
+
 use crate::server::{Refused, Server};
-use crate::settings::Settings;
-use shardwell_engine::{Call, Command, Commit, Keyspace, Result};
-use std::path::Path;
+use crate::settings::{AppendFsync, Settings};
+use jobs::{Job, Jobs, Purpose};
+use loading::Load;
+use parking_lot::Mutex;
+use shardwell_engine::{Call, Commit, Error, Keyspace, Result};
+use shardwell_persist::{Log, SyncPolicy};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
-pub const COMMANDS: &[Command] = &[];
+const LOADING: Error = Error::fixed("LOADING Redis is loading the dataset in memory");
+const CANNOT_SAVE: Error = Error::fixed(
+    "MISCONF Redis is configured to save RDB snapshots, but it's currently unable to persist to \
+     disk. Commands that may modify the data set are disabled, because this instance is configured \
+     to report errors during writes if RDB snapshotting fails (stop-writes-on-bgsave-error option). \
+     Please check the Redis logs for details about the RDB error.",
+);
 
-pub struct Persistence;
+pub struct Persistence {
+    /// Set once the data folder is claimed. Without `appendonly` it stays closed.
+    log: OnceLock<Arc<Log>>,
+    /// The `appendonly` setting, as of the last barrier.
+    wants_log: AtomicBool,
+    is_loading: AtomicBool,
+    /// The last save failed, and the settings say that this stops writes.
+    cannot_save: AtomicBool,
+    loading: Mutex<Load>,
+    jobs: Jobs,
+}
 
 impl Persistence {
-    pub fn new(_: &Settings) -> Result<Self, String> {
-        Ok(Self)
+    pub fn new(settings: &Settings) -> Result<Self, String> {
+        Ok(Self {
+            log: OnceLock::new(),
+            wants_log: settings.appendonly.into(),
+            is_loading: true.into(),
+            cannot_save: false.into(),
+            loading: Load::new().into(),
+            jobs: Jobs::new(),
+        })
     }
+
     /// Whether `commit` wants effects. After it changes, call `Server::update_logging` in a barrier.
     pub fn needs_effects(&self) -> bool {
-        false
+        self.wants_log.load(SeqCst)
     }
+
+    pub fn is_loading(&self) -> bool {
+        self.is_loading.load(SeqCst)
+    }
+
     /// Whether `admit` might refuse anything.
     pub fn is_restricting(&self) -> bool {
-        false
+        self.is_loading()
+            || self.cannot_save.load(SeqCst)
+            || self.log.get().is_some_and(|log| log.is_failing())
     }
-    /// Replies up to this log position may leave. After it moves, call `Server::wake_loops`.
+
+    /// Replies up to this log position may leave. When it moves, the loops are woken.
     pub fn released(&self) -> u64 {
-        u64::MAX
+        self.log.get().map_or(0, |log| log.released())
+    }
+
+    /// The position of the last batch that was logged.
+    pub fn log_position(&self) -> u64 {
+        self.log.get().map_or(0, |log| log.appended())
+    }
+
+    /// How far the log is safe on disk. `None` while it is off, or has no snapshot to follow.
+    pub fn synced_position(&self) -> Option<u64> {
+        self.working_log().map(|log| log.synced())
+    }
+
+    /// Syncs the log soon, whatever `appendfsync` says.
+    pub fn request_sync(&self) {
+        self.working_log().filter(|log| log.synced() < log.appended()).map(|log| log.sync());
+    }
+
+    /// Queues a snapshot into one file, for a replica.
+    pub fn request_transfer(&self, transfer: Transfer) {
+        self.jobs.lock().push(Job::Transfer(transfer));
+    }
+
+    fn working_log(&self) -> Option<&Arc<Log>> {
+        self.log.get().filter(|log| log.is_open() && !log.status().needs_snapshot)
+    }
+
+    /// Has the log start afresh at a new snapshot, if it is wanted.
+    fn restart_log(&self) {
+        if let Some(log) = self.log.get() {
+            log.close();
+        }
+        if self.needs_effects() {
+            self.jobs.lock().schedule(Purpose::Rewrite);
+        }
+    }
+
+    fn update_cannot_save(&self, settings: &Settings) {
+        let is_strict = settings.stop_writes_on_bgsave_error && !settings.save.is_empty();
+        self.cannot_save.store(is_strict && self.jobs.lock().saves.failures > 0, SeqCst);
     }
 }
 
-/// Called with the loops running, before the first connection is accepted.
-pub fn start(_: &'static Server) -> Result<(), String> {
-    crate::launch::announce_ready();
-    Ok(())
+fn sync_policy(settings: &Settings) -> SyncPolicy {
+    match settings.appendfsync {
+        AppendFsync::Always => SyncPolicy::Always,
+        AppendFsync::EverySec => SyncPolicy::EverySecond,
+        AppendFsync::No => SyncPolicy::Never,
+    }
 }
-pub fn tick(_: &'static Server) {}
-pub fn admit(_: &Server, _: &Call) -> Result<()> {
-    Ok(())
+
+pub fn admit(server: &Server, call: &Call) -> Result<()> {
+    let persistence = &server.persistence;
+    if persistence.is_loading() && !call.command.has(shardwell_engine::Flag::Loading) {
+        return Err(LOADING);
+    }
+    // PING fails too, so that health checks notice.
+    if !call.writes && call.command.name != "ping" {
+        return Ok(());
+    }
+    if persistence.cannot_save.load(SeqCst) {
+        return Err(CANNOT_SAVE);
+    }
+    match persistence.log.get().filter(|log| log.is_failing()).and_then(|log| log.status().failure)
+    {
+        Some(cause) => Err(Error::new(format!("MISCONF Errors writing to the AOF file: {cause}"))),
+        None => Ok(()),
+    }
 }
-pub fn commit(_: &'static Server, _: &Commit) -> u64 {
-    0
+
+/// Returns the log position that the batch's replies must wait for.
+pub fn commit(server: &'static Server, commit: &Commit) -> u64 {
+    server.persistence.log.get().map_or(0, |log| log.commit(commit))
 }
+
 pub fn reconfigure(
-    _: &'static Server,
-    _: &mut Keyspace,
-    _old: &Settings,
-    _new: &Settings,
+    server: &'static Server,
+    db: &mut Keyspace,
+    old: &Settings,
+    new: &Settings,
 ) -> Result<(), Refused> {
+    let persistence = &server.persistence;
+    let is_switching = new.appendonly != persistence.needs_effects();
+    if is_switching && persistence.is_loading() {
+        return Err(("appendonly", "it cannot change while the dataset is loading".into()));
+    }
+    if let Some(log) = persistence.log.get() {
+        if new.dir != old.dir {
+            return Err(("dir", "the data folder is in use; restart to move it".into()));
+        }
+        log.set_policy(sync_policy(new));
+    }
+    if is_switching {
+        persistence.wants_log.store(new.appendonly, SeqCst);
+        persistence.restart_log();
+        server.update_logging(db);
+    }
+    persistence.update_cannot_save(new);
     Ok(())
-}
-/// On the main thread, with writes paused, or with a busy script holding every shard (then `save` is false).
-pub fn shut_down(_: &'static Server, _save: bool) -> Result<(), String> {
-    Ok(())
-}
-pub fn export(_: &Path, _: &Path) -> Result<(), String> {
-    Err("not available".into())
-}
-pub fn check(_: &Path, _fix: bool) -> Result<(), String> {
-    Err("not available".into())
 }

@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Sender};
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Client, Command, Error, Keyspace, Reach, Result, Scope};
 use shardwell_resp::Reply;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,13 +30,16 @@ pub struct Requests {
 impl Requests {
     pub fn on_signals() -> std::io::Result<Self> {
         let (sender, receiver) = crossbeam_channel::unbounded();
-        // A hang-up is caught only so that a closed terminal does not end the server.
-        let (mut signals, signalled) =
-            (signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP])?, sender.clone());
+        // The last two are caught only so that neither a closed terminal nor a file at its size limit
+        // ends the server.
+        let (mut signals, signalled) = (
+            signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGXFSZ])?,
+            sender.clone(),
+        );
         spawn("signals", move || {
             signals
                 .forever()
-                .filter(|signal| *signal != SIGHUP)
+                .filter(|signal| matches!(*signal, SIGTERM | SIGINT))
                 .for_each(|signal| drop(signalled.send(Request::Signal(signal))));
         })?;
         Ok(Self { sender, receiver })
@@ -104,7 +107,9 @@ pub fn handle(server: &'static Server, request: Request) -> bool {
     let outcome = wait_for_replicas(server, patience, &mut askers)
         .map(|()| persistence::shut_down(server, save));
     match outcome {
-        Ok(Err(cause)) if flags.force => log::warn!("Exiting in spite of this: {cause}"),
+        Ok(Err(cause)) if flags.force || flags.nosave => {
+            log::warn!("Exiting in spite of this: {cause}")
+        }
         Ok(Ok(())) => {}
         Ok(Err(cause)) | Err(cause) => {
             log::warn!("The shutdown is called off: {cause}");

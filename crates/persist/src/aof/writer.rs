@@ -4,7 +4,7 @@
 //! have dropped the pages and would report success the second time. The files then have a gap,
 //! and only a new snapshot makes them complete again.
 
-use super::{Log, LogStart, Step, SyncPolicy, record};
+use super::{Log, LogStart, LogStatus, Step, SyncPolicy, record};
 use crate::disk::DiskFile;
 use crate::manifest::{FileSet, Segment, generation_of};
 use std::collections::VecDeque;
@@ -45,7 +45,8 @@ struct OpenFile {
 
 impl LogWriter {
     pub(super) fn new(log: Arc<Log>, start: LogStart) -> Self {
-        log.queue.lock().status.log_bytes = start.log_bytes;
+        let (log_bytes, needs_snapshot) = (start.log_bytes, !start.is_complete);
+        log.queue.lock().status = LogStatus { log_bytes, needs_snapshot, ..LogStatus::default() };
         Self {
             log,
             steps: VecDeque::new(),
@@ -134,7 +135,9 @@ impl LogWriter {
         let may_skip_sync = queue.policy != SyncPolicy::Always || !self.is_complete;
         let released = if failure.is_none() && may_skip_sync { self.written } else { 0 };
         self.log.released.fetch_max(released.max(self.log.synced()), Ordering::SeqCst);
-        self.log.is_failing.store(failure.is_some(), Ordering::Release);
+        if failure.is_some() != self.log.is_failing() {
+            self.log.outage.fetch_add(1, Ordering::AcqRel);
+        }
         (queue.round_started, queue.is_stalled) = (None, false);
         queue.status.failure = failure;
         queue.status.needs_snapshot = !self.is_complete;

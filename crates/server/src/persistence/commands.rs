@@ -1,0 +1,103 @@
+//! SAVE, BGSAVE, BGREWRITEAOF and LASTSAVE.
+//!
+//! They run at the hub, so a snapshot's cut comes after the client's earlier commands. The client
+//! waits for the cut, so it comes before the later ones.
+
+use super::jobs::{Job, Listener, Outcome, Purpose};
+use crate::server::Server;
+use shardwell_engine::Flag::*;
+use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
+use shardwell_resp::Reply;
+
+pub const COMMANDS: &[Command] = &[SAVE, BGSAVE, BGREWRITEAOF, LASTSAVE];
+
+const ALREADY_SAVING: Error = Error::fixed("ERR Background save already in progress");
+
+/// Suspends the client until the returned function is called.
+pub fn answer(db: &mut Keyspace, status: &'static str) -> Box<dyn FnOnce(Outcome) + Send> {
+    let client = db.suspend();
+    Box::new(move |outcome| {
+        client.resume(|reply| match outcome {
+            Ok(()) => reply.status(status),
+            Err(cause) => reply.error(format!("ERR {cause}")),
+        });
+    })
+}
+
+const SAVE: Command = Command::new("save", 1, save)
+    .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, Suspends])
+    .scope(Scope::Hub)
+    .doc("1.0.0", "", "Takes a snapshot, and replies when it is on disk.");
+
+fn save(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
+    let mut jobs = Server::of(db).persistence.jobs.lock();
+    if jobs.current() == Some(Purpose::Save) || !db.may_block() {
+        return Err(ALREADY_SAVING);
+    }
+    jobs.push(Job::Snapshot(Purpose::Save, Listener::AtEnd(answer(db, "OK"))));
+    Ok(())
+}
+
+const BGSAVE: Command = Command::new("bgsave", -1, bgsave)
+    .flags(&[Admin, NoScript, NoAsyncLoading, Suspends])
+    .scope(Scope::Hub)
+    .doc("1.0.0", "[SCHEDULE]", "Starts a snapshot in the background.");
+
+fn bgsave(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let may_wait = args.eat("SCHEDULE") || !db.may_block();
+    args.end()?;
+    let mut jobs = Server::of(db).persistence.jobs.lock();
+    match jobs.current() {
+        Some(Purpose::Save) => return Err(ALREADY_SAVING),
+        None if db.may_block() => {
+            let begun = answer(db, "Background saving started");
+            jobs.push(Job::Snapshot(Purpose::Save, Listener::AtCut(begun)));
+        }
+        _ if may_wait => {
+            jobs.schedule(Purpose::Save);
+            reply.status("Background saving scheduled");
+        }
+        _ => {
+            return Err(Error::fixed(
+                "ERR Another child process is active (AOF?): can't BGSAVE right now. Use BGSAVE \
+                 SCHEDULE in order to schedule a BGSAVE whenever possible.",
+            ));
+        }
+    }
+    Ok(())
+}
+
+const BGREWRITEAOF: Command = Command::new("bgrewriteaof", 1, bgrewriteaof)
+    .flags(&[Admin, NoScript, NoAsyncLoading, Suspends])
+    .scope(Scope::Hub)
+    .doc("1.0.0", "", "Starts a snapshot that replaces the log so far.");
+
+fn bgrewriteaof(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut jobs = Server::of(db).persistence.jobs.lock();
+    match jobs.current() {
+        Some(Purpose::Rewrite) => {
+            return Err(Error::fixed(
+                "ERR Background append only file rewriting already in progress",
+            ));
+        }
+        None if db.may_block() => {
+            let begun = answer(db, "Background append only file rewriting started");
+            jobs.push(Job::Snapshot(Purpose::Rewrite, Listener::AtCut(begun)));
+        }
+        _ => {
+            jobs.schedule(Purpose::Rewrite);
+            reply.status("Background append only file rewriting scheduled");
+        }
+    }
+    Ok(())
+}
+
+const LASTSAVE: Command = Command::new("lastsave", 1, lastsave)
+    .flags(&[Loading, Stale, Fast, Dangerous])
+    .scope(Scope::Connection)
+    .doc("1.0.0", "", "Gives the Unix time of the last snapshot.");
+
+fn lastsave(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.int(Server::of(db).persistence.jobs.lock().saved_ms / 1000);
+    Ok(())
+}

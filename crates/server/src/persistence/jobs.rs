@@ -1,0 +1,165 @@
+//! The queue of jobs, the thread that runs them, and the record of how they went.
+
+use super::loading;
+use super::saving::{self, Transfer};
+use crate::server::{Server, now_ms};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+/// Why a snapshot is taken. The work is the same, but Redis's commands and INFO tell them apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Save,
+    Rewrite,
+}
+
+pub type Outcome = Result<(), String>;
+
+/// Who hears of a snapshot, and when.
+pub enum Listener {
+    Nobody,
+    AtCut(Box<dyn FnOnce(Outcome) + Send>),
+    AtEnd(Box<dyn FnOnce(Outcome) + Send>),
+}
+
+pub enum Job {
+    Snapshot(Purpose, Listener),
+    Transfer(Transfer),
+    Reload { save: bool, done: Box<dyn FnOnce(Outcome) + Send> },
+}
+
+impl Job {
+    fn purpose(&self) -> Purpose {
+        if let Self::Snapshot(purpose, _) = self { *purpose } else { Purpose::Save }
+    }
+}
+
+/// How snapshots with one purpose have gone.
+#[derive(Default)]
+pub struct Record {
+    pub attempts: u64,
+    /// Since the last snapshot that succeeded.
+    pub failures: u32,
+    pub last_duration: Option<Duration>,
+    pub last_end: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct State {
+    queue: VecDeque<Job>,
+    pub running: Option<(Purpose, Instant)>,
+    /// Tells the running job to give up.
+    pub is_cancelled: bool,
+    pub saves: Record,
+    pub rewrites: Record,
+    /// When the last snapshot was finished, and the count of changes at its cut.
+    pub saved_ms: i64,
+    pub saved_changes: u64,
+    pub snapshot_bytes: u64,
+}
+
+pub struct Jobs {
+    state: Mutex<State>,
+    has_job: Condvar,
+}
+
+/// The state, locked.
+pub struct Queue<'a> {
+    state: MutexGuard<'a, State>,
+    has_job: &'a Condvar,
+}
+
+impl Jobs {
+    pub fn new() -> Self {
+        let state = State { saved_ms: now_ms(), ..State::default() };
+        Self { state: state.into(), has_job: Condvar::new() }
+    }
+
+    pub fn lock(&self) -> Queue<'_> {
+        Queue { state: self.state.lock(), has_job: &self.has_job }
+    }
+
+    pub fn run(&self, server: &'static Server) -> ! {
+        loop {
+            let mut state = self.state.lock();
+            self.has_job.wait_while(&mut state, |state| state.queue.is_empty());
+            let Some(job) = state.queue.pop_front() else { continue };
+            (state.running, state.is_cancelled) = (Some((job.purpose(), Instant::now())), false);
+            drop(state);
+            // Whoever hears that a job is over must find the server free for the next.
+            let finish = || self.state.lock().running = None;
+            match job {
+                Job::Snapshot(purpose, Listener::AtEnd(done)) => {
+                    let outcome = saving::save(server, purpose, drop);
+                    finish();
+                    done(outcome);
+                }
+                Job::Snapshot(purpose, Listener::AtCut(begun)) => {
+                    _ = saving::save(server, purpose, begun);
+                }
+                Job::Snapshot(purpose, Listener::Nobody) => _ = saving::save(server, purpose, drop),
+                Job::Transfer(transfer) => transfer.run(server),
+                Job::Reload { save, done } => {
+                    let outcome = loading::run_reload(server, save);
+                    finish();
+                    done(outcome);
+                }
+            }
+            finish();
+            crate::memory::release_unused();
+        }
+    }
+}
+
+impl State {
+    /// The purpose of the job that is running, or is just about to.
+    pub fn current(&self) -> Option<Purpose> {
+        self.running.map(|(purpose, _)| purpose).or(self.queue.front().map(Job::purpose))
+    }
+
+    pub fn is_waiting(&self, purpose: Purpose) -> bool {
+        let mut waiting = self.queue.iter().skip(self.running.is_none().into());
+        waiting.any(|job| matches!(job, Job::Snapshot(queued, _) if *queued == purpose))
+    }
+
+    pub fn record(&mut self, purpose: Purpose) -> &mut Record {
+        if purpose == Purpose::Save { &mut self.saves } else { &mut self.rewrites }
+    }
+}
+
+impl Queue<'_> {
+    pub fn push(&mut self, job: Job) {
+        self.queue.push_back(job);
+        self.has_job.notify_one();
+    }
+
+    /// Sees to it that a snapshot is cut after this moment.
+    pub fn schedule(&mut self, purpose: Purpose) {
+        if !self.is_waiting(purpose) {
+            self.push(Job::Snapshot(purpose, Listener::Nobody));
+        }
+    }
+
+    /// Runs `job` next, and has the running one give up.
+    pub fn preempt(&mut self, job: Job) {
+        self.is_cancelled = true;
+        self.queue.push_front(job);
+        self.has_job.notify_one();
+    }
+}
+
+impl Deref for Queue<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Queue<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}

@@ -1,0 +1,96 @@
+//! Snapshots that nobody asked for: by the `save` rules, to shorten or mend the log, and at the end.
+
+use super::jobs::{Job, Listener, Outcome, Purpose, Record, State};
+use crate::server::{Server, now_ms};
+use crate::settings::{SaveRule, Settings};
+use shardwell_engine::Reach;
+use shardwell_persist::LogStatus;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+
+pub fn tick(server: &'static Server) {
+    let (persistence, settings) = (&server.persistence, server.settings());
+    if persistence.is_loading() {
+        return report_progress(server);
+    }
+    let log = persistence.log.get();
+    if let Some(log) = log {
+        log.watch(Instant::now());
+        if let Some(outage) = log.outage() {
+            server.submit(Reach::Barrier, Box::new(move |_| log.mark_drained(outage)));
+        }
+    }
+    let changes = server.engine.total(|tally| &tally.changes);
+    // Locked first, so that the log's status cannot be older than the end of the last job.
+    let mut jobs = persistence.jobs.lock();
+    if jobs.current().is_some() {
+        return;
+    }
+    let status = log.filter(|log| log.is_open()).map(|log| log.status());
+    if persistence.needs_effects() && is_rewrite_due(&jobs, status, &settings) {
+        jobs.schedule(Purpose::Rewrite);
+    } else if is_save_due(&jobs, changes, &settings.save) {
+        jobs.schedule(Purpose::Save);
+    }
+}
+
+fn may_retry(record: &Record, pause: Duration) -> bool {
+    record.failures == 0 || record.last_end.is_none_or(|end| end.elapsed() >= pause)
+}
+
+fn is_save_due(jobs: &State, changes: u64, rules: &[SaveRule]) -> bool {
+    let unsaved = changes.saturating_sub(jobs.saved_changes);
+    let seconds = (now_ms() - jobs.saved_ms).max(0) as u64 / 1000;
+    let is_met = |rule: &SaveRule| unsaved >= rule.changes && seconds >= rule.seconds;
+    rules.iter().any(is_met) && may_retry(&jobs.saves, RETRY_AFTER)
+}
+
+fn is_rewrite_due(jobs: &State, status: Option<LogStatus>, settings: &Settings) -> bool {
+    let Some(status) = status.filter(|status| !status.needs_snapshot && status.failure.is_none())
+    else {
+        return may_retry(&jobs.rewrites, RETRY_AFTER);
+    };
+    let (base, percentage) = (jobs.snapshot_bytes, settings.auto_aof_rewrite_percentage);
+    // Each attempt adds a segment to the log, so those that can wait get ever rarer.
+    let pause = RETRY_AFTER * (1 << jobs.rewrites.failures.min(9));
+    percentage > 0
+        && base + status.log_bytes > settings.auto_aof_rewrite_min_size
+        && status.log_bytes > (base / 100).saturating_mul(percentage)
+        && may_retry(&jobs.rewrites, pause)
+}
+
+fn report_progress(server: &Server) {
+    let mut loading = server.persistence.loading.lock();
+    if loading.reported.elapsed() >= REPORT_EVERY {
+        loading.reported = Instant::now();
+        let (done, total) = (&loading.progress.loaded_bytes, &loading.progress.total_bytes);
+        log::info!("Loading: {} of {} MiB", done.load(Relaxed) >> 20, total.load(Relaxed) >> 20);
+    }
+}
+
+/// Makes the files hold everything that they should, and with `save` all the data.
+///
+/// It runs on the main thread with writes paused, or without `save` while a busy script holds
+/// every shard.
+pub fn shut_down(server: &'static Server, save: bool) -> Outcome {
+    let persistence = &server.persistence;
+    if persistence.is_loading() {
+        return Ok(());
+    }
+    let synced = persistence.log.get().map(|log| log.sync().recv());
+    let is_logged = matches!(synced, Some(Ok(Ok(()))));
+    if !save && (is_logged || !persistence.needs_effects()) {
+        return Ok(());
+    }
+    if server.engine.is_busy() {
+        return Err("the log is incomplete, and a busy script is in the way of a snapshot".into());
+    }
+    log::info!("Saving the final snapshot before exiting");
+    let (sender, outcome) = crossbeam_channel::bounded(1);
+    let done = Listener::AtEnd(Box::new(move |outcome| _ = sender.send(outcome)));
+    persistence.jobs.lock().preempt(Job::Snapshot(Purpose::Save, done));
+    outcome.recv().expect("every job is answered")
+}
