@@ -4,6 +4,7 @@ mod arguments;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use sd_notify::NotifyState;
 
@@ -16,6 +17,12 @@ pub use arguments::{Action, parse_arguments};
 const RESERVED_FILES: usize = 32;
 /// A shard's loop needs an epoll instance and a waker, and the shard up to three data files.
 const RESERVED_FILES_PER_SHARD: usize = 5;
+
+/// One shard for each core that the affinity mask and the cgroup quota allow. `prepare` reads it
+/// first, since a pinned thread would count one core.
+pub static AVAILABLE_SHARDS: LazyLock<usize> = LazyLock::new(|| {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_SHARDS))
+});
 
 /// Readies the process for serving, and settles `shards` and `maxclients` to what the host gives.
 /// It may fork, so call it before starting any thread.
@@ -35,8 +42,9 @@ pub fn prepare(settings: &mut Settings) -> Result<(), String> {
     }
     settings.log_inert(&Settings::default());
 
+    let available = *AVAILABLE_SHARDS;
     if settings.shards == 0 {
-        settings.shards = available_shards();
+        settings.shards = available;
     }
     let room = make_room_for_clients(settings);
     if room == 0 {
@@ -47,11 +55,6 @@ pub fn prepare(settings: &mut Settings) -> Result<(), String> {
         settings.maxclients = room;
     }
     Ok(())
-}
-
-/// One shard for each core that the affinity mask and the cgroup quota allow.
-pub fn available_shards() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_SHARDS))
 }
 
 /// Writes the pid file. Call it once the ports are bound, so that a second server started by

@@ -102,7 +102,9 @@ pub enum Flag {
 pub struct Setting {
     pub name: String,
     pub aliases: &'static [&'static str],
-    pub default: &'static str,
+    /// As the manual gives it.
+    #[cfg(test)]
+    default: &'static str,
     flags: Vec<Flag>,
     store: fn(&mut Settings, &[u8]) -> Result<(), String>,
     show: fn(&Settings) -> Vec<u8>,

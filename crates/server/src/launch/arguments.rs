@@ -22,9 +22,10 @@ FILE is a redis.conf. Any of its settings is also an option, and options overrid
 Without either, the server listens on 127.0.0.1:6379 and saves to the current directory.
 
 Settings that Redis does not have:
-  --shards N            Event loops, each owning a part of the keys (default: one per core)
-  --pin-threads yes|no  Pin each loop to a core (default: yes)
-  --metrics-port PORT   Serve /metrics and /health over HTTP (default: off)
+  --shards N                   Event loops, each owning a part of the keys (default: one per core)
+  --pin-threads yes|no         Pin each loop to a core (default: yes)
+  --spread-connections yes|no  Deal connections to all loops, however light the load (default: no)
+  --metrics-port PORT          Serve /metrics and /health over HTTP (default: off)
 
 Examples:
   shardwell /etc/shardwell/shardwell.conf --loglevel verbose

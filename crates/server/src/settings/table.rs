@@ -61,6 +61,7 @@ macro_rules! table {
                 $(Setting {
                     name: stringify!($field).replace('_', "-"),
                     aliases: &[$($($alias),*)?],
+                    #[cfg(test)]
                     default: $default,
                     flags: vec![$($(Flag::$flag),*)?],
                     store: |settings, text| $read(text).map(|value| settings.$field = value),
@@ -69,6 +70,7 @@ macro_rules! table {
                 $(Setting {
                     name: stringify!($inert).replace('_', "-"),
                     aliases: &[$($($inert_alias),*)?],
+                    #[cfg(test)]
                     default: $inert_default,
                     flags: vec![Flag::Inert, $($(Flag::$inert_flag),*)?],
                     store: |settings, text| {
@@ -197,6 +199,7 @@ table! {
         auto_aof_rewrite_percentage: u64 = "100", int(0, INT);
         auto_aof_rewrite_min_size: u64 = "64mb", memory(0, LONG);
         aof_load_truncated: bool = "yes", yes_no;
+        rdb_key_save_delay: i64 = "0", int(-INT - 1, INT), [Hidden];
 
         // Replication
         replicaof: Option<Primary> = "", Primary::parse, [Immutable, Words], "slaveof";
@@ -204,7 +207,6 @@ table! {
         masteruser: Option<Vec<u8>> = "", optional(bytes), [Sensitive], "primaryuser";
         replica_read_only: bool = "yes", yes_no, [], "slave-read-only";
         replica_serve_stale_data: bool = "yes", yes_no, [], "slave-serve-stale-data";
-        replica_ignore_maxmemory: bool = "yes", yes_no, [], "slave-ignore-maxmemory";
         replica_priority: u32 = "100", int(0, INT), [], "slave-priority";
         replica_announced: bool = "yes", yes_no;
         replica_announce_ip: Option<String> = "", optional(text), [], "slave-announce-ip";
@@ -296,6 +298,7 @@ table! {
         repl_diskless_sync_delay = "5", number(0, INT);
         repl_diskless_sync_max_replicas = "0", number(0, INT);
         replica_ignore_disk_write_errors = "no", yes_no;
+        replica_ignore_maxmemory = "yes", yes_no, [], "slave-ignore-maxmemory";
         replica_lazy_flush = "no", yes_no, [], "slave-lazy-flush";
         sanitize_dump_payload = "no", one_of(&["no", "yes", "clients"]);
         server_cpulist = "", bytes, [Immutable], "server_cpulist";
@@ -317,7 +320,6 @@ table! {
         list_max_ziplist_value = "64", size(0, LONG), [Hidden];
         loading_process_events_interval_bytes = "2097152", size(1024, INT), [Hidden];
         lua_replicate_commands = "yes", yes_no, [Hidden];
-        rdb_key_save_delay = "0", number(-INT - 1, INT), [Hidden];
         use_exit_on_panic = "no", yes_no, [Hidden];
         watchdog_period = "0", number(0, INT), [Hidden];
 

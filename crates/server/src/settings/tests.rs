@@ -147,3 +147,28 @@ fn a_rewritten_file_gives_the_running_settings_despite_includes_and_odd_bytes() 
     rewrite(settings.config_file.as_ref().unwrap(), &settings, &[]).unwrap();
     assert_eq!(values(&load(&path)), values(&settings));
 }
+
+#[test]
+fn the_manual_lists_each_setting_where_it_belongs() {
+    let manual = include_str!("../../../../docs/configuration.md");
+    let (live, inert) = manual.split_once("## Settings without effect").unwrap();
+    let (inert_rows, live_rows): (Vec<_>, Vec<_>) =
+        Setting::all().iter().partition(|row| row.is(Flag::Inert));
+
+    let listed: Vec<_> = live
+        .split_once("## Settings")
+        .unwrap()
+        .1
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .collect();
+    assert_eq!(listed.len(), live_rows.len());
+    for (line, row) in listed.iter().zip(live_rows) {
+        let mark = if row.is(Flag::Immutable) || row.is(Flag::Fixed) { " †" } else { "" };
+        let default =
+            if row.default.is_empty() { String::new() } else { format!("`{}`", row.default) };
+        assert!(line.starts_with(&format!("| `{}`{mark} | {default} |", row.name)), "{line}");
+    }
+    let listed: Vec<_> = inert.split_once("**").unwrap().1.split('`').skip(1).step_by(2).collect();
+    assert_eq!(listed, inert_rows.iter().map(|row| &row.name).collect::<Vec<_>>());
+}
