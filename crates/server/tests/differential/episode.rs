@@ -30,6 +30,15 @@ const THRESHOLDS: [(&str, i32, i32); 10] = [
     ("hll-sparse-max-bytes", 3000, 60),
 ];
 
+/// Where Redis moves to a roomier encoding that the data does not need, and Shardwell does not: the
+/// commands, and the two encodings afterwards. `docs/compatibility.md` lists these differences.
+const NEEDLESS_CONVERSIONS: [(&[&str], &str, &str); 4] = [
+    (&["SORT", "SORT_RO"], "skiplist", "listpack"),
+    (&["HEXPIRE", "HPEXPIRE", "HEXPIREAT", "HPEXPIREAT"], "listpackex", "listpack"),
+    (&["LINSERT", "LSET"], "quicklist", "listpack"),
+    (&["SDIFFSTORE"], "hashtable", "listpack"),
+];
+
 #[derive(Clone)]
 pub struct Episode {
     resp3: bool,
@@ -150,12 +159,12 @@ impl<'a> Run<'a> {
     }
 
     fn in_step(&mut self, commands: &'a [Command]) {
-        let mut touched = BTreeSet::new();
+        let mut unchecked = Vec::new();
         for command in commands {
             self.blame(command);
             let replies = self.both(|session| session.run(command).expect("no reply"));
             let agreed = self.judge(command, &replies);
-            touched.extend(keys_of(command));
+            unchecked.push(command);
             if self.queued.is_some() {
                 if agreed {
                     continue;
@@ -166,7 +175,7 @@ impl<'a> Run<'a> {
                 self.judge_chance(command, &replies);
             }
             // Once the data differs, every later mismatch could be a mere consequence.
-            if !self.keys_match(&Vec::from_iter(std::mem::take(&mut touched))) {
+            if !self.keys_match(&std::mem::take(&mut unchecked)) {
                 return;
             }
             let events = self.both(Session::events);
@@ -177,8 +186,12 @@ impl<'a> Run<'a> {
 
     fn at_once(&mut self, commands: &'a [Command]) {
         self.blamed = "pipeline".into();
-        let [redis, ours] = self.both(|session| session.pipeline(commands).expect("no reply"));
-        for (command, replies) in commands.iter().zip(redis.into_iter().zip(ours)) {
+        // Nothing makes up for needless conversions here, so encodings are not asked for.
+        let commands = Vec::from_iter(
+            commands.iter().filter(|command| !command[0].eq_ignore_ascii_case(b"OBJECT")),
+        );
+        let [redis, ours] = self.both(|session| session.pipeline(&commands).expect("no reply"));
+        for (command, replies) in commands.into_iter().zip(redis.into_iter().zip(ours)) {
             if !self.judge(command, &replies.into()) {
                 return self.found.iter_mut().for_each(|found| found.kind += " in a pipeline");
             }
@@ -249,12 +262,19 @@ impl<'a> Run<'a> {
         self.expect(all_members && (may_repeat || distinct), "impossible choice", replies);
     }
 
-    fn keys_match(&mut self, keys: &[&[u8]]) -> bool {
-        let [redis, ours] = self.both(|session| Entry::read_all(&mut session.client, keys));
+    fn keys_match(&mut self, commands: &[&Command]) -> bool {
+        let keys = BTreeSet::from_iter(commands.iter().flat_map(|command| keys_of(command)));
+        let keys = Vec::from_iter(keys);
+        let [redis, ours] = self.both(|session| Entry::read_all(&mut session.client, &keys));
         keys.iter().zip(redis.into_iter().zip(ours)).all(|(key, (redis, ours))| {
             let layouts = self.both(|session| session.layout(key, &redis.kind));
             let named = |entry| (key.escape_ascii().to_string(), entry);
             let same = redis.matches(&ours, CLOCK_SLACK_MS);
+            if same && is_needless_conversion(commands, &layouts) {
+                // The encodings would stay apart, so the key goes.
+                self.both(|session| session.client.command(&[b"DEL", *key]));
+                return true;
+            }
             self.expect(same, "data afterwards", &[redis, ours].map(named))
                 && self.expect(layouts[0] == layouts[1], "encoding afterwards", &layouts)
         })
@@ -268,6 +288,16 @@ impl<'a> Run<'a> {
             self.note("data", difference);
         }
     }
+}
+
+fn is_needless_conversion(commands: &[&Command], [redis, ours]: &[Vec<Value>; 2]) -> bool {
+    let ran = |name: &&str| {
+        commands.iter().any(|command| command[0].eq_ignore_ascii_case(name.as_bytes()))
+    };
+    let mut known = NEEDLESS_CONVERSIONS.iter();
+    known.any(|(names, roomy, compact)| {
+        redis[0] == *roomy && ours[0] == *compact && names.iter().any(ran)
+    })
 }
 
 fn restore_and_read((session, payload): (&mut Session, &Value)) -> (Value, Vec<Entry>) {

@@ -25,7 +25,7 @@ impl Session {
         Session { client, subscriber }
     }
 
-    pub fn pipeline(&mut self, commands: &[Command]) -> io::Result<Vec<Value>> {
+    pub fn pipeline(&mut self, commands: &[&Command]) -> io::Result<Vec<Value>> {
         let wire: Vec<_> = commands.iter().map(|command| encode(command)).collect();
         self.client.try_send_raw(&wire.concat())?;
         commands.iter().map(|_| self.client.try_read()).collect()
@@ -33,14 +33,14 @@ impl Session {
 
     /// Runs one command. A scan is followed to its end, and comes back as one page.
     pub fn run(&mut self, command: &Command) -> io::Result<Value> {
-        let mut reply = self.pipeline(std::slice::from_ref(command))?.remove(0);
+        let mut reply = self.pipeline(&[command])?.remove(0);
         let Some(position) = cursor_position(command) else { return Ok(reply) };
         while let [cursor, Value::Array(found)] = reply.items_mut()
             && *cursor != "0"
         {
             let mut next = command.clone();
             next[position] = cursor.bytes().into();
-            let page = self.pipeline(&[next])?.remove(0);
+            let page = self.pipeline(&[&next])?.remove(0);
             *cursor = page[0].clone();
             found.extend_from_slice(page[1].items());
         }
