@@ -1,7 +1,7 @@
 //! The commands that concern the server rather than the data.
 
 pub mod acl;
-mod client;
+pub mod client;
 mod cluster;
 mod config;
 mod connection;
@@ -15,12 +15,15 @@ mod slowlog;
 
 use crate::settings::Settings;
 use crate::{persistence, replication, shutdown};
-use shardwell_engine::{CommandTable, Family, Group};
+use shardwell_engine::{Args, CommandTable, Family, Group, Keyspace};
+use shardwell_resp::Reply;
+
+type Handler = fn(&mut Keyspace, &mut Args, &mut Reply) -> shardwell_engine::Result<()>;
 
 const FAMILIES: &[Family] = &[
     Family {
         group: Group::Connection,
-        commands: &[acl::AUTH, client::COMMANDS, connection::COMMANDS],
+        commands: &[acl::AUTH, &[client::CLIENT, connection::HELLO, connection::RESET]],
     },
     Family { group: Group::Cluster, commands: &[cluster::COMMANDS] },
     Family { group: Group::Generic, commands: &[migrate::COMMANDS, replication::WAIT_COMMANDS] },
@@ -29,15 +32,12 @@ const FAMILIES: &[Family] = &[
         commands: &[
             acl::ACL,
             config::CONFIG,
-            debug::COMMANDS,
-            info::COMMANDS,
-            introspection::COMMANDS,
-            latency::COMMANDS,
-            memory::COMMANDS,
+            &[cluster::MODULE, connection::LOLWUT, connection::MONITOR, connection::TIME],
+            &[debug::DEBUG, info::INFO, introspection::COMMAND],
+            &[latency::LATENCY, memory::MEMORY, slowlog::SLOWLOG],
             persistence::COMMANDS,
             replication::COMMANDS,
             shutdown::COMMANDS,
-            slowlog::COMMANDS,
         ],
     },
 ];

@@ -23,6 +23,12 @@ pub struct Tracker {
     pub broken: bool,
 }
 
+impl Tracker {
+    pub fn is_broadcast(&self) -> bool {
+        !self.prefixes.is_empty()
+    }
+}
+
 #[derive(Default)]
 struct Prefix {
     clients: BTreeSet<u64>,
@@ -86,7 +92,7 @@ impl Tracking {
 
     pub(super) fn remember(&mut self, key: &[u8], id: u64, caching: bool) {
         let wanted = |tracker: &Tracker| {
-            tracker.prefixes.is_empty() && if caching { !tracker.opt_out } else { !tracker.opt_in }
+            !tracker.is_broadcast() && if caching { !tracker.opt_out } else { !tracker.opt_in }
         };
         if self.of(id).is_some_and(wanted) {
             self.items += usize::from(self.readers.entry_ref(key).or_default().insert(id));
@@ -111,7 +117,7 @@ impl Tracking {
         self.items -= readers.len();
         for id in readers {
             if self.of(id).is_some_and(|tracker| {
-                tracker.prefixes.is_empty() && !(tracker.no_loop && id == by)
+                !tracker.is_broadcast() && !(tracker.no_loop && id == by)
             }) {
                 self.send(id, outbox, |reply| reply.bulks([key]));
             }

@@ -1,8 +1,13 @@
 //! What the shards in view hold, for INFO and metrics.
 
 use super::Keyspace;
+use super::lookup::Purpose;
+use crate::key::Key;
 use crate::shard::Shard;
 use crate::store::Table;
+
+/// What a key takes in its table.
+const SLOT_BYTES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DbCensus {
@@ -31,7 +36,41 @@ pub struct ShardCensus {
     pub blocking_keys_minding_removal: usize,
 }
 
+/// How one key is stored.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyCensus {
+    /// The key, its value and its share of the table.
+    pub bytes: usize,
+    pub encoding: &'static str,
+}
+
 impl Keyspace<'_> {
+    /// This is not a use of the key, and counts no hit.
+    pub fn key_census(&mut self, key: Key) -> Option<KeyCensus> {
+        let place = self.locate(key, Purpose::Read)?;
+        let entry = self.table(key).entry(place);
+        Some(KeyCensus { bytes: entry.bytes() + SLOT_BYTES, encoding: entry.value().encoding() })
+    }
+
+    /// Visits about `count` random keys of the selected database, or all if it has no more, each
+    /// with its bytes and whether it expires. Returns how many keys each one stands for.
+    pub fn sample_keys(&mut self, count: usize, mut visit: impl FnMut(&[u8], usize, bool)) -> f64 {
+        // Keys lie in the order of a seeded hash, so any run of them is a fair sample.
+        let mut seen = 0usize;
+        self.scan(0, count, |entry| {
+            seen += 1;
+            visit(entry.key(), entry.bytes() + SLOT_BYTES, entry.deadline().is_some());
+        });
+        self.db_size() as f64 / seen.max(1) as f64
+    }
+
+    /// The databases that have keys, by index.
+    pub fn databases_in_use(&self) -> Vec<(usize, DbCensus)> {
+        let used = self.held.shards.iter().map(|shard| shard.dbs_in_use).max().unwrap_or(0);
+        let all = (0..used).map(|db| (db, self.db_census(db)));
+        all.filter(|(_, census)| census.keys > 0).collect()
+    }
+
     pub fn db_census(&self, db: usize) -> DbCensus {
         let tables = || self.held.shards.iter().map(|shard| &shard.dbs[db]);
         let expires: usize = tables().map(Table::volatile).sum();

@@ -1,1 +1,92 @@
-pub const COMMANDS: &[shardwell_engine::Command] = &[];
+//! INFO. The metrics port serves the same figures.
+//!
+//! Invariant: it runs with every shard, so its figures are those of one instant, and a field is
+//! one line whatever text went into it.
+
+mod activity;
+mod state;
+
+use std::fmt::Display;
+
+use shardwell_engine::Flag::*;
+use shardwell_engine::{Args, Command, Keyspace, Result, Scope};
+use shardwell_resp::Reply;
+
+/// The version whose behaviour clients may count on. They parse it, so it has no suffix.
+pub const REDIS_VERSION: &str = "7.4.0";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub const INFO: Command = Command::new("info", -1, info)
+    .flags(&[Loading, Stale, Dangerous])
+    .scope(Scope::Everything)
+    .doc("1.0.0", "[section [section ...]]", "Reports the server's state and statistics.");
+
+/// Fields by name, in order.
+#[derive(Default)]
+pub struct Section(pub Vec<(String, String)>);
+
+impl Section {
+    pub fn field(&mut self, name: impl Display, value: impl Display) {
+        self.0.push((name.to_string(), value.to_string().replace(['\r', '\n'], " ")));
+    }
+
+    /// A size, and the same for people to read.
+    fn size(&mut self, name: &str, bytes: usize) {
+        self.field(name, bytes);
+        self.field(format_args!("{name}_human"), human(bytes));
+    }
+}
+
+type Fill = fn(&mut Keyspace, &mut Section);
+
+/// Each with its title, and whether a plain INFO shows it.
+const SECTIONS: [(&str, bool, Fill); 14] = [
+    ("Server", true, state::server),
+    ("Clients", true, state::clients),
+    ("Memory", true, state::memory),
+    ("Persistence", true, |_, out| out.field("loading", 0)),
+    ("Stats", true, activity::stats),
+    ("Replication", true, |_, out| out.field("role", "master")),
+    ("CPU", true, activity::cpu),
+    ("Modules", true, |_, _| {}),
+    ("Commandstats", false, activity::commands),
+    ("Errorstats", true, activity::errors),
+    ("Latencystats", false, activity::latencies),
+    ("Cluster", true, |_, out| out.field("cluster_enabled", 0)),
+    ("Shards", true, state::shards),
+    ("Keyspace", true, state::keyspace),
+];
+
+/// The sections that any of `names` asks for, with their titles. Needs everything.
+pub fn sections(db: &mut Keyspace, names: &[&[u8]]) -> Vec<(&'static str, Section)> {
+    let asks = |word: &str| names.iter().any(|name| name.eq_ignore_ascii_case(word.as_bytes()));
+    let (all, defaults) = (asks("all") || asks("everything"), names.is_empty() || asks("default"));
+    let wanted =
+        SECTIONS.iter().filter(|(title, is_default, _)| all || defaults && *is_default || asks(title));
+    let filled = wanted.map(|(title, _, fill)| {
+        let mut section = Section::default();
+        fill(db, &mut section);
+        (*title, section)
+    });
+    filled.collect()
+}
+
+fn info(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut text = String::new();
+    for (title, section) in sections(db, &args.collect::<Vec<_>>()) {
+        text.extend([if text.is_empty() { "# " } else { "\r\n# " }, title, "\r\n"]);
+        section.0.iter().for_each(|(name, value)| text.extend([name, ":", value, "\r\n"]));
+    }
+    reply.verbatim(text);
+    Ok(())
+}
+
+pub fn human(bytes: usize) -> String {
+    match bytes.max(1).ilog(1024) as usize {
+        0 => format!("{bytes}B"),
+        power => {
+            let unit = char::from(b"BKMGTPE"[power]);
+            format!("{:.2}{unit}", bytes as f64 / (1u64 << (10 * power)) as f64)
+        }
+    }
+}

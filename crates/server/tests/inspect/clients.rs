@@ -1,0 +1,141 @@
+use std::time::{Duration, Instant};
+
+use shardwell_rig::{Client, Peer, wait_until};
+
+use crate::start;
+
+fn row(admin: &mut Client, id: i64) -> String {
+    admin.call(format!("CLIENT LIST ID {id}")).text()
+}
+
+#[test]
+fn hello_names_the_server_as_clients_expect() {
+    let server = start("--requirepass secret");
+    let mut client = server.client();
+    assert!(client.call("HELLO 3").is_error("NOAUTH"));
+    assert!(client.call("HELLO 3 AUTH default wrong SETNAME early").is_error("WRONGPASS"));
+    let hello = client.call("HELLO 3 AUTH default secret SETNAME app");
+    assert_eq!(*hello.field("server"), "redis");
+    assert_eq!(*hello.field("version"), "7.4.0");
+    assert_eq!(*hello.field("proto"), 3);
+    assert_eq!(client.call("CLIENT GETNAME"), "app");
+    assert_eq!(client.info("redis_version").unwrap(), "7.4.0");
+    assert_eq!(client.info("shardwell_version").unwrap(), env!("CARGO_PKG_VERSION"));
+
+    assert_eq!(client.call("RESET"), "RESET");
+    assert!(client.call("GET k").is_error("NOAUTH"));
+}
+
+#[test]
+fn reset_returns_a_connection_to_its_first_state() {
+    let server = start("");
+    let mut client = server.client().resp3();
+    client.pipeline(["SELECT 3", "CLIENT SETNAME a", "CLIENT TRACKING ON", "CLIENT NO-TOUCH ON"]);
+    client.pipeline(["CLIENT NO-EVICT ON", "SUBSCRIBE news", "MULTI"]);
+    assert_eq!(client.call("RESET"), "RESET");
+    let info = client.call("CLIENT INFO").text();
+    for field in [" name= ", " flags=N ", " db=0 ", " sub=0 ", " multi=-1 ", " resp=2 "] {
+        assert!(info.contains(field), "{field} is not in {info}");
+    }
+}
+
+#[test]
+fn client_list_shows_and_kill_ends_the_clients_of_every_thread() {
+    let server = start("");
+    let mut admin = server.client();
+    let mut others: Vec<_> = (0..8).map(|_| server.client()).collect();
+    let ids: Vec<_> = others.iter_mut().map(|other| other.call("CLIENT ID").int()).collect();
+    others[0].call("SUBSCRIBE a");
+    others[1].send("BLPOP queue 0");
+    others[2].pipeline(["SELECT 5", "WATCH k", "MULTI", "GET k"]);
+    wait_until("BLPOP blocks", || row(&mut admin, ids[1]).contains(" flags=b "));
+    assert!(row(&mut admin, ids[0]).contains(" flags=P db=0 sub=1 "));
+    assert!(row(&mut admin, ids[2]).contains(" flags=x db=5 sub=0 psub=0 ssub=0 multi=1 watch=1 "));
+    assert_eq!(admin.call("CLIENT LIST").text().lines().count(), 9);
+    assert_eq!(admin.call("CLIENT LIST TYPE pubsub").text().lines().count(), 1);
+
+    assert_eq!(admin.call("CLIENT KILL TYPE pubsub"), 1);
+    assert_eq!(admin.call("CLIENT KILL MAXAGE 1000"), 0);
+    assert_eq!(admin.call("CLIENT KILL USER default"), 7);
+    assert_eq!(admin.info_int("connected_clients"), 1);
+    assert_eq!(admin.call("RPUSH queue job"), 1);
+    assert_eq!(admin.call("LLEN queue"), 1, "a killed client takes nothing");
+    assert!(others.iter_mut().all(Client::is_closed));
+
+    assert_eq!(admin.call("CLIENT KILL SKIPME no"), 1);
+    assert!(admin.is_closed());
+}
+
+#[test]
+fn client_text_cannot_break_out_of_a_row_or_a_monitor_line() {
+    let server = start("");
+    let (mut client, mut monitor) = (server.client(), server.client());
+    for text in ["a b", "a\nid=9", "\u{e9}"] {
+        assert!(client.command(&["CLIENT", "SETNAME", text]).is_error("ERR Client names cannot"));
+        assert!(client.command(&["HELLO", "2", "SETNAME", text]).is_error("ERR Client names"));
+        assert!(client.command(&["CLIENT", "SETINFO", "LIB-VER", text]).is_error("ERR LIB-VER"));
+    }
+    monitor.must("MONITOR");
+    client.command(&[&b"ECHO"[..], b"\"\r\n+x\\\x07\xff'"]);
+    assert!(monitor.read().text().ends_with(r#"] "ECHO" "\"\r\n+x\\\a\xff'""#));
+}
+
+#[test]
+fn unblock_ends_a_wait_as_a_timeout_or_with_an_error() {
+    let server = start("");
+    let (mut admin, mut waiter) = (server.client(), server.client());
+    let id = waiter.call("CLIENT ID").int();
+    assert_eq!(admin.call(format!("CLIENT UNBLOCK {id}")), 0);
+    waiter.send("BLPOP a b 0");
+    wait_until("it is unblocked", || admin.call(format!("CLIENT UNBLOCK {id}")) == 1);
+    assert!(waiter.read().is_null());
+    waiter.send("BLPOP a 0");
+    wait_until("it is unblocked", || admin.call(format!("CLIENT UNBLOCK {id} ERROR")) == 1);
+    assert!(waiter.read().is_error("UNBLOCKED"));
+}
+
+#[test]
+fn a_pause_holds_writes_until_it_is_lifted_or_runs_out() {
+    let server = start("");
+    let (mut admin, mut writer) = (server.client(), server.client());
+    admin.must("CLIENT PAUSE 600000 WRITE");
+    writer.send("SET k v");
+    wait_until("the write is held", || admin.info_int("blocked_clients") == 1);
+    assert!(admin.call("GET k").is_null());
+    admin.must("CLIENT UNPAUSE");
+    assert_eq!(writer.read(), "OK");
+
+    let began = Instant::now();
+    admin.must("CLIENT PAUSE 150");
+    assert_eq!(writer.call("GET k"), "v");
+    assert!(began.elapsed() >= Duration::from_millis(149));
+}
+
+#[test]
+fn replies_can_be_skipped_or_switched_off() {
+    let server = start("");
+    let mut client = server.client();
+    client.send_raw(b"CLIENT REPLY SKIP\r\nINCR n\r\nINCR n\r\n");
+    assert_eq!(client.read(), 2);
+    client.send_raw(b"CLIENT REPLY OFF\r\nINCR n\r\nCLIENT REPLY SKIP\r\nCLIENT REPLY ON\r\nGET n\r\n");
+    assert_eq!(client.read(), "OK");
+    assert_eq!(client.read(), "3");
+}
+
+#[test]
+#[ignore = "needs a peer"]
+fn odd_requests_get_the_replies_of_redis() {
+    let servers = [start(""), Peer::Redis74.start("--enable-debug-command yes")];
+    let lines = include_str!("requests.txt").lines();
+    let mut differences = Vec::new();
+    for hello in ["HELLO 2", "HELLO 3"] {
+        let [mut ours, mut theirs] = servers.each_ref().map(|server| server.client());
+        for line in [hello].into_iter().chain(lines.clone()) {
+            let replies = (ours.call(line), theirs.call(line));
+            if line != hello && replies.0 != replies.1 {
+                differences.push(format!("{line}: {replies:?}"));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{differences:#?}");
+}

@@ -1,0 +1,50 @@
+use std::collections::BTreeMap;
+
+use shardwell_rig::{Client, Peer, Value};
+
+use crate::start;
+
+/// The entries of COMMAND, subcommands included, by name.
+fn entries(client: &mut Client) -> BTreeMap<String, Value> {
+    let commands = client.call("COMMAND");
+    let all = commands.items().iter().flat_map(|entry| entry[9].items().iter().chain([entry]));
+    all.map(|entry| (entry[0].text(), entry.clone())).collect()
+}
+
+#[test]
+fn every_command_is_documented() {
+    let server = start("");
+    let mut client = server.client();
+    for (name, entry) in entries(&mut client) {
+        let docs = client.call(format!("COMMAND DOCS {name}"));
+        let docs = docs.field(&name);
+        assert!(docs.field("summary").text().ends_with('.'), "{name} has no summary");
+        assert!(docs.field("since").text().contains('.'), "{name} has no version");
+        if entry[3].int() > 0 {
+            assert!(!docs.field("arguments").items().is_empty(), "{name} has no syntax");
+        }
+    }
+    let docs = client.call("COMMAND DOCS mset");
+    let pairs = &docs.field("mset").field("arguments")[0];
+    assert_eq!(*pairs.field("flags"), ["multiple"]);
+    assert_eq!(*pairs.field("arguments")[0].field("type"), "key");
+}
+
+#[test]
+#[ignore = "needs a peer"]
+fn arity_flags_keys_and_categories_are_those_of_redis() {
+    let (server, redis) = (start(""), Peer::Redis74.start(""));
+    let ours = entries(&mut server.client().resp3());
+    let mut differences = Vec::new();
+    for (name, theirs) in entries(&mut redis.client().resp3()) {
+        let Some(ours) = ours.get(&name) else {
+            differences.push(format!("{name} is missing"));
+            continue;
+        };
+        let parts = ["arity", "flags", "first key", "last key", "key step", "categories"];
+        for (part, at) in parts.into_iter().zip(1..).filter(|(_, at)| ours[*at] != theirs[*at]) {
+            differences.push(format!("{name}: {part} {:?}, not {:?}", ours[at], theirs[at]));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}

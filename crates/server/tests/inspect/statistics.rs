@@ -1,0 +1,160 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use shardwell_rig::{Client, free_port};
+
+use crate::start;
+
+fn fill(client: &mut Client, prefix: &str, count: usize, options: &str) {
+    client.pipeline((0..count).map(|n| format!("SET {prefix}:{n} value {options}")));
+}
+
+/// One `name=value` of an INFO line.
+fn part(client: &mut Client, field: &str, name: &str) -> f64 {
+    let line = client.info(field).unwrap_or_else(|| panic!("INFO has no {field}"));
+    let value = line.split(',').find_map(|part| part.strip_prefix(name)?.strip_prefix('='));
+    value.and_then(|value| value.parse().ok()).unwrap_or_else(|| panic!("no {name} in {line}"))
+}
+
+#[test]
+fn info_counts_the_work_of_every_thread_until_it_is_reset() {
+    let server = start("");
+    let mut client = server.client();
+    for n in 0..8 {
+        fill(&mut server.client(), &format!("user{n}"), 50, "EX 1000");
+    }
+    client.pipeline(["SET user0:0 forever", "GET user0:0", "GET none", "INCR user0:0", "GET"]);
+
+    assert_eq!(part(&mut client, "db0", "keys"), 400.0);
+    assert_eq!(part(&mut client, "db0", "expires"), 399.0);
+    assert!((900e3..=1000e3).contains(&part(&mut client, "db0", "avg_ttl")));
+    assert_eq!(part(&mut client, "cmdstat_set", "calls"), 401.0);
+    assert_eq!(part(&mut client, "cmdstat_get", "rejected_calls"), 1.0);
+    assert_eq!(part(&mut client, "cmdstat_incr", "failed_calls"), 1.0);
+    assert_eq!(part(&mut client, "errorstat_ERR", "count"), 2.0);
+    assert!(part(&mut client, "latency_percentiles_usec_set", "p99.9") > 0.0);
+    for field in ["keyspace_hits", "keyspace_misses", "ttl_overwrites"] {
+        assert_eq!(client.info_int(field), 1, "{field}");
+    }
+    let keys = (0..4).map(|shard| part(&mut client, &format!("shard{shard}"), "keys"));
+    assert_eq!(keys.sum::<f64>(), 400.0);
+
+    client.must("CONFIG RESETSTAT");
+    for field in ["cmdstat_set", "errorstat_ERR", "latency_percentiles_usec_set"] {
+        assert_eq!(client.info(field), None);
+    }
+    assert_eq!(client.info_int("ttl_overwrites"), 0);
+}
+
+#[test]
+fn a_hot_key_shows_as_a_hot_shard() {
+    let server = start("");
+    let mut client = server.client();
+    client.pipeline(["INCR hot"; 1000]);
+    let commands = (0..4).map(|shard| part(&mut client, &format!("shard{shard}"), "commands"));
+    assert_eq!(commands.filter(|commands| *commands >= 1000.0).count(), 1);
+}
+
+#[test]
+fn slow_commands_are_logged_and_reach_the_latency_monitor() {
+    let server = start("--slowlog-log-slower-than 200000 --latency-monitor-threshold 200");
+    let mut client = server.client();
+    client.pipeline(["CLIENT SETNAME sleeper", "DEBUG SLEEP 0.21"]);
+    let entry = &client.call("SLOWLOG GET 1")[0];
+    assert!(entry[2].int() >= 210_000);
+    assert_eq!(entry[3], ["DEBUG", "SLEEP", "0.21"]);
+    assert_eq!(entry[5], "sleeper");
+    assert!(client.call("LATENCY HISTORY command")[0][1].int() >= 210);
+    assert_eq!(client.call("LATENCY LATEST")[0][0], "command");
+    assert!(client.call("LATENCY GRAPH command").text().contains("####"));
+    assert_eq!(*client.call("LATENCY HISTOGRAM debug").field("debug").field("calls"), 1);
+    assert_eq!(client.call("LATENCY RESET command"), 1);
+}
+
+#[test]
+fn passwords_stay_out_of_slowlog_and_monitor() {
+    let server = start("--slowlog-log-slower-than 0");
+    let (mut client, mut monitor) = (server.client(), server.client());
+    monitor.must("MONITOR");
+    client.pipeline([
+        "AUTH hunter2",
+        "AUTH ada hunter2",
+        "HELLO 2 SETNAME auth AUTH ada hunter2",
+        "HELLO 9 AUTH ada hunter2",
+        "ACL SETUSER ada >hunter2",
+        "CONFIG SET other 1 masterauth hunter2",
+        "MIGRATE host port key 0 1 AUTH2 ada hunter2 KEYS",
+        "ECHO done",
+    ]);
+    let mut seen = format!("{:?}", client.call("SLOWLOG GET -1"));
+    assert!(seen.contains("masterauth") && seen.contains("(redacted)"), "{seen}");
+    while !seen.ends_with("\"done\"") {
+        seen += &monitor.read().text();
+    }
+    assert!(seen.contains("\"AUTH\" \"(redacted)\"") && !seen.contains("hunter2"), "{seen}");
+}
+
+#[test]
+fn the_ttl_report_finds_the_keys_that_never_expire() {
+    let server = start("");
+    let mut client = server.client();
+    assert_eq!(client.call("MEMORY TTL-REPORT").items().len(), 0);
+    fill(&mut client, "session", 3000, "EX 1000");
+    fill(&mut client, "session", 750, "");
+    fill(&mut client, "cart", 1000, "");
+
+    let report = client.call("MEMORY TTL-REPORT");
+    for (row, expected) in report.items().iter().zip([("session:*", 3000, "0.25"), ("cart:*", 1000, "1")]) {
+        assert_eq!(*row.field("pattern"), expected.0);
+        assert_eq!(*row.field("keys"), expected.1);
+        assert_eq!(*row.field("share-without-ttl"), expected.2);
+    }
+    assert_eq!(report.items().len(), 2);
+    let estimate = client.call("MEMORY TTL-REPORT SAMPLES 1000")[0].field("keys").int();
+    assert!((2600..3400).contains(&estimate), "{estimate}");
+    assert!(client.call("MEMORY TTL-REPORT SAMPLES 0").is_error("ERR value is out of range"));
+}
+
+#[test]
+fn memory_usage_and_stats_follow_the_data() {
+    let server = start("");
+    let mut client = server.client();
+    client.must("SETRANGE big 999999 x");
+    assert!((1_000_000..2_200_000).contains(&client.call("MEMORY USAGE big").int()));
+    let stats = client.call("MEMORY STATS");
+    assert_eq!(*stats.field("keys.count"), 1);
+    assert!(stats.field("dataset.bytes").int() >= 1_000_000);
+    client.must("DEL big");
+    assert!(client.info_int("used_memory_peak") > client.info_int("used_memory") + 900_000);
+}
+
+fn http(port: u16, request: &str) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    stream.write_all(request.as_bytes()).unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+#[test]
+fn metrics_and_health_are_served_over_http() {
+    let port = free_port();
+    let server = start(&format!("--metrics-port {port}"));
+    let mut client = server.client();
+    fill(&mut client, "user", 100, "");
+    client.command(&["EVAL", "return {err='A\"}\\\\ x'}", "0"]);
+
+    let _silent = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let metrics = http(port, "GET /metrics?x=1 HTTP/1.1\r\nHost: test\r\n\r\n");
+    for line in [
+        "HTTP/1.1 200 OK",
+        "shardwell_db_keys{db=\"0\"} 100",
+        "shardwell_commands_total{command=\"set\"} 100",
+        r#"shardwell_errors_total{code="A___"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
+    }
+    assert_eq!(metrics.matches("\nshardwell_shard_keys{").count(), 4);
+    assert!(http(port, "GET /health HTTP/1.0\n\n").ends_with("\r\n\r\nok\n"));
+    assert!(http(port, "GET /other HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 404"));
+    assert!(http(port, "POST /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
+}
