@@ -120,6 +120,9 @@ fn metrics(server: &Server) -> Response {
 }
 
 fn health(server: &Server) -> Response {
+    if server.persistence.is_loading() {
+        return unavailable("loading");
+    }
     if server.replication.is_stale() {
         return unavailable("stale replica");
     }

@@ -18,7 +18,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection,
+    SupportedProtocolVersion,
+};
 
 use crate::server::Refused;
 use crate::settings::{Setting, Settings, TlsAuthClients};
@@ -76,8 +79,10 @@ fn server_config(settings: &Settings) -> Result<Arc<ServerConfig>, Refused> {
     let verifier = match settings.tls_auth_clients {
         TlsAuthClients::No => WebPkiClientVerifier::no_client_auth(),
         wanted => {
-            let mut builder =
-                WebPkiClientVerifier::builder_with_provider(authorities(settings)?.into(), provider());
+            let mut builder = WebPkiClientVerifier::builder_with_provider(
+                authorities(settings)?.into(),
+                provider(),
+            );
             if wanted == TlsAuthClients::Optional {
                 builder = builder.allow_unauthenticated();
             }
@@ -170,9 +175,14 @@ fn identity(certificate: File, key: File) -> Result<Arc<SingleCertAndKey>, Refus
     Ok(Arc::new(certified.into()))
 }
 
-fn certificates(setting: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, Refused> {
+fn certificates(
+    setting: &'static str,
+    path: &Path,
+) -> Result<Vec<CertificateDer<'static>>, Refused> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(unreadable(setting, path, "it holds no PEM certificate")),
+        Ok(found) if found.is_empty() => {
+            Err(unreadable(setting, path, "it holds no PEM certificate"))
+        }
         found => found.map_err(|cause| unreadable(setting, path, cause)),
     }
 }
@@ -187,7 +197,9 @@ fn authorities(settings: &Settings) -> Result<RootCertStore, Refused> {
         let is_linked = |path: &PathBuf| {
             let name = path.file_name().and_then(|name| name.to_str()?.split_once('.'));
             name.is_some_and(|(hash, number)| {
-                hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok() && number.parse::<u32>().is_ok()
+                hash.len() == 8
+                    && u32::from_str_radix(hash, 16).is_ok()
+                    && number.parse::<u32>().is_ok()
             })
         };
         let entries = dir.read_dir().map_err(|cause| unreadable("tls-ca-cert-dir", dir, cause))?;

@@ -46,7 +46,10 @@ impl Authority {
     /// Starts a server, and returns it with its TLS port.
     fn serve(&self, program: impl AsRef<std::path::Path>, flags: &str) -> (Server, u16) {
         let port = free_port();
-        (Server::start(program, &format!("--tls-port {port} {} {flags}", self.settings("--"))), port)
+        (
+            Server::start(program, &format!("--tls-port {port} {} {flags}", self.settings("--"))),
+            port,
+        )
     }
 
     /// Connects to a server that this authority vouches for.
@@ -143,7 +146,8 @@ fn a_start_without_a_certificate_names_the_setting() {
 
 fn replicate(ca: &Authority, (primary, port): (Server, u16), replica: impl AsRef<std::path::Path>) {
     primary.client().must("SET before 1");
-    let (replica, _) = ca.serve(replica, &format!("--tls-replication yes --replicaof 127.0.0.1 {port}"));
+    let (replica, _) =
+        ca.serve(replica, &format!("--tls-replication yes --replicaof 127.0.0.1 {port}"));
     let mut reader = replica.client();
     wait_until("the snapshot arrives", || reader.call("GET before") == "1");
     primary.client().must("SET after 2");

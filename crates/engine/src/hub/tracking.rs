@@ -116,9 +116,10 @@ impl Tracking {
     fn invalidate_for(&mut self, readers: BTreeSet<u64>, key: &[u8], by: u64, outbox: &mut Outbox) {
         self.items -= readers.len();
         for id in readers {
-            if self.of(id).is_some_and(|tracker| {
-                !tracker.is_broadcast() && !(tracker.no_loop && id == by)
-            }) {
+            if self
+                .of(id)
+                .is_some_and(|tracker| !tracker.is_broadcast() && !(tracker.no_loop && id == by))
+            {
                 self.send(id, outbox, |reply| reply.bulks([key]));
             }
         }

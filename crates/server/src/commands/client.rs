@@ -41,7 +41,11 @@ pub const CLIENT: Command = Command::container(
             "Gives the id of the client that invalidations are sent to.",
         ),
         entry("client|id", 2, Scope::Connection, id).doc("5.0.0", "", "Gives the connection's id."),
-        entry("client|info", 2, Scope::Hub, list::info).doc("6.2.0", "", "Describes this connection."),
+        entry("client|info", 2, Scope::Hub, list::info).doc(
+            "6.2.0",
+            "",
+            "Describes this connection.",
+        ),
         entry("client|kill", -3, Scope::Everything, kill::kill).flags(&[Admin, AltersMode]).doc(
             "2.4.0",
             "<ip:port|<ID client-id|TYPE <NORMAL|MASTER|REPLICA|PUBSUB>|USER username|ADDR ip:port|\
@@ -209,7 +213,9 @@ fn unblock(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
         None => None,
         Some(reason) if reason.eq_ignore_ascii_case(b"TIMEOUT") => None,
         Some(reason) if reason.eq_ignore_ascii_case(b"ERROR") => Some(UNBLOCKED),
-        Some(_) => return Err(Error::fixed("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+        Some(_) => {
+            return Err(Error::fixed("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR"));
+        }
     };
     let client = find_client(db, args.int()?);
     reply.int(client.is_some_and(|client| db.unblock(&client, error.as_ref())).into());

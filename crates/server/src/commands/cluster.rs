@@ -5,10 +5,10 @@ use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::Reply;
 
 pub const COMMANDS: &[Command] = &[
-        CLUSTER,
-        refused("asking", 1, &[Fast]),
-        refused("readonly", 1, &[Loading, Stale, Fast]),
-        refused("readwrite", 1, &[Loading, Stale, Fast]),
+    CLUSTER,
+    refused("asking", 1, &[Fast]),
+    refused("readonly", 1, &[Loading, Stale, Fast]),
+    refused("readwrite", 1, &[Loading, Stale, Fast]),
 ];
 
 const REFUSED: &str = "Is refused, because there is no cluster mode.";
@@ -37,6 +37,7 @@ const CLUSTER: Command = Command::container(
         refused("cluster|flushslots", 2, CHANGES),
         refused("cluster|forget", 3, CHANGES),
         refused("cluster|getkeysinslot", 4, &[Stale]),
+        refused("cluster|help", 2, &[Loading, Stale]),
         refused("cluster|info", 2, &[Stale]),
         refused("cluster|keyslot", 3, &[Stale]),
         refused("cluster|links", 2, &[Stale]),

@@ -23,7 +23,7 @@ pub const HELLO: Command = Command::new("hello", -1, hello)
 
 fn hello(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut resp3 = db.mode().is(Is::Resp3);
-    if !args.is_empty() {
+    if args.remaining() > 0 {
         let not_integer = Error::fixed("ERR Protocol version is not an integer or out of range");
         resp3 = match args.int_or(not_integer)? {
             version @ (2 | 3) => version == 3,

@@ -7,12 +7,17 @@ use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::{Reply, parse_float, parse_int};
 
 use crate::peer::Peer;
+use crate::persistence;
 use crate::server::Server;
 
 pub const DEBUG: Command = Command::new("debug", -2, debug)
     .flags(&[Admin, NoScript, Loading, Stale, Suspends])
     .scope(Scope::Barrier)
-    .doc("1.0.0", "subcommand [arg [arg ...]]", "Helps with tests, if enable-debug-command is set.");
+    .doc(
+        "1.0.0",
+        "subcommand [arg [arg ...]]",
+        "Helps with tests, if enable-debug-command is set.",
+    );
 
 const HELP: [&str; 8] = [
     "DEBUG <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
@@ -38,6 +43,8 @@ fn debug(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             reply.array(HELP.len());
             HELP.iter().for_each(|line| reply.status(line));
         }
+        (Some(b"LOADAOF"), 0) => persistence::debug_loadaof(db, args, reply)?,
+        (Some(b"RELOAD"), _) => persistence::debug_reload(db, args, reply)?,
         (Some(b"LOG"), 1) => {
             log::warn!("DEBUG LOG: {}", String::from_utf8_lossy(args.bytes()?));
             reply.ok();
@@ -71,7 +78,11 @@ fn protocol(args: &mut Args, reply: &mut Reply) -> Result<()> {
         Some(b"BIGNUM") => reply.big_number(b"1234567999999999999999999999999999999"),
         Some(b"NULL") => reply.null(),
         Some(kind @ (b"ARRAY" | b"SET")) => {
-            if kind == b"SET" { reply.set(3) } else { reply.array(3) }
+            if kind == b"SET" {
+                reply.set(3)
+            } else {
+                reply.array(3)
+            }
             (0..3).for_each(|int| reply.int(int));
         }
         Some(b"MAP") => {

@@ -44,7 +44,7 @@ const SECTIONS: [(&str, bool, Fill); 14] = [
     ("Server", true, state::server),
     ("Clients", true, state::clients),
     ("Memory", true, state::memory),
-    ("Persistence", true, |_, out| out.field("loading", 0)),
+    ("Persistence", true, state::persistence),
     ("Stats", true, activity::stats),
     ("Replication", true, |_, out| out.field("role", "master")),
     ("CPU", true, activity::cpu),
@@ -61,8 +61,9 @@ const SECTIONS: [(&str, bool, Fill); 14] = [
 pub fn sections(db: &mut Keyspace, names: &[&[u8]]) -> Vec<(&'static str, Section)> {
     let asks = |word: &str| names.iter().any(|name| name.eq_ignore_ascii_case(word.as_bytes()));
     let (all, defaults) = (asks("all") || asks("everything"), names.is_empty() || asks("default"));
-    let wanted =
-        SECTIONS.iter().filter(|(title, is_default, _)| all || defaults && *is_default || asks(title));
+    let wanted = SECTIONS
+        .iter()
+        .filter(|(title, is_default, _)| all || defaults && *is_default || asks(title));
     let filled = wanted.map(|(title, _, fill)| {
         let mut section = Section::default();
         fill(db, &mut section);

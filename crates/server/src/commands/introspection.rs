@@ -76,7 +76,7 @@ fn top_level<'a>(db: &Keyspace<'a>) -> impl Iterator<Item = &'static Command> + 
 
 /// The commands that the remaining arguments name, or all of them if none remains.
 fn named(db: &Keyspace, args: &mut Args) -> Vec<Option<&'static Command>> {
-    if args.is_empty() {
+    if args.remaining() == 0 {
         return top_level(db).map(Some).collect();
     }
     args.map(|name| db.engine().commands.find_full(name)).collect()
@@ -213,7 +213,10 @@ fn key_spec(keys: &Keys, is_channel: bool, reply: &mut Reply) {
     if is_channel {
         status_set(reply, ["not_key"]);
     } else {
-        status_set(reply, keys.access.names().chain(keys.is_variable().then_some("variable_flags")));
+        status_set(
+            reply,
+            keys.access.names().chain(keys.is_variable().then_some("variable_flags")),
+        );
     }
     match keys.search {
         Search::Range { first, last, step: stride } => {

@@ -8,8 +8,8 @@ use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::Reply;
 
 use super::Handler;
-use crate::server::Server;
 use crate::observe::{History, Spikes};
+use crate::server::Server;
 
 const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {
     let flags = &[Admin, NoScript, Loading, Stale];
@@ -79,7 +79,8 @@ fn reset(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut spikes = Server::of(db).observer.spikes.lock();
     let before = spikes.len();
     spikes.retain(|event, _| {
-        !args.is_empty() && !args.clone().any(|name| name.eq_ignore_ascii_case(event.as_bytes()))
+        args.remaining() > 0
+            && !args.clone().any(|name| name.eq_ignore_ascii_case(event.as_bytes()))
     });
     reply.count(before - spikes.len());
     Ok(())
@@ -135,7 +136,7 @@ fn doctor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
 fn histogram(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let table = db.engine().commands;
     let mut commands = BTreeMap::new();
-    if args.is_empty() {
+    if args.remaining() == 0 {
         commands.extend(table.all().iter().map(|command| (command.name, command.id)));
     }
     for command in args.filter_map(|name| table.find_full(name)) {

@@ -123,12 +123,16 @@ fn doctor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let usage = Usage::of(db);
     let findings = [
         (usage.idle, "lie idle between keys. MEMORY PURGE gives them back at once."),
-        (usage.clients, "are in client buffers. CLIENT LIST shows whose; maxmemory-clients limits them."),
+        (
+            usage.clients,
+            "are in client buffers. CLIENT LIST shows whose; maxmemory-clients limits them.",
+        ),
         (usage.scripts + usage.functions, "are held by Lua. Pass values to scripts as arguments."),
         (usage.unexplained(), "are resident beyond what data, clients and scripts take."),
     ];
     let notable = findings.iter().filter(|(bytes, _)| *bytes > NOTABLE_BYTES.max(usage.used / 4));
-    let text: String = notable.map(|(bytes, cause)| format!("{} {cause}\n", human(*bytes))).collect();
+    let text: String =
+        notable.map(|(bytes, cause)| format!("{} {cause}\n", human(*bytes))).collect();
     reply.verbatim(if text.is_empty() { "Memory use shows nothing unusual.\n" } else { &text });
     Ok(())
 }

@@ -86,8 +86,9 @@ pub fn render(fields: &[(String, String)]) -> String {
         for metric in *metrics {
             let samples = fields.iter().filter_map(|(name, parts)| {
                 let rest = name.strip_prefix(prefix)?;
-                let value =
-                    parts.split(',').find_map(|part| part.strip_prefix(metric.0)?.strip_prefix('='))?;
+                let value = parts
+                    .split(',')
+                    .find_map(|part| part.strip_prefix(metric.0)?.strip_prefix('='))?;
                 Some((format!("{{{label}=\"{rest}\"}}"), value))
             });
             write(&mut out, metric, samples);

@@ -117,7 +117,9 @@ fn replies_can_be_skipped_or_switched_off() {
     let mut client = server.client();
     client.send_raw(b"CLIENT REPLY SKIP\r\nINCR n\r\nINCR n\r\n");
     assert_eq!(client.read(), 2);
-    client.send_raw(b"CLIENT REPLY OFF\r\nINCR n\r\nCLIENT REPLY SKIP\r\nCLIENT REPLY ON\r\nGET n\r\n");
+    client.send_raw(
+        b"CLIENT REPLY OFF\r\nINCR n\r\nCLIENT REPLY SKIP\r\nCLIENT REPLY ON\r\nGET n\r\n",
+    );
     assert_eq!(client.read(), "OK");
     assert_eq!(client.read(), "3");
 }

@@ -104,7 +104,9 @@ fn the_ttl_report_finds_the_keys_that_never_expire() {
     fill(&mut client, "cart", 1000, "");
 
     let report = client.call("MEMORY TTL-REPORT");
-    for (row, expected) in report.items().iter().zip([("session:*", 3000, "0.25"), ("cart:*", 1000, "1")]) {
+    for (row, expected) in
+        report.items().iter().zip([("session:*", 3000, "0.25"), ("cart:*", 1000, "1")])
+    {
         assert_eq!(*row.field("pattern"), expected.0);
         assert_eq!(*row.field("keys"), expected.1);
         assert_eq!(*row.field("share-without-ttl"), expected.2);
@@ -129,7 +131,8 @@ fn memory_usage_and_stats_follow_the_data() {
 }
 
 fn http(port: u16, request: &str) -> String {
-    let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    let (mut stream, mut response) =
+        (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_string(&mut response).unwrap();
     response

@@ -63,7 +63,7 @@ pub fn list(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()>
         clients.retain(|client| Kind::of(client) == kind);
     } else if args.remaining() >= 2 && args.eat("ID") {
         clients.clear();
-        while !args.is_empty() {
+        while args.remaining() > 0 {
             clients.extend(find_client(db, args.int_or(Error::fixed("ERR Invalid client ID"))?));
         }
     }
@@ -94,8 +94,9 @@ pub fn describe(client: &Client, commands: &CommandTable, hub: Option<&Hub>) -> 
         ('T', mode.is(Is::NoTouch)),
     ];
     let flags: String = flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).collect();
-    let [channels, patterns, shard_channels] = [Topic::Channel, Topic::Pattern, Topic::ShardChannel]
-        .map(|topic| hub.map_or(0, |hub| hub.subscriptions.count(id, topic)));
+    let [channels, patterns, shard_channels] =
+        [Topic::Channel, Topic::Pattern, Topic::ShardChannel]
+            .map(|topic| hub.map_or(0, |hub| hub.subscriptions.count(id, topic)));
     let seconds_since = |ms: i64| (now_ms() - ms).max(0) / 1000;
     let (query_bytes, names) = (peer.query_bytes.load(Relaxed), peer.names.lock().clone());
     let output_bytes = peer.output_bytes.load(Relaxed) + client.mail_bytes();

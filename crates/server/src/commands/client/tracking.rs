@@ -13,7 +13,7 @@ pub fn tracking(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result
     let (mut tracker, mut broadcast, mut prefixes) = (Tracker::default(), false, Vec::new());
     while let Some(option) = args.keyword() {
         match &*option {
-            b"REDIRECT" if !args.is_empty() => {
+            b"REDIRECT" if args.remaining() > 0 => {
                 if tracker.redirect.is_some() {
                     return Err(Error::fixed(
                         "ERR A client can only redirect to a single other client",
@@ -61,15 +61,19 @@ fn check_modes(
     if has_prefixes && !broadcast {
         Err("ERR PREFIX option requires BCAST mode to be enabled")
     } else if old.is_some_and(|old| old.is_broadcast() != broadcast) {
-        Err("ERR You can't switch BCAST mode on/off before disabling tracking for this client, and \
-             then re-enabling it with a different mode.")
+        Err(
+            "ERR You can't switch BCAST mode on/off before disabling tracking for this client, and \
+             then re-enabling it with a different mode.",
+        )
     } else if broadcast && (new.opt_in || new.opt_out) {
         Err("ERR OPTIN and OPTOUT are not compatible with BCAST")
     } else if new.opt_in && new.opt_out {
         Err("ERR You can't specify both OPTIN mode and OPTOUT mode")
     } else if old.is_some_and(|old| old.opt_in && new.opt_out || old.opt_out && new.opt_in) {
-        Err("ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, and \
-             then re-enabling it with a different mode.")
+        Err(
+            "ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, and \
+             then re-enabling it with a different mode.",
+        )
     } else {
         Ok(())
     }

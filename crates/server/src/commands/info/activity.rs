@@ -61,7 +61,9 @@ pub fn stats(db: &mut Keyspace, out: &mut Section) {
 
 pub fn cpu(_: &mut Keyspace, out: &mut Section) {
     let [system, user] = process::cpu_seconds();
-    for (name, seconds) in [("sys", system), ("user", user), ("sys_children", 0.0), ("user_children", 0.0)] {
+    for (name, seconds) in
+        [("sys", system), ("user", user), ("sys_children", 0.0), ("user_children", 0.0)]
+    {
         out.field(format_args!("used_cpu_{name}"), format_args!("{seconds:.6}"));
     }
 }
@@ -87,7 +89,8 @@ pub fn commands(db: &mut Keyspace, out: &mut Section) {
 
 pub fn errors(db: &mut Keyspace, out: &mut Section) {
     // A script may put anything into a code.
-    let safe = |byte: &u8| if byte.is_ascii_alphanumeric() || *byte == b'-' { *byte as char } else { '_' };
+    let safe =
+        |byte: &u8| if byte.is_ascii_alphanumeric() || *byte == b'-' { *byte as char } else { '_' };
     let mut counts = BTreeMap::<String, u64>::new();
     for tally in db.engine().tallies() {
         for (code, count) in tally.error_codes.lock().iter() {

@@ -43,7 +43,8 @@ pub fn clients(db: &mut Keyspace, out: &mut Section) {
     let (server, shards) = (Server::of(db), db.shard_census());
     let clients = server.clients();
     let count = |holds: fn(&Client) -> bool| clients.iter().filter(|client| holds(client)).count();
-    let most = |bytes: fn(&Peer) -> usize| clients.iter().map(|it| bytes(Peer::of(it))).max().unwrap_or(0);
+    let most =
+        |bytes: fn(&Peer) -> usize| clients.iter().map(|it| bytes(Peer::of(it))).max().unwrap_or(0);
     let total = |keys: fn(&ShardCensus) -> usize| shards.iter().map(keys).sum::<usize>();
     out.field("connected_clients", count(|client| !is_replica(client)));
     out.field("cluster_connections", 0);
@@ -93,12 +94,18 @@ pub fn memory(db: &mut Keyspace, out: &mut Section) {
     out.field("lazyfreed_objects", server.janitor.freed());
 }
 
+pub fn persistence(db: &mut Keyspace, out: &mut Section) {
+    crate::persistence::info(Server::of(db), &mut |name, value| out.field(name, value));
+}
+
 pub fn shards(db: &mut Keyspace, out: &mut Section) {
     let (server, shards) = (Server::of(db), db.shard_census());
     let mut rates = server.observer.rates.lock();
     let busy_nanos = shards.iter().map(|shard| shard.busy_nanos).collect();
     let shares = rates.shard_busy_shares(server.started.elapsed(), busy_nanos);
-    for (index, ShardCensus { keys, expires, bytes, commands, busy_nanos, .. }) in shards.iter().enumerate() {
+    for (index, ShardCensus { keys, expires, bytes, commands, busy_nanos, .. }) in
+        shards.iter().enumerate()
+    {
         let value = format_args!(
             "keys={keys},expires={expires},memory={bytes},commands={commands},busy_usec={},\
              busy_share={:.3},loop_busy_share={:.3},connections={}",
@@ -114,6 +121,9 @@ pub fn shards(db: &mut Keyspace, out: &mut Section) {
 pub fn keyspace(db: &mut Keyspace, out: &mut Section) {
     for (index, census) in db.databases_in_use() {
         let (keys, expires, ttl) = (census.keys, census.expires, census.average_ttl_ms);
-        out.field(format_args!("db{index}"), format_args!("keys={keys},expires={expires},avg_ttl={ttl}"));
+        out.field(
+            format_args!("db{index}"),
+            format_args!("keys={keys},expires={expires},avg_ttl={ttl}"),
+        );
     }
 }

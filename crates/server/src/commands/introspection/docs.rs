@@ -16,7 +16,8 @@ pub fn docs(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()>
 fn document(command: &Command, reply: &mut Reply) {
     let arguments = syntax::parse(command.syntax);
     reply.bulk(command.name);
-    reply.map(3 + usize::from(!arguments.is_empty()) + usize::from(!command.subcommands.is_empty()));
+    reply
+        .map(3 + usize::from(!arguments.is_empty()) + usize::from(!command.subcommands.is_empty()));
     let group = group_name(command.group);
     for word in ["summary", command.summary, "since", command.since, "group", group] {
         reply.bulk(word);

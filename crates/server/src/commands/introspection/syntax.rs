@@ -29,7 +29,8 @@ impl Argument {
     }
 
     pub fn name(&self) -> String {
-        let joined = |parts: &[Self], glue| parts.iter().map(Self::name).collect::<Vec<_>>().join(glue);
+        let joined =
+            |parts: &[Self], glue| parts.iter().map(Self::name).collect::<Vec<_>>().join(glue);
         match &self.shape {
             Shape::Value(name) => name.to_string(),
             Shape::Keyword => self.token.unwrap_or_default().to_lowercase(),
@@ -87,7 +88,8 @@ fn read_group(words: &mut dyn Iterator<Item = &'static str>, optional: bool) -> 
 }
 
 fn as_one(parts: Vec<Argument>) -> Argument {
-    <[Argument; 1]>::try_from(parts).map_or_else(|parts| Argument::new(Shape::Block(parts)), |[only]| only)
+    <[Argument; 1]>::try_from(parts)
+        .map_or_else(|parts| Argument::new(Shape::Block(parts)), |[only]| only)
 }
 
 /// Joins runs into one sequence, in which each bar chooses between its neighbours.
@@ -145,7 +147,8 @@ mod tests {
                 Shape::OneOf(choices) => format!("({})", show(choices, "|")),
                 Shape::Block(parts) => format!("({})", show(parts, " ")),
             };
-            let marks = [(argument.optional, "?"), (argument.multiple, "*"), (argument.repeats_token, "!")];
+            let marks =
+                [(argument.optional, "?"), (argument.multiple, "*"), (argument.repeats_token, "!")];
             let marks: String = marks.iter().filter(|mark| mark.0).map(|mark| mark.1).collect();
             let token = argument.token.map(|token| format!("{token}:")).unwrap_or_default();
             format!("{token}{body}{marks}")
@@ -157,7 +160,10 @@ mod tests {
     fn each_notation_gives_its_tree() {
         for (syntax, tree) in [
             ("", ""),
-            ("key value [NX|XX] [EX s|PX ms|KEEPTTL]", "key value (NX:|XX:)? (EX:s|PX:ms|KEEPTTL:)?"),
+            (
+                "key value [NX|XX] [EX s|PX ms|KEEPTTL]",
+                "key value (NX:|XX:)? (EX:s|PX:ms|KEEPTTL:)?",
+            ),
             ("key BEFORE|AFTER pivot", "key (BEFORE:|AFTER:) pivot"),
             ("key [key ...] [AGGREGATE SUM|MIN]", "key* AGGREGATE:(SUM:|MIN:)?"),
             ("*|id field value [field value ...]", "(*:|id) (field value)*"),

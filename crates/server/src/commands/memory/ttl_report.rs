@@ -112,10 +112,11 @@ fn is_id(word: &[u8]) -> bool {
 fn is_token(part: &[u8]) -> bool {
     let is_uuid =
         part.len() == 36 && part.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
-    let case_changes = part.windows(2).filter(|pair| {
-        pair[0].is_ascii_uppercase() != pair[1].is_ascii_uppercase()
-    });
-    is_uuid || part.len() >= 16 && case_changes.count() * 3 > part.len() || str::from_utf8(part).is_err()
+    let case_changes =
+        part.windows(2).filter(|pair| pair[0].is_ascii_uppercase() != pair[1].is_ascii_uppercase());
+    is_uuid
+        || part.len() >= 16 && case_changes.count() * 3 > part.len()
+        || str::from_utf8(part).is_err()
 }
 
 #[cfg(test)]
