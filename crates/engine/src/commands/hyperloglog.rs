@@ -104,7 +104,7 @@ fn estimate_and_cache(db: &mut Keyspace, key: Key) -> Result<u64> {
     if let Some(estimate) = sketch.cached_estimate() {
         return Ok(estimate);
     }
-    let estimate = sketch.registers()?.estimate();
+    let estimate = sketch.estimate()?;
     let mut string = db.edit_string(key)?;
     Sketch::new(string.bytes(0)).ok_or(NOT_A_SKETCH)?.cache_estimate(estimate);
     string.changed_quietly(1);

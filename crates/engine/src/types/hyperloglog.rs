@@ -69,9 +69,12 @@ impl Registers {
     }
 
     pub fn estimate(&self) -> u64 {
-        let mut histogram = [0; 64];
-        self.0.iter().for_each(|&value| histogram[usize::from(value & 63)] += 1);
-        estimate::cardinality(&histogram)
+        // Neighbours are often equal, and counting them in one histogram would make each wait.
+        let mut lanes = [[0; 64]; 4];
+        for four in self.0.as_chunks::<4>().0 {
+            lanes.iter_mut().zip(four).for_each(|(lane, value)| lane[usize::from(value & 63)] += 1);
+        }
+        estimate::cardinality(&std::array::from_fn(|at| lanes.iter().map(|lane| lane[at]).sum()))
     }
 
     /// Raises each register to the sketch's.
@@ -126,6 +129,18 @@ impl<B: AsRef<[u8]>> Sketch<B> {
     pub fn cached_estimate(&self) -> Option<u64> {
         let cached = *self.bytes()[ESTIMATE_AT..].first_chunk::<8>()?;
         (cached[7] & STALE == 0).then(|| u64::from_le_bytes(cached))
+    }
+
+    pub fn estimate(&self) -> Result<u64, Corrupt> {
+        if self.is_dense() {
+            return Ok(self.registers()?.estimate());
+        }
+        let (mut histogram, mut uncovered) = ([0; 64], REGISTERS);
+        for (_, Run { value, len }) in sparse::runs(self.body()) {
+            uncovered = uncovered.checked_sub(len).ok_or(Corrupt)?;
+            histogram[usize::from(value)] += len as u32;
+        }
+        if uncovered == 0 { Ok(estimate::cardinality(&histogram)) } else { Err(Corrupt) }
     }
 
     pub fn registers(&self) -> Result<Registers, Corrupt> {

@@ -28,7 +28,7 @@ pub fn cardinality(histogram: &[u32; 64]) -> u64 {
     let high = registers * tau(1.0 - f64::from(histogram[SATURATED]) / registers);
     let middle = histogram[1..SATURATED].iter().rfold(high, |sum, &n| (sum + f64::from(n)) / 2.0);
     let low = registers * sigma(f64::from(histogram[0]) / registers);
-    // The top bit of a stored estimate means "stale".
+    // Going through `i64` keeps the top bit clear, which in a stored estimate means "stale".
     (ALPHA * registers * registers / (middle + low)).round() as i64 as u64
 }
 

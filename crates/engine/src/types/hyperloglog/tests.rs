@@ -17,6 +17,7 @@ fn both_encodings_hold_the_highest_value_seen_by_each_register() {
             model.0[index] = value.max(model.0[index]);
             assert!(sketch.is_dense() || sketch.bytes().len() <= max_bytes.max(HEADER + 2));
         }
+        assert_eq!(sketch.estimate(), Ok(model.estimate()));
         assert!(sketch.registers() == Ok(model), "seed {seed}");
     }
 }
@@ -31,6 +32,7 @@ fn runs_that_do_not_cover_the_registers_exactly_are_corrupt() {
         let mut sketch = Sketch::new(bytes).unwrap();
         let covered: usize = sparse::runs(sketch.body()).map(|(_, run)| run.len).sum();
         assert_eq!(sketch.registers().is_ok(), covered == REGISTERS);
+        assert_eq!(sketch.estimate().is_ok(), covered == REGISTERS);
         let seen = Observation { index: rng.usize(..REGISTERS), value: 1 };
         assert_eq!(sketch.add(seen, 3000).is_ok(), seen.index < covered);
     }
