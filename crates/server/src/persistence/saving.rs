@@ -10,7 +10,7 @@ use shardwell_engine::{Keyspace, Reach};
 use shardwell_persist::{Preface, SLICE_BUDGET, Snapshot};
 use std::fs::File;
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 type Aux = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -104,6 +104,10 @@ fn cut<T: Send + 'static>(
 fn next_slice(server: &Server, shard: usize) -> io::Result<()> {
     if server.persistence.jobs.lock().is_cancelled {
         return Err(io::Error::other("the server is shutting down"));
+    }
+    // A hidden setting, for tests that need a snapshot to last.
+    if let Ok(micros @ 1..) = server.settings().rdb_key_save_delay.try_into() {
+        std::thread::sleep(Duration::from_micros(micros));
     }
     server.submit(Reach::Shard(shard), Box::new(|db| _ = db.save_some(SLICE_BUDGET)));
     Ok(())

@@ -45,7 +45,9 @@ fn is_save_due(jobs: &State, changes: u64, rules: &[SaveRule]) -> bool {
     let unsaved = changes.saturating_sub(jobs.saved_changes);
     let seconds = (now_ms() - jobs.saved_ms).max(0) as u64 / 1000;
     let is_met = |rule: &SaveRule| unsaved >= rule.changes && seconds >= rule.seconds;
-    rules.iter().any(is_met) && may_retry(&jobs.saves, RETRY_AFTER)
+    // After a failure writes may be refused, so no rule could come to be met.
+    let is_retry = jobs.saves.failures > 0 && !rules.is_empty();
+    (is_retry || rules.iter().any(is_met)) && may_retry(&jobs.saves, RETRY_AFTER)
 }
 
 fn is_rewrite_due(jobs: &State, status: Option<LogStatus>, settings: &Settings) -> bool {
