@@ -120,7 +120,7 @@ fn config_set_swaps_certificates_unless_they_are_bad() {
     open.call(&["PING"]).unwrap();
     for bad in [new.path("leaf.key"), new.path("ca.crt"), new.path("missing")] {
         let refusal = admin.call(format!("CONFIG SET tls-key-file {bad}"));
-        assert!(refusal.is_error("ERR") && refusal.text().contains(&bad), "{refusal:?}");
+        assert!(refusal.is_error("ERR") && format!("{refusal:?}").contains(&bad), "{refusal:?}");
     }
     assert!(old.connect(port, Some(&old)).is_served());
 

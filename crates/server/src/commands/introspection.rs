@@ -163,7 +163,9 @@ fn describe(command: &Command, reply: &mut Reply) {
     reply.bulk(command.name);
     reply.int(command.arity.into());
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.has(*flag)).map(|(_, name)| *name);
-    status_set(reply, flags.chain((!covers_all).then_some("movablekeys")));
+    let asking = (command.name == "restore-asking").then_some("asking");
+    let reaches_further = !covers_all || matches!(command.scope, Scope::KeysUnless(_));
+    status_set(reply, flags.chain(asking).chain(reaches_further.then_some("movablekeys")));
     positions.into_iter().for_each(|position| reply.int(position as i64));
     status_set(reply, Category::of(command).map(|category| format!("@{}", category.name())));
     // Tips are for routing in a cluster.

@@ -9,14 +9,13 @@ use crate::settings::{Flag, Setting};
 
 /// The arguments from the name on, with `(redacted)` for each secret.
 pub fn redacted<'a>(command: &Command, args: &Args<'a>) -> impl Iterator<Item = &'a [u8]> {
-    let (name, mut hidden) = (command.name, 0);
+    let (name, mut hidden) = (command.name, 0usize);
     args.whole().enumerate().map(move |(at, arg)| {
-        if hidden > 0 {
-            hidden -= 1;
-            return &b"(redacted)"[..];
-        }
+        let shown = if hidden > 0 { &b"(redacted)"[..] } else { arg };
         let is = |keyword: &str| arg.eq_ignore_ascii_case(keyword.as_bytes());
-        hidden = match (name, at) {
+        // A hidden word is looked at too: it may be the real keyword, after a value that only
+        // looked like one.
+        let hides = match (name, at) {
             ("auth", 0) | ("acl|setuser" | "acl|getuser" | "acl|deluser", 1) => usize::MAX,
             ("hello", 1..) if is("AUTH") => 2,
             ("migrate", 6..) if is("AUTH") => 1,
@@ -26,6 +25,7 @@ pub fn redacted<'a>(command: &Command, args: &Args<'a>) -> impl Iterator<Item = 
             }
             _ => 0,
         };
-        arg
+        hidden = hides.max(hidden.saturating_sub(1));
+        shown
     })
 }
