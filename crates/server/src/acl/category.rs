@@ -35,7 +35,7 @@ impl Category {
         match self.0 {
             "read" => command.has(Flag::ReadOnly) && command.group != Group::Scripting,
             "write" => command.has(Flag::Write),
-            "admin" => command.has(Flag::Admin),
+            "admin" => command.has(Flag::Admin) || matches!(command.name, "lastsave" | "role"),
             "dangerous" => command.has(Flag::Admin) || command.has(Flag::Dangerous),
             "pubsub" => command.has(Flag::PubSub),
             "fast" => command.has(Flag::Fast),

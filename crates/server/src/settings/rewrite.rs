@@ -109,12 +109,13 @@ fn directive(name: &str, words: &[impl AsRef<[u8]>]) -> Vec<u8> {
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let dir = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    let old = fs::metadata(&path).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(io::Error::other("not a regular file"));
+    }
     let mut draft = tempfile::NamedTempFile::new_in(dir)?;
     draft.write_all(content)?;
-    if let Ok(old) = fs::metadata(&path) {
-        if !old.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
+    if let Some(old) = old {
         draft.as_file().set_permissions(old.permissions())?;
         // Only root may give a file away; anyone else keeps it.
         let _ = std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));

@@ -3,6 +3,7 @@
 use shardwell_engine::{Args, Call, Caller, Client, Command, Error, Is, Keyspace, Result};
 
 use crate::acl::{Attempt, Denial, Reason};
+use crate::commands::client::describe;
 use crate::peer::Peer;
 use crate::server::{Server, now_ms};
 
@@ -53,7 +54,7 @@ fn context(caller: Caller) -> &'static str {
 
 /// `current` is a command that the client's row does not show yet, since it is still being planned.
 fn record(server: &Server, client: &Client, attempt: Attempt, current: Option<&str>) {
-    let row = format!("id={} addr={} cmd=", client.id, Peer::of(client).address);
+    let row = describe(client, server.engine.commands, None);
     let fields = row.trim_end().split(' ').map(|field| match current {
         Some(command) if field.starts_with("cmd=") => format!("cmd={command}"),
         _ => field.into(),

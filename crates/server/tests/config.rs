@@ -1,0 +1,197 @@
+//! Starting the server, and changing its settings while it runs.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use shardwell_rig::{Client, Launch, Peer, Server, free_port, wait_until};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_shardwell");
+
+fn get(client: &mut Client, name: &str) -> String {
+    client.call(format!("CONFIG GET {name}"))[1].text().to_string()
+}
+
+#[test]
+fn a_set_of_several_settings_happens_whole_or_not_at_all() {
+    let server = Server::start(BINARY, "--shards 2");
+    let mut client = server.client();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let busy_port = format!("port {}", taken.local_addr().unwrap().port());
+    for bad in
+        ["timeout x", "nope 1", "daemonize yes", "dir /", "shards 3", "maxmemory 2", &busy_port]
+    {
+        let reply = client.call(format!("CONFIG SET maxmemory 1gb requirepass x {bad}"));
+        assert!(reply.is_error("ERR"), "{bad}");
+        assert_eq!(get(&mut server.client(), "maxmemory"), "0");
+    }
+    client.must("CONFIG SET maxmemory 1gb shards 2 SLAVE-priority 7");
+    assert_eq!(get(&mut client, "maxmemory"), "1073741824");
+    assert_eq!(get(&mut client, "replica-priority"), "7");
+}
+
+#[test]
+fn a_setting_applies_from_its_place_in_a_pipeline() {
+    let server = Server::start(BINARY, "--shards 3");
+    let replies = server.client().pipeline([
+        "HSET a f 1",
+        "CONFIG SET hash-max-listpack-entries 0",
+        "HSET b f 1",
+        "OBJECT ENCODING a",
+        "OBJECT ENCODING b",
+    ]);
+    assert_eq!(replies[3], "listpack");
+    assert_eq!(replies[4], "hashtable");
+}
+
+#[test]
+fn the_port_can_change_while_clients_stay() {
+    let server = Server::start(BINARY, "");
+    let mut client = server.client();
+    let port = free_port();
+    client.must(format!("CONFIG SET port {port}"));
+    assert_eq!(Client::connect(port).call("PING"), "PONG");
+    assert_eq!(client.call("PING"), "PONG");
+}
+
+#[test]
+fn a_rewrite_keeps_comments_permissions_and_links() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, link) = (dir.path().join("real.conf"), dir.path().join("link.conf"));
+    fs::write(&file, "# Ours\nmaxmemory 1gb\n").unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+
+    let mut server = Launch::new(BINARY).config(&link).start();
+    server.client().must("CONFIG SET maxmemory 2gb masterauth 'a\nport 1'");
+    server.client().must("CONFIG REWRITE");
+    let text = fs::read_to_string(&file).unwrap();
+    assert!(text.starts_with("# Ours\nmaxmemory 2147483648\n"), "{text}");
+    assert!(!text.contains("shards"), "the core count was fixed in the file: {text}");
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o640);
+    server.restart();
+    assert_eq!(get(&mut server.client(), "masterauth"), "a\nport 1");
+}
+
+#[test]
+fn dangerous_features_are_off_until_enabled() {
+    let server = Server::start(BINARY, "");
+    assert!(server.client().call("DEBUG SLEEP 0").is_error("ERR DEBUG command not allowed"));
+    assert!(server.client().call("CONFIG SET dbfilename x").is_error("ERR CONFIG SET failed"));
+
+    let server =
+        Server::start(BINARY, "--enable-debug-command local --enable-protected-configs local");
+    server.client().must("DEBUG SLEEP 0");
+    server.client().must("CONFIG SET dbfilename x");
+}
+
+#[test]
+fn a_renamed_command_answers_only_to_its_new_name() {
+    let server = Server::start(BINARY, "--rename-command FLUSHALL '' --rename-command config c0nf");
+    let mut client = server.client();
+    for gone in ["FLUSHALL", "CONFIG GET timeout"] {
+        assert!(client.call(gone).is_error("ERR unknown command"));
+    }
+    assert_eq!(client.call("C0NF GET timeout"), ["timeout", "0"]);
+}
+
+#[test]
+fn a_setting_without_effect_is_named_once() {
+    let server = Server::start(BINARY, "--io-threads 4 --hz 20");
+    server.client().pipeline(["CONFIG SET hz 30 dynamic-hz no", "CONFIG SET dynamic-hz yes"]);
+    let log = server.log();
+    let named: Vec<_> =
+        log.lines().filter_map(|line| line.split_once("effect in Shardwell: ")).collect();
+    assert_eq!(
+        named.iter().map(|(_, names)| *names).collect::<Vec<_>>(),
+        ["hz, io-threads", "dynamic-hz"]
+    );
+}
+
+#[test]
+fn a_bad_file_stops_the_start_with_its_line() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("a.conf");
+    for (line, cause) in [("cluster-enabled yes", "no cluster mode"), ("user a +nope", "'+nope'")] {
+        fs::write(&file, format!("timeout 1\n{line}\n")).unwrap();
+        let log = Launch::new(BINARY).config(&file).try_start().err().unwrap();
+        assert!(log.contains("a.conf, line 2: ") && log.contains(cause), "{log}");
+    }
+}
+
+#[test]
+fn the_shipped_profiles_start() {
+    let configs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../configs");
+    for (profile, name, value) in [
+        ("shardwell.conf", "maxmemory-policy", "noeviction"),
+        ("cache.conf", "maxmemory-policy", "allkeys-s3fifo"),
+        ("durable.conf", "appendfsync", "always"),
+    ] {
+        let server = Launch::new(BINARY).config(configs.join(profile)).start();
+        assert_eq!(get(&mut server.client(), name), value);
+        assert!(!server.log().contains("without effect"), "{}", server.log());
+    }
+}
+
+#[test]
+fn systemd_hears_of_readiness_and_keeps_the_process_it_started() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let launch = Launch::new(BINARY).wrapper(&format!("env NOTIFY_SOCKET={}", path.display()));
+    let mut server = launch.flags("--supervised auto --daemonize yes").start();
+
+    let mut message = [0; 256];
+    let len = systemd.recv(&mut message).unwrap();
+    assert!(String::from_utf8_lossy(&message[..len]).contains("READY=1"));
+    assert_eq!(server.client().info_int("process_id"), i64::from(server.pid()));
+    assert!(server.terminate().success());
+}
+
+#[test]
+fn a_daemon_writes_its_pid_and_log_files() {
+    let dir = tempfile::tempdir().unwrap();
+    let port = free_port();
+    let flags = format!("--port {port} --daemonize yes --pidfile pid --logfile log --save");
+    assert!(
+        Command::new(BINARY).args(flags.split(' ')).current_dir(&dir).status().unwrap().success()
+    );
+    let read = |name| fs::read_to_string(dir.path().join(name)).unwrap_or_default();
+    wait_until("the daemon is ready", || read("log").contains(" * Ready to accept connections"));
+
+    let pid = read("pid");
+    Client::connect(port).send("SHUTDOWN");
+    assert!(read("log").starts_with(&format!("{}:M ", pid.trim_end())));
+    wait_until("the pid file is gone", || !dir.path().join("pid").exists());
+}
+
+#[test]
+fn maxclients_shrinks_to_the_open_file_limit() {
+    let launch = Launch::new(BINARY).wrapper("prlimit --nofile=64:200");
+    let server = launch.flags("--shards 2 --maxclients 4000000000").start();
+    assert_eq!(get(&mut server.client(), "maxclients"), "158");
+    assert!(
+        server.client().call("CONFIG SET maxclients 4000000000").is_error("ERR CONFIG SET failed")
+    );
+}
+
+#[test]
+#[ignore = "needs a peer"]
+fn every_setting_of_the_peers_is_known_and_redis_7_defaults_are_ours() {
+    let server = Server::start(BINARY, "");
+    let mut ours = server.client();
+    for peer in Peer::ALL {
+        let theirs = peer.start("").client().call("CONFIG GET *");
+        for [name, value] in theirs.items().as_chunks().0 {
+            let (name, own) = (name.text(), ["port", "dir", "syslog-ident"]);
+            let shown = get(&mut ours, &name);
+            if matches!(peer, Peer::Redis74) && !own.contains(&&*name) {
+                assert_eq!(shown, value.text(), "{name}");
+            }
+        }
+    }
+}
