@@ -132,8 +132,25 @@ const ZSCAN: Command =
 fn zscan(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     scan_collection(db, args, reply, Scanned::Members, |set: &SortedSet, page| {
         let (cursor, count) = (page.cursor, page.count);
-        set.scan(cursor, count, |member, score| page.add(member, Some(&format_double(score))))
+        // Redis spells a score in full here, but only if the set is large.
+        let is_large = set.encoding() == "skiplist";
+        set.scan(cursor, count, |member, score| match is_large && score.is_finite() {
+            true => page.add(member, Some(with_17_digits(score).as_bytes())),
+            false => page.add(member, Some(&format_double(score))),
+        })
     })
+}
+
+/// C's `%.17g`.
+fn with_17_digits(score: f64) -> String {
+    let trim = |text: &str| text.trim_end_matches('0').trim_end_matches('.').to_owned();
+    let scientific = format!("{score:.16e}");
+    let (digits, exponent) = scientific.split_once('e').unwrap_or_default();
+    match exponent.parse().unwrap_or(0) {
+        16 => format!("{score:.0}"),
+        exponent @ -4..16 => trim(&format!("{score:.*}", (16 - exponent) as usize)),
+        exponent => format!("{}e{exponent:+03}", trim(digits)),
+    }
 }
 
 fn write_score(reply: &mut Reply, score: Option<f64>) {

@@ -15,6 +15,7 @@ mod spill;
 pub(super) mod tests;
 
 use std::hash::BuildHasher;
+use std::sync::LazyLock;
 
 use bucket::{Bucket, Record, Slot};
 pub use draw::Draw;
@@ -26,11 +27,16 @@ pub(super) use spill::{Spill, Stored};
 /// The table grows above this many records per bucket, and shrinks below half of it.
 const LOAD: usize = 6;
 
+/// One secret for the process, so that a table's order depends only on what was done to it.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
 #[derive(Clone, Debug)]
 pub struct Dict {
     buckets: Paged<Bucket>,
     spill: Spill,
-    hasher: RandomState,
+    /// Taken from the first key. If all tables hashed alike, one that is filled in another's scan
+    /// order would crowd its keys into a few buckets.
+    salt: u64,
     len: usize,
     /// The heap memory behind all buckets.
     bucket_bytes: usize,
@@ -60,8 +66,8 @@ impl Dict {
     pub fn spilling_keys_over(inline_key: u8) -> Self {
         let mut buckets = Paged::default();
         buckets.push(Bucket::default());
-        let (spill, hasher) = Default::default();
-        Self { buckets, spill, hasher, len: 0, bucket_bytes: 0, fullest: 0, inline_key }
+        let spill = Spill::default();
+        Self { buckets, spill, salt: 0, len: 0, bucket_bytes: 0, fullest: 0, inline_key }
     }
 
     pub fn len(&self) -> usize {
@@ -93,7 +99,7 @@ impl Dict {
 
     #[inline]
     pub fn find(&self, key: &[u8]) -> Result<Place, Vacancy> {
-        let hash = self.hasher.hash_one(key);
+        let hash = self.hash(key);
         let bucket = self.bucket_of(hash);
         let slot = self.buckets[bucket].find(tag(hash), |stored| self.spill.read(stored) == key);
         slot.map(|slot| Place { bucket, slot }).ok_or(Vacancy(hash))
@@ -114,11 +120,15 @@ impl Dict {
     /// Adds an absent key, and shows `with_key` the form in which it is stored.
     pub(super) fn fill<T>(
         &mut self,
-        Vacancy(hash): Vacancy,
+        Vacancy(mut hash): Vacancy,
         key: &[u8],
         value: &[u8],
         with_key: impl FnOnce(Stored) -> T,
     ) -> T {
+        if self.len == 0 {
+            self.salt = HASHER.hash_one(key);
+            hash = self.hash(key);
+        }
         let (mut key_id, mut value_id) = ([0; 4], [0; 4]);
         let key = self.spill.store(key, self.inline_key, &mut key_id);
         let value = self.spill.store(value, Stored::MAX_INLINE, &mut value_id);
@@ -193,6 +203,11 @@ impl Dict {
         (self.spill.read(record.key), self.spill.read(record.value))
     }
 
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u64 {
+        HASHER.hash_one((self.salt, key))
+    }
+
     fn bucket_of(&self, hash: u64) -> usize {
         let mask = self.buckets.len().next_power_of_two() - 1;
         let index = hash as usize & mask;
@@ -212,7 +227,7 @@ impl Dict {
         let new = self.buckets.len();
         self.buckets.push(Bucket::default());
         let (moved, kept) = self.buckets[parent(new)]
-            .partition(|key| self.bucket_of(self.hasher.hash_one(self.spill.read(key))) == new);
+            .partition(|key| self.bucket_of(self.hash(self.spill.read(key))) == new);
         self.edit(parent(new), |bucket| *bucket = kept);
         self.edit(new, |bucket| *bucket = moved);
     }

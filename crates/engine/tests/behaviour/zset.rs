@@ -218,3 +218,22 @@ fn waiters_are_served_in_order_by_any_command_that_makes_members() {
     cli.time_out("third");
     cli.check("third>\n(nil array)");
 }
+
+#[test]
+fn zscan_spells_the_scores_of_a_large_set_with_17_digits() {
+    let mut cli = Cli::new();
+    cli.configure(|rules| rules.limits.zset_max_listpack_entries = 0);
+    for (score, text) in [
+        ("3.14159", "3.1415899999999999"),
+        ("100", "100"),
+        ("0", "0"),
+        ("-inf", "-inf"),
+        ("1e16", "10000000000000000"),
+        ("1e17", "1e+17"),
+        ("0.0001", "0.0001"),
+        ("-0.00001", "-1.0000000000000001e-05"),
+    ] {
+        cli.call(format!("ZADD z {score} a"));
+        assert_eq!(cli.call("ZSCAN z 0"), format!(r#"["0", ["a", "{text}"]]"#));
+    }
+}

@@ -96,3 +96,13 @@ fn every_kind_of_draw_is_fair() {
         assert!(times.values().all(|times| (345..655).contains(times)), "{draw:?}: {times:?}");
     }
 }
+
+#[test]
+fn order_depends_only_on_history_and_a_copy_in_scan_order_is_evenly_spread() {
+    let (mut dict, mut copy) = (filled(20_000), Dict::default());
+    assert!(dict.iter().eq(filled(20_000).iter()));
+    // The copy must start with another key, as it does all but once in 20,000 times.
+    dict.remove(b"0");
+    dict.scan(0, usize::MAX, |key, value| _ = copy.insert(key, value));
+    assert!(copy.fullest < 60, "a bucket held {} records", copy.fullest);
+}
