@@ -203,7 +203,7 @@ impl<'a> Value<'a> {
 }
 
 impl<'a> ValueRef<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn as_string(self) -> Option<Str<'a>> {
         match self {
             Self::Int(int) => Some(Str::of_int(int)),
@@ -250,7 +250,7 @@ impl Str<'_> {
     }
 
     /// Replies with the string, or with null if there is none.
-    #[inline]
+    #[inline(always)]
     pub fn reply(string: Option<Self>, reply: &mut Reply) {
         match string {
             Some(Self::Raw(raw)) => reply.bulk_shared(raw),

@@ -302,9 +302,9 @@ fn bulk(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Small numbers are spelled out, since copies of a fixed size need no call.
-#[inline]
+#[inline(always)]
 fn header(out: &mut Vec<u8>, marker: u8, number: usize) {
-    let digit = |place: usize| b'0' + (number / place % 10) as u8;
+    let digit = |place: u16| b'0' + (number as u16 / place % 10) as u8;
     match number {
         0..10 => out.extend_from_slice(&[marker, digit(1), b'\r', b'\n']),
         10..100 => out.extend_from_slice(&[marker, digit(10), digit(1), b'\r', b'\n']),

@@ -80,7 +80,7 @@ pub enum Parsed {
 type Step<T> = Result<Option<T>, ProtocolError>;
 
 /// Parses the request at `input[at..]`. Adds to `spans` only if it is a whole array.
-#[inline]
+#[inline(always)]
 pub fn parse_request(
     input: &[u8],
     at: usize,
@@ -171,6 +171,7 @@ impl Framer {
     }
 }
 
+#[inline(never)]
 fn inline_line(input: &[u8], at: usize) -> Result<Parsed, ProtocolError> {
     let rest = &input[at..];
     match memchr::memchr(b'\n', &rest[..rest.len().min(MAX_LINE_BYTES + 1)]) {

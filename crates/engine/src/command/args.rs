@@ -74,12 +74,12 @@ impl<'a> Args<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Result<Key<'a>> {
         let bytes = self.bytes()?;
         Ok(match self.first_hash {
             Some(hash) if self.next == 2 => Key { bytes, hash },
-            _ => self.hasher.key(bytes),
+            _ => self.key_from(bytes),
         })
     }
 
@@ -92,7 +92,7 @@ impl<'a> Args<'a> {
     }
 
     /// Hashes bytes that did not come straight from the cursor.
-    #[inline]
+    #[inline(never)]
     pub fn key_from<'k>(&self, bytes: &'k [u8]) -> Key<'k> {
         self.hasher.key(bytes)
     }

@@ -30,10 +30,17 @@ struct Named {
     command: &'static Command,
 }
 
-/// The first eight bytes of a name, with letters in lower case.
-#[inline]
+/// Stands for the first eight bytes of a name of a given length, with letters in lower case.
+#[inline(always)]
 fn prefix_of(name: &[u8]) -> u64 {
-    name.iter().take(8).fold(0, |prefix, byte| prefix << 8 | u64::from(*byte)) | LOWER_CASE
+    let word = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes));
+    let name = &name[..name.len().min(8)];
+    LOWER_CASE
+        | match (name.first_chunk(), name.last_chunk(), name) {
+            (Some(first), Some(last), _) => word(first) | word(last) << 32,
+            (.., [first, second, third]) => word(&[*first, *second, *third, 0]),
+            _ => name.iter().fold(0, |prefix, byte| prefix << 8 | u64::from(*byte)),
+        }
 }
 
 #[inline]

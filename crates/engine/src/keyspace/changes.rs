@@ -90,11 +90,6 @@ impl Keyspace<'_> {
         self.log(self.targets, command.iter());
     }
 
-    /// Keeps the running command out of the log, though it made changes.
-    pub(crate) fn log_nothing(&mut self) {
-        self.running.logged = true;
-    }
-
     /// Sends a command to replicas, but not to the append-only file.
     pub fn replicate<A: AsRef<[u8]>>(&mut self, command: impl ExactSizeIterator<Item = A>) {
         self.log(Targets { aof: false, ..self.targets }, command);

@@ -16,7 +16,6 @@ const TIMING_SAMPLE: u64 = 64;
 
 impl<'a> Keyspace<'a> {
     /// Runs a command that has been admitted. An error is written as the reply, and also returned.
-    #[inline]
     pub(crate) fn execute(
         &mut self,
         command: &'static Command,
@@ -24,23 +23,48 @@ impl<'a> Keyspace<'a> {
         reply: &mut Reply,
         caller: Caller,
     ) -> Result<()> {
-        let tally = &self.held.tally.commands[command.id];
-        let calls = tally.calls.get();
-        let is_quick = (command.has(Flag::Fast) || command.has(Flag::Brief))
-            && !self.held.rules.time_every_call;
-        let result =
-            if is_quick && !calls.is_multiple_of(TIMING_SAMPLE) && !self.held.rules.monitoring {
-                self.run_handler(command, args, reply, caller)
-            } else {
-                let weight = if is_quick && calls > 0 && !self.held.rules.monitoring {
-                    TIMING_SAMPLE
-                } else {
-                    1
-                };
-                self.run_observed(command, args, reply, caller, weight)
-            };
-        tally.calls.add(u64::from(result != Ok(Outcome::Blocked)));
-        result.map(drop)
+        let outer = self.running;
+        let result = self.execute_counted(command, &mut args.clone(), reply, caller);
+        self.running = outer;
+        result
+    }
+
+    /// Runs a command of a batch. A later key of a split command does not count as a call.
+    #[inline(always)]
+    pub(crate) fn execute_op(
+        &mut self,
+        command: &'static Command,
+        args: &mut Args,
+        reply: &mut Reply,
+        counts: bool,
+    ) {
+        drop(if counts {
+            self.execute_counted(command, args, reply, Caller::Client)
+        } else {
+            self.run_handler(command, args, reply, Caller::Client)
+        });
+    }
+
+    #[inline(always)]
+    fn execute_counted(
+        &mut self,
+        command: &'static Command,
+        args: &mut Args,
+        reply: &mut Reply,
+        caller: Caller,
+    ) -> Result<()> {
+        let (calls, rules) = (&self.held.tally.commands[command.id].calls, &*self.held.rules);
+        let is_sampled = (command.has(Flag::Fast) | command.has(Flag::Brief))
+            & !rules.time_every_call
+            & !rules.monitoring;
+        let result = if is_sampled && !calls.get().is_multiple_of(TIMING_SAMPLE) {
+            self.run_handler(command, args, reply, caller)
+        } else {
+            let weight = if is_sampled && calls.get() > 0 { TIMING_SAMPLE } else { 1 };
+            self.run_observed(command, args, reply, caller, weight)
+        };
+        calls.add(u64::from(!self.running.blocked));
+        result
     }
 
     #[inline(never)]
@@ -51,17 +75,17 @@ impl<'a> Keyspace<'a> {
         reply: &mut Reply,
         caller: Caller,
         weight: u64,
-    ) -> Result<Outcome> {
+    ) -> Result<()> {
         // Monitors see a transaction's commands, and then its EXEC.
         let shown_after = command.group == Group::Transactions;
         if !shown_after && caller != Caller::Waiter {
             self.show_to_monitors(command, args, caller);
         }
         let began = self.held.host.nanos();
-        let result = self.run_handler(command, args, reply, caller);
+        let result = self.run_handler(command, &mut args.clone(), reply, caller);
         let nanos = self.held.host.nanos() - began;
         self.held.tally.commands[command.id].nanos.add(nanos * weight);
-        if result != Ok(Outcome::Blocked) {
+        if !self.running.blocked {
             let call = self.describe(command, args, caller);
             self.held.host.timed(&call, nanos, weight);
         }
@@ -71,21 +95,32 @@ impl<'a> Keyspace<'a> {
         result
     }
 
-    /// Runs a command without counting it as a call, as for a later key of a split command.
-    #[inline]
-    pub(crate) fn run_handler(
+    #[inline(always)]
+    fn run_handler(
         &mut self,
         command: &'static Command,
-        args: &Args,
+        args: &mut Args,
         reply: &mut Reply,
         caller: Caller,
-    ) -> Result<Outcome> {
-        let outer = std::mem::replace(&mut self.running, Running::new(Some(command), caller));
-        let (start, mut cursor) = (reply.position(), args.clone());
+    ) -> Result<()> {
+        self.running = Running::new(Some(command), caller);
+        let start = reply.position();
         if command.is_subcommand {
-            cursor.next();
+            args.next();
         }
-        let result = (command.run)(self, &mut cursor, reply);
+        let result = (command.run)(self, args, reply);
+        if self.is_logging() | self.mode.is(Is::Tracking) {
+            self.record(command, args);
+        }
+        if let Err(error) = &result {
+            self.fail(command, error, self.running.error_is_counted, start, reply);
+        }
+        result
+    }
+
+    /// Logs a command that has not logged itself, and notes the keys that a tracking client read.
+    #[inline(never)]
+    fn record(&mut self, command: &Command, args: &Args) {
         if self.running.changed && !self.running.logged {
             self.log(self.targets, args.whole());
         }
@@ -93,15 +128,8 @@ impl<'a> Keyspace<'a> {
             && command.has(Flag::ReadOnly)
             && command.group != Group::Scripting
         {
-            self.track_reads(command, args);
-        }
-        let ran = std::mem::replace(&mut self.running, outer);
-        match result {
-            Ok(()) => Ok(if ran.blocked { Outcome::Blocked } else { Outcome::Replied }),
-            Err(error) => {
-                self.fail(command, &error, ran.error_is_counted, start, reply);
-                Err(error)
-            }
+            let read = EventKind::Read { caching: self.mode.is(Is::Caching) };
+            command.find_keys(args, |at, _| self.emit(args.key_from(&args[at]), read));
         }
     }
 
@@ -120,12 +148,6 @@ impl<'a> Keyspace<'a> {
         if !is_counted {
             self.held.tally.error(error);
         }
-    }
-
-    #[inline(never)]
-    fn track_reads(&mut self, command: &Command, args: &Args) {
-        let read = EventKind::Read { caching: self.mode.is(Is::Caching) };
-        command.find_keys(args, |at, _| self.emit(args.key_from(&args[at]), read));
     }
 
     pub(crate) fn show_to_monitors(
@@ -199,20 +221,19 @@ impl<'a> Keyspace<'a> {
     }
 
     /// What follows each command or transaction: serving those it woke, and evicting for it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settle(&mut self) {
-        self.place = self.unit * 2 + 1;
-        if !self.ready.is_empty() {
-            self.serve_waiters();
+        if !self.ready.is_empty() || self.unsettled && self.held.rules.maxmemory > 0 {
+            self.settle_changes();
         }
+    }
+
+    #[inline(never)]
+    fn settle_changes(&mut self) {
+        (self.place, self.running) = (self.unit * 2 + 1, Running::new(None, Caller::Client));
+        self.serve_waiters();
         if std::mem::take(&mut self.unsettled) && self.held.rules.maxmemory > 0 {
             self.make_room();
         }
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    Replied,
-    Blocked,
 }

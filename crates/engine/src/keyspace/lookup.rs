@@ -22,81 +22,88 @@ pub(super) enum Purpose {
 }
 
 impl Keyspace<'_> {
+    /// Whether looking a key up may do more than find it. Deadlines are read only then.
+    #[inline(always)]
+    fn needs_care(&self, key: Key) -> bool {
+        self.table(key).may_be_due_at(key.hash, self.now())
+            || self.held.rules.events.has(Class::KeyMiss)
+    }
+
     /// Where a live key lies. This is not a use of the key.
-    #[inline]
+    #[inline(never)]
     pub(super) fn locate(&mut self, key: Key, purpose: Purpose) -> Option<Place> {
-        let table = self.table(key);
-        let place = table.find(key)?;
-        if table.is_timed(place)
-            && table.entry(place).next_deadline().is_some_and(|deadline| deadline < self.now())
+        let (place, entry) = self.table(key).lookup(key)?;
+        if self.table(key).is_timed(place)
+            && entry.next_deadline().is_some_and(|deadline| deadline < self.now())
         {
             return self.expire(key, place, purpose);
         }
         Some(place)
     }
 
-    /// Locates a key for a command that uses it. Only commands that do not write count hits.
-    #[inline]
+    /// Locates a key for a command that uses it.
+    #[inline(always)]
     pub(super) fn visit(&mut self, key: Key, purpose: Purpose) -> Option<Place> {
-        let place = self.locate(key, purpose);
-        if purpose == Purpose::Read {
-            self.count_lookup(key, place.is_some());
-        }
-        self.touch(key, place?);
-        place
+        self.use_entry(key, purpose).map(|(place, _)| place)
     }
 
-    #[inline]
-    fn count_lookup(&mut self, key: Key, hit: bool) {
-        if self.running.command.is_none_or(|command| command.has(Flag::Write)) {
-            return;
+    #[inline(always)]
+    pub(super) fn use_entry(&mut self, key: Key, purpose: Purpose) -> Option<(Place, Entry<'_>)> {
+        let is_live = !self.needs_care(key) || self.is_live(key, purpose);
+        let table = &self.held.shards[self.shard_index(key)].dbs[self.mode.db()];
+        let found = if is_live { table.lookup(key) } else { None };
+        if purpose == Purpose::Read && self.counts_lookups() {
+            if found.is_some() { &self.held.tally.hits } else { &self.held.tally.misses }.add(1);
         }
-        if hit {
-            self.held.tally.hits.add(1);
-        } else {
-            self.held.tally.misses.add(1);
-            self.notify(Class::KeyMiss, "keymiss", key);
-        }
-    }
-
-    #[inline]
-    fn touch(&mut self, key: Key, place: Place) {
-        if self.mode.is(Is::NoTouch) {
-            return;
-        }
-        let marks = self.table(key).entry(place).marks();
+        let (place, mut entry) = found?;
+        let marks = entry.marks();
         let access = access::touched(
             marks.access,
             self.held.rules,
             self.held.stamp.now_seconds,
             &mut self.rng,
         );
-        if access != marks.access {
-            self.table_mut(key).set_marks(place, Marks { access, ..marks });
+        if access != marks.access && !self.mode.is(Is::NoTouch) {
+            entry.set_marks(Marks { access, ..marks });
         }
+        Some((place, entry))
+    }
+
+    #[cold]
+    fn is_live(&mut self, key: Key, purpose: Purpose) -> bool {
+        let is_live = self.locate(key, purpose).is_some();
+        if !is_live && purpose == Purpose::Read && self.counts_lookups() {
+            self.notify(Class::KeyMiss, "keymiss", key);
+        }
+        is_live
+    }
+
+    /// Only commands that do not write count hits and misses.
+    #[inline(always)]
+    fn counts_lookups(&self) -> bool {
+        self.running.command.is_some_and(|command| !command.has(Flag::Write))
     }
 
     /// The key's entry, without using the key: for TYPE, TTL, OBJECT and the like.
-    #[inline]
     pub(crate) fn inspect(&mut self, key: Key) -> Option<Entry<'_>> {
-        let place = self.locate(key, Purpose::Read);
-        self.count_lookup(key, place.is_some());
+        let mode = self.mode;
+        self.mode = mode.with(Is::NoTouch, true);
+        let place = self.visit(key, Purpose::Read);
+        self.mode = mode;
         Some(self.table(key).entry(place?))
     }
 
-    #[inline]
     pub(crate) fn exists(&mut self, key: Key) -> bool {
         self.inspect(key).is_some()
     }
 
     /// A value of any type.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn value(&mut self, key: Key) -> Option<ValueRef<'_>> {
-        let place = self.visit(key, Purpose::Read)?;
-        if self.table(key).is_timed(place) && self.is_frozen() {
-            return self.without_due_fields(key, place);
+        if self.is_frozen() {
+            return self.value_while_frozen(key);
         }
-        Some(self.table(key).entry(place).value())
+        self.use_entry(key, Purpose::Read).map(|(_, entry)| entry.value())
     }
 
     /// Starts loading the keys among the remaining arguments: every `step`th, up to a limit.
@@ -145,7 +152,7 @@ impl Keyspace<'_> {
         self.values(keys).into_iter().map(|value| value.map(typed).transpose()).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn string(&mut self, key: Key) -> Result<Option<Str<'_>>> {
         self.value(key).map(|value| value.as_string().ok_or(Error::WRONG_TYPE)).transpose()
     }
@@ -203,8 +210,9 @@ impl Keyspace<'_> {
     }
 
     /// A frozen server may not delete due fields, so it shows a copy without them.
-    #[cold]
-    fn without_due_fields(&mut self, key: Key, place: Place) -> Option<ValueRef<'_>> {
+    #[inline(never)]
+    fn value_while_frozen(&mut self, key: Key) -> Option<ValueRef<'_>> {
+        let place = self.visit(key, Purpose::Read)?;
         let (value, now) = (self.table(key).entry(place).value(), self.now());
         let has_due_fields =
             value.field_deadline().is_some_and(|deadline| deadline < now) && !self.is_replay();

@@ -142,10 +142,4 @@ impl Keyspace<'_> {
             }
         }
     }
-
-    /// Counts a command towards the load of the shard of `hash`.
-    #[inline]
-    pub(crate) fn count_command(&mut self, hash: u64) {
-        self.held.shards[crate::key::shard_of(hash, self.held.shards.len())].commands += 1;
-    }
 }

@@ -35,8 +35,9 @@ impl Keyspace<'_> {
     #[inline]
     pub(crate) fn set(&mut self, key: Key, value: Value, ttl: Ttl) -> Option<i64> {
         let (db, new_type) = (self.mode.db(), value.as_ref().type_of());
-        let place = self.visit(key, Purpose::Write);
-        let old_deadline = place.and_then(|place| self.table(key).entry(place).deadline());
+        let found = self.use_entry(key, Purpose::Write);
+        let (place, old_deadline) =
+            (found.map(|(place, _)| place), found.and_then(|(_, entry)| entry.deadline()));
         let deadline = match ttl {
             Ttl::Keep => old_deadline,
             Ttl::Clear => None,
@@ -126,7 +127,7 @@ impl Keyspace<'_> {
         };
         let table = self.table_mut(key);
         if let Some(place) = table.find(key) {
-            table.set_marks(place, Marks { access, ..table.entry(place).marks() });
+            table.entry(place).set_marks(Marks { access, ..table.entry(place).marks() });
         }
     }
 

@@ -64,8 +64,6 @@ pub(super) enum Keep {
 pub(super) struct Op {
     /// Absent for a reply that stands for no command.
     pub command: Option<&'static Command>,
-    /// The hash of its first key, if that is its first argument.
-    pub hash: Option<u64>,
     pub spans: Range<u32>,
     pub context: u32,
     /// The last op of the command or transaction that this one belongs to.
@@ -82,10 +80,20 @@ impl Op {
     pub const LOCAL: u16 = u16::MAX;
 }
 
+/// An op's index, with all that prefetching its key needs.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    pub hash: u64,
+    pub op: u32,
+    pub db: u16,
+    /// Whether `hash` is that of its first argument, which is a key.
+    pub is_keyed: bool,
+}
+
 /// The ops of one shard, or of the hub.
 #[derive(Default)]
 pub(super) struct Part {
-    pub steps: Vec<u32>,
+    pub steps: Vec<Step>,
     pub reply: Reply,
     /// Where each step's reply ends.
     pub ends: Vec<usize>,
@@ -127,6 +135,8 @@ pub struct Batch {
     /// One for each shard, then the hub's. A batch that borrows everything uses only the last.
     pub(super) parts: Vec<Mutex<Part>>,
     pub(super) local: Part,
+    /// The database of the latest context.
+    pub(super) db: u16,
     /// The shards whose parts have work.
     pub(super) touched: Vec<usize>,
     pub(super) uses_hub: bool,
@@ -189,6 +199,26 @@ impl Batch {
     #[inline]
     pub(super) fn args<'a>(&'a self, spans: Range<u32>, hasher: &'a KeyHasher) -> Args<'a> {
         Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize], hasher)
+    }
+
+    /// Gives the hub's part a step for every op, in order.
+    pub(super) fn gather_steps(&mut self) {
+        let hub_part = self.hub_part();
+        let steps = &mut self.local.steps;
+        steps.extend((0..self.ops.len() as u32).map(|op| Step {
+            hash: 0,
+            op,
+            db: 0,
+            is_keyed: false,
+        }));
+        for part in self.touched.iter().chain([&hub_part]) {
+            self.parts[*part]
+                .get_mut()
+                .steps
+                .drain(..)
+                .for_each(|step| steps[step.op as usize] = step);
+        }
+        std::mem::swap(steps, &mut self.parts[hub_part].get_mut().steps);
     }
 
     pub(super) fn clear(&mut self) {

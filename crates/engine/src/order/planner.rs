@@ -344,6 +344,7 @@ impl Planner {
 
 /// Starts a context for the session's next ops.
 fn push_context(batch: &mut Batch, session: &Session) {
+    batch.db = session.mode.db() as u16;
     batch.local.reply.set_resp3(session.mode.is(Is::Resp3));
     batch.contexts.push(Context {
         watch: session.watch.clone(),

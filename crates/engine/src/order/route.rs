@@ -3,7 +3,7 @@
 //! Invariant: an op that runs on one shard touches no key of another. Whatever cannot promise that
 //! makes the whole batch borrow everything.
 
-use super::batch::{Batch, Keep, Op};
+use super::batch::{Batch, Keep, Op, Step};
 use crate::command::{Command, Flag, Join, Scope};
 use crate::engine::Engine;
 use crate::key::shard_of;
@@ -30,7 +30,7 @@ impl Request {
 
 impl Batch {
     /// Adds an op for the latest context.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_op(
         &mut self,
         command: &'static Command,
@@ -45,11 +45,15 @@ impl Batch {
         if step == 0 && part != hub_part {
             self.touched.push(part);
         }
-        steps.push(index);
+        steps.push(Step {
+            hash: hash.unwrap_or(0),
+            op: index,
+            db: self.db,
+            is_keyed: hash.is_some(),
+        });
         let context = self.contexts.len() as u32 - 1;
         self.ops.push(Op {
             command: Some(command),
-            hash,
             spans,
             context,
             unit: index,
@@ -66,7 +70,6 @@ impl Batch {
         self.local.ends.push(self.local.reply.position());
         self.ops.push(Op {
             command: request.map(|request| request.command),
-            hash: None,
             spans: request.map_or(0..0, |request| request.spans.clone()),
             context: self.contexts.len() as u32 - 1,
             unit: index,

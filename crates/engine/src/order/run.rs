@@ -2,12 +2,13 @@
 //!
 //! Invariant: a batch commits at the hub, in stamp order, before any of its letters or replies leave.
 
-use super::batch::{Batch, Context, Op, Part};
+use super::batch::{Batch, Op, Part, Step};
 use super::station::Resident;
 use crate::client::{Is, Letter, Position};
 use crate::engine::Engine;
 use crate::host::{Caller, Host};
 use crate::hub::{Hub, Outbox};
+use crate::key::shard_of;
 use crate::keyspace::{Holdings, Keyspace};
 use crate::rules::Rules;
 use crate::shard::Shard;
@@ -70,10 +71,9 @@ impl Runner<'_> {
         }
         shards.sort_unstable_by_key(|shard| shard.number);
         let mut hub = hub.expect("a batch that lends borrows the hub");
+        batch.gather_steps();
         batch.rules = {
             let part = &mut *batch.parts[batch.hub_part()].lock();
-            part.steps.clear();
-            part.steps.extend(0..batch.ops.len() as u32);
             self.run_steps(batch, part, &mut shards, Some(&mut hub))
         };
         self.commit(batch, &mut hub);
@@ -90,7 +90,6 @@ impl Runner<'_> {
     ) -> Rules {
         let (engine, mut rules, began) = (self.engine, batch.rules, self.host.nanos());
         let Part { steps, reply, ends, trail } = part;
-        let has_shards = !shards.is_empty();
         let held = Holdings {
             engine,
             host: self.host,
@@ -109,51 +108,47 @@ impl Runner<'_> {
             db.settle();
         }
 
-        let op_at = |step: &u32| &batch.ops[*step as usize];
-        let context_of = |op: &Op| -> &Context { &batch.contexts[op.context as usize] };
-        let keyed = |from: usize| {
-            let group = steps
-                .get(from..steps.len().min(from + GROUP))
-                .filter(|_| has_shards)
-                .unwrap_or_default();
-            group.iter().map(op_at).filter_map(|op| Some((context_of(op).mode.db(), op.hash?)))
-        };
-        keyed(0)
-            .chain(keyed(GROUP))
-            .for_each(|(index, hash)| db.table_at(index, hash).prefetch_slots(hash));
-        keyed(0).for_each(|(index, hash)| db.table_at(index, hash).prefetch_entry(hash));
+        let group = |number: usize| steps.chunks(GROUP).nth(number).unwrap_or_default();
+        prefetch_slots(&db, group(0));
+        prefetch_slots(&db, group(1));
+        prefetch_entries(&db, group(0));
+        ends.reserve(steps.len());
         for (at, step) in steps.iter().enumerate() {
             if at % GROUP == 0 {
-                keyed(at + 2 * GROUP)
-                    .for_each(|(index, hash)| db.table_at(index, hash).prefetch_slots(hash));
-                keyed(at + GROUP)
-                    .for_each(|(index, hash)| db.table_at(index, hash).prefetch_entry(hash));
+                prefetch_slots(&db, group(at / GROUP + 2));
+                prefetch_entries(&db, group(at / GROUP + 1));
             }
-            let op = op_at(step);
+            let op = &batch.ops[step.op as usize];
             if let Some(command) = op.command {
-                let (context, args) = (
-                    context_of(op),
-                    batch.args(op.spans.clone(), &engine.hasher).with_first_hash(op.hash),
+                let (context, hash) =
+                    (&batch.contexts[op.context as usize], step.is_keyed.then_some(step.hash));
+                let mut args = batch.args(op.spans.clone(), &engine.hasher).with_first_hash(hash);
+                db.turn_to(
+                    context,
+                    step.op * 2,
+                    op.unit,
+                    batch.spans[op.spans.start as usize].start,
                 );
-                db.turn_to(context, step * 2, op.unit, batch.spans[op.spans.start as usize].start);
                 reply.set_resp3(context.mode.is(Is::Resp3));
                 if op.part == Op::LOCAL {
                     db.show_to_monitors(command, &args, Caller::Client);
-                } else if op.counts {
-                    drop(db.execute(command, &args, reply, Caller::Client));
                 } else {
-                    drop(db.run_handler(command, &args, reply, Caller::Client));
-                }
-                if let Some(hash) = op.hash.filter(|_| has_shards) {
-                    db.count_command(hash);
+                    db.execute_op(command, &mut args, reply, op.counts);
                 }
             }
             ends.push(reply.position());
-            if op.unit == *step || steps.get(at + 1).is_none_or(|next| *next > op.unit) {
+            if op.unit == step.op || steps.get(at + 1).is_none_or(|next| next.op > op.unit) {
                 db.settle();
             }
         }
         db.finish();
+        match shards {
+            [shard] => shard.commands += steps.len() as u64,
+            _ => steps
+                .iter()
+                .filter(|step| step.is_keyed)
+                .for_each(|step| shards[shard_of(step.hash, engine.shards)].commands += 1),
+        }
         let share = (self.host.nanos() - began) / shards.len().max(1) as u64;
         shards.iter_mut().for_each(|shard| shard.busy_nanos += share);
         rules
@@ -187,6 +182,20 @@ impl Runner<'_> {
             batch.log_position = self.host.commit(&commit);
         }
         post_letters(batch);
+    }
+}
+
+#[inline(never)]
+fn prefetch_slots(db: &Keyspace, steps: &[Step]) {
+    for step in steps.iter().filter(|step| step.is_keyed) {
+        db.table_at(step.db.into(), step.hash).prefetch_slots(step.hash);
+    }
+}
+
+#[inline(never)]
+fn prefetch_entries(db: &Keyspace, steps: &[Step]) {
+    for step in steps.iter().filter(|step| step.is_keyed) {
+        db.table_at(step.db.into(), step.hash).prefetch_entry(step.hash);
     }
 }
 

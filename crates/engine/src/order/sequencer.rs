@@ -3,7 +3,7 @@
 //! Invariant: a batch gets its number, its time and its turn at every station in one step, so all
 //! stations agree on the order of any two batches.
 
-use super::batch::Batch;
+use super::batch::{Batch, Step};
 use crate::command::Flag;
 use parking_lot::Mutex;
 
@@ -66,13 +66,15 @@ impl Sequencer {
         state.number += 1;
         state.now_ms = state.now_ms.max(now_ms);
         if state.awaited_total > 0 && !batch.lends {
-            let mut writes = batch
-                .ops
-                .iter()
-                .filter(|op| op.command.is_some_and(|command| command.has(Flag::Write)));
-            batch.lends = batch.has_hidden_writes
-                || writes
-                    .any(|op| op.hash.is_some_and(|hash| state.awaited[awaited_slot(hash)] > 0));
+            let is_awaited =
+                |step: &&Step| step.is_keyed && state.awaited[awaited_slot(step.hash)] > 0;
+            let writes = |step: &Step| {
+                batch.ops[step.op as usize].command.is_some_and(|command| command.has(Flag::Write))
+            };
+            let mut wakes = |shard: &usize| {
+                batch.parts[*shard].get_mut().steps.iter().filter(is_awaited).any(writes)
+            };
+            batch.lends = batch.has_hidden_writes || batch.touched.iter().any(&mut wakes);
         }
         batch.awaits.iter().for_each(|hash| state.awaited[awaited_slot(*hash)] += 1);
         state.awaited_total += batch.awaits.len();

@@ -60,16 +60,19 @@ pub fn frequency(access: u32, rules: &Rules, now_seconds: u32) -> u8 {
 }
 
 /// The bits after one more use.
-#[inline]
+#[inline(always)]
 pub fn touched(access: u32, rules: &Rules, now_seconds: u32, rng: &mut fastrand::Rng) -> u32 {
-    let low_bits = match rules.policy {
-        Policy::VolatileLfu | Policy::AllKeysLfu => {
-            let count = frequency(access, rules, now_seconds);
-            let odds = u64::from(count.saturating_sub(LFU_START)) * u64::from(rules.lfu_log_factor);
-            count.saturating_add(u8::from(rng.u64(..=odds) == 0)).into()
+    match rules.policy {
+        Policy::VolatileLfu | Policy::AllKeysLfu => counted(access, rules, now_seconds, rng),
+        policy @ Policy::AllKeysS3Fifo => {
+            clock(policy, now_seconds) | access & ON_PROBATION | USES.min((access & USES) + 1)
         }
-        Policy::AllKeysS3Fifo => access & ON_PROBATION | USES.min((access & USES) + 1),
-        _ => 0,
-    };
-    clock(rules.policy, now_seconds) | low_bits
+        _ => clock(Policy::AllKeysLru, now_seconds),
+    }
+}
+
+fn counted(access: u32, rules: &Rules, now_seconds: u32, rng: &mut fastrand::Rng) -> u32 {
+    let count = frequency(access, rules, now_seconds);
+    let odds = u64::from(count.saturating_sub(LFU_START)) * u64::from(rules.lfu_log_factor);
+    with_frequency(count.saturating_add(u8::from(rng.u64(..=odds) == 0)), rules.policy, now_seconds)
 }

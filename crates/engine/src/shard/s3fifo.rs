@@ -75,9 +75,9 @@ impl Shard {
             entry.marks().access & ON_PROBATION != 0
                 && (table.key_of(entry).hash ^ head) <= SHARD_BITS
         };
-        let place = table.find_by(head, is_head)?;
+        let (place, _) = table.lookup_by(head, is_head)?;
         let marks = table.entry(place).marks();
-        table.set_marks(place, Marks { access: marks.access & !ON_PROBATION, ..marks });
+        table.entry(place).set_marks(Marks { access: marks.access & !ON_PROBATION, ..marks });
         (marks.access & USES == 0).then_some((head, place))
     }
 
@@ -109,7 +109,7 @@ impl Shard {
         for &place in &passed {
             let marks = table.entry(place).marks();
             if marks.access & ON_PROBATION == 0 && marks.access & USES > 0 {
-                table.set_marks(place, Marks { access: marks.access - 1, ..marks });
+                table.entry(place).set_marks(Marks { access: marks.access - 1, ..marks });
             }
         }
         let victim = victim.or(passed.pop())?;

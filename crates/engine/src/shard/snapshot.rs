@@ -69,7 +69,7 @@ impl Snapshot {
         {
             return false;
         }
-        table.set_marks(place, Marks { epoch, ..marks });
+        table.entry(place).set_marks(Marks { epoch, ..marks });
         true
     }
 

@@ -64,7 +64,7 @@ impl Shard {
                     && (victim.deadline.is_some() || !policy.is_volatile())
                     && table.key_of(entry).hash == victim.hash
             };
-            if let Some(place) = table.find_by(victim.hash, is_unchanged) {
+            if let Some((place, _)) = table.lookup_by(victim.hash, is_unchanged) {
                 return Some((victim.db, place));
             }
         }

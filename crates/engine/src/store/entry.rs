@@ -153,9 +153,9 @@ impl<'a> Entry<'a> {
         marks: Marks,
     ) -> Self {
         let mut entry = Self { start, layout, table: PhantomData };
+        entry.set_marks(marks);
         // SAFETY: the offsets come from the layout, so they lie within the allocation.
         unsafe {
-            entry.set_marks(marks);
             if key.len() >= LONG_KEY {
                 start.add(HEADER_BYTES).cast::<u32>().write_unaligned(key.len() as u32);
             }
@@ -172,14 +172,13 @@ impl<'a> Entry<'a> {
     pub(super) unsafe fn reshape(&mut self, layout: Layout) {
         let marks = self.marks();
         self.layout = layout;
-        // SAFETY: the caller has the entry to itself.
-        unsafe { self.set_marks(marks) }
+        self.set_marks(marks);
     }
 
-    /// # Safety
-    /// Nothing else may be borrowing the entry.
+    /// Needs no exclusive borrow: the header is only ever copied, never referred to, and a table is
+    /// not shared between threads.
     #[inline(always)]
-    pub(super) unsafe fn set_marks(&mut self, marks: Marks) {
+    pub fn set_marks(&mut self, marks: Marks) {
         self.layout.header = self.layout.header.marked(marks);
         // SAFETY: these are the six bytes of the header, in an allocation aligned to 8.
         unsafe {

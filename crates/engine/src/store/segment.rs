@@ -126,18 +126,13 @@ impl Segment {
     }
 
     /// The index of the first slot with this tag, or of where it would go.
-    #[inline]
+    #[inline(always)]
     pub fn seek(&self, tag: u16) -> usize {
         let (mut index, floor) = (self.home(tag), u64::from(tag) << 48);
-        // Counting has no branch to mispredict, and the slot is nearly always this close.
+        // Counting has no branch to mispredict, and the slot is nearly always this close. Slots past
+        // a gap have later homes, so they are not counted.
         if let Some(near) = self.slots.get(index..index + 8) {
-            index += near
-                .iter()
-                .fold((0, true), |(count, before), slot| {
-                    let before = before & (slot.0 < floor);
-                    (count + usize::from(before), before)
-                })
-                .0;
+            index += near.iter().filter(|slot| slot.0 < floor).count();
         }
         while self.slots[index].0 < floor {
             index += 1;
@@ -145,13 +140,20 @@ impl Segment {
         index
     }
 
-    /// The slots that have this tag, with their indexes.
-    #[inline]
-    pub fn tagged(&self, tag: u16) -> impl Iterator<Item = (usize, Slot)> {
-        let first = self.seek(tag);
-        (first..)
-            .zip(self.slots[first..].iter().copied())
-            .take_while(move |(_, slot)| slot.tag() == tag && !slot.is_empty())
+    /// The first slot with this tag for which `test` gives something, with its index.
+    #[inline(always)]
+    pub fn find<T>(&self, tag: u16, mut test: impl FnMut(Slot) -> Option<T>) -> Option<(usize, T)> {
+        let mut index = self.seek(tag);
+        while let slot = self.slots[index]
+            && slot.tag() == tag
+            && !slot.is_empty()
+        {
+            if let Some(found) = test(slot) {
+                return Some((index, found));
+            }
+            index += 1;
+        }
+        None
     }
 
     /// The occupied slots from this tag on, with their indexes.

@@ -94,13 +94,13 @@ impl Table {
         self.slab.idle_bytes()
     }
 
-    #[inline]
+    #[inline(always)]
     fn segment_of(&self, hash: u64) -> usize {
         self.directory[(hash >> 1 >> (63 - self.depth)) as usize] as usize
     }
 
     /// The first step of a prefetch: the slots for a hash.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_slots(&self, hash: u64) {
         let segment = &self.segments[self.segment_of(hash)];
         let home = segment.slots.as_ptr().wrapping_add(segment.home(segment.tag_of(hash)));
@@ -109,7 +109,7 @@ impl Table {
     }
 
     /// The second step: the entry that those slots lead to.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_entry(&self, hash: u64) {
         let segment = &self.segments[self.segment_of(hash)];
         let tag = segment.tag_of(hash);
@@ -121,19 +121,35 @@ impl Table {
         }
     }
 
+    /// Whether a key with this hash, or one of its fields, may have a deadline before `now`.
+    #[inline(always)]
+    pub fn may_be_due_at(&self, hash: u64, now: i64) -> bool {
+        self.earliest < now && self.segments[self.segment_of(hash)].expires.earliest() < now
+    }
+
+    #[inline(always)]
+    pub fn lookup(&self, key: Key) -> Option<(Place, Entry<'_>)> {
+        self.lookup_by(key.hash, |entry| is_same(entry.key(), key.bytes))
+    }
+
     #[inline]
     pub fn find(&self, key: Key) -> Option<Place> {
-        self.find_by(key.hash, |entry| entry.key() == key.bytes)
+        self.lookup(key).map(|(place, _)| place)
     }
 
     /// Finds a key by the high bits of its hash and a test of its entry.
-    #[inline]
-    pub fn find_by(&self, hash: u64, mut is_it: impl FnMut(Entry) -> bool) -> Option<Place> {
+    #[inline(always)]
+    pub fn lookup_by(
+        &self,
+        hash: u64,
+        is_it: impl Fn(Entry) -> bool,
+    ) -> Option<(Place, Entry<'_>)> {
         let number = self.segment_of(hash);
         let segment = &self.segments[number];
-        let (index, _) =
-            segment.tagged(segment.tag_of(hash)).find(|(_, slot)| is_it(self.entry_in(*slot)))?;
-        Some(Place { segment: number as u32, index: index as u32 })
+        let (index, entry) = segment.find(segment.tag_of(hash), |slot| {
+            Some(self.entry_in(slot)).filter(|entry| is_it(*entry))
+        })?;
+        Some((Place { segment: number as u32, index: index as u32 }, entry))
     }
 
     #[inline]
@@ -157,12 +173,6 @@ impl Table {
     #[inline]
     pub fn is_timed(&self, place: Place) -> bool {
         self.slot(place).is_timed()
-    }
-
-    #[inline]
-    pub fn set_marks(&mut self, place: Place, marks: Marks) {
-        // SAFETY: `&mut self` excludes other borrows.
-        unsafe { self.entry(place).set_marks(marks) }
     }
 
     /// After changing the handle, call [`Table::edited`].
@@ -293,9 +303,9 @@ impl Table {
                     let hash = self.hasher.key(unsafe { Entry::at(to) }.key()).hash;
                     let number = self.segment_of(hash);
                     let segment = &mut self.segments[number];
-                    let found = segment
-                        .tagged(segment.tag_of(hash))
-                        .find(|(_, slot)| slot.address() == from.as_ptr());
+                    let found = segment.find(segment.tag_of(hash), |slot| {
+                        (slot.address() == from.as_ptr()).then_some(slot)
+                    });
                     let (index, slot) = found.expect("every live entry has a slot");
                     segment.slots[index] = Slot::new(slot.tag(), to, slot.is_timed());
                 });
@@ -374,6 +384,23 @@ impl Drop for Table {
                 }
             }
         }
+    }
+}
+
+/// Compares keys of the usual lengths without a call.
+#[inline(always)]
+fn is_same(stored: &[u8], wanted: &[u8]) -> bool {
+    match stored.len() {
+        len if len != wanted.len() => false,
+        8..=16 => {
+            stored.first_chunk::<8>() == wanted.first_chunk()
+                && stored.last_chunk::<8>() == wanted.last_chunk()
+        }
+        17..=32 => {
+            stored.first_chunk::<16>() == wanted.first_chunk()
+                && stored.last_chunk::<16>() == wanted.last_chunk()
+        }
+        _ => stored == wanted,
     }
 }
 
