@@ -84,8 +84,9 @@ pub struct Keyspace<'a> {
     context: &'a Context,
     mode: Mode,
     running: Running,
-    /// Where in the batch this command lies, and the transaction or command that it is part of.
+    /// Where in the batch this is: op `n` runs at place `2n + 1`, and settles at the next.
     place: u32,
+    /// The last op of the command or transaction that is running.
     unit: u32,
     targets: Targets,
     rng: fastrand::Rng,

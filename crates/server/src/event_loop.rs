@@ -70,6 +70,7 @@ impl EventLoop {
         if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
             log::warn!("Could not pin loop {index} to its core");
         }
+        server.loops[index].publish_cpu_clock();
         let (planner, driver) = Planner::new(&server.engine, index);
         let mut event_loop = Self {
             server,
@@ -167,6 +168,7 @@ impl EventLoop {
                 }
                 Message::Attend(token) => self.attend(token),
                 Message::Arrive(connection) => self.seat(connection),
+                Message::Shed { to, share } => self.shed(to, share),
                 Message::Task(reach, task) => self.tasks.push_back((reach, task)),
                 Message::Upkept { again_after } => self.upkept(again_after),
                 Message::Resume => self.resume(),

@@ -208,7 +208,7 @@ fn welcome(server: &'static Server, socket: Socket, kind: Kind) -> io::Result<()
     }
     server.stats.accepted.fetch_add(1, Relaxed);
     let client = server.register(peer, server.fresh_mode());
-    let home = client.id as usize % server.loops.len();
+    let home = crate::balance::home_for(server, client.id);
     server.loops[home].send(Message::Arrive(Box::new(Connection::new(link, client))));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Shardwell: a Redis-compatible server for multi-core Linux.
 
 mod acl;
+mod balance;
 mod commands;
 mod connection;
 mod event_loop;
@@ -44,7 +45,8 @@ fn run() -> Result<(), String> {
         Action::Serve(mut settings) => {
             launch::prepare(&mut settings)?;
             exit_on_panic();
-            let server = server::Server::start(*settings).inspect_err(|cause| log::error!("{cause}"))?;
+            let server =
+                server::Server::start(*settings).inspect_err(|cause| log::error!("{cause}"))?;
             housekeeping::run(server);
         }
     }

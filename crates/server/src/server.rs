@@ -104,11 +104,16 @@ impl Server {
         }));
 
         let settings = server.settings();
-        let cores = core_affinity::get_core_ids().unwrap_or_default();
+        let allowed = core_affinity::get_core_ids().unwrap_or_default();
+        let cores: Vec<_> = allowed.into_iter().cycle().take(settings.shards).collect();
         for (index, poll) in polls.into_iter().enumerate() {
-            let core = cores.iter().copied().cycle().nth(index).filter(|_| settings.pin_threads);
+            let core = cores.get(index).copied().filter(|_| settings.pin_threads);
             spawn(format!("loop-{index}"), move || EventLoop::run(server, index, poll, core))
                 .map_err(fail)?;
+        }
+        if settings.shards > 1 && !settings.spread_connections {
+            let cores: Vec<_> = cores.iter().map(|core| core.id).collect();
+            spawn("balancer", move || crate::balance::run(server, &cores)).map_err(fail)?;
         }
         log::info!("Running {} shard(s), on port {}", settings.shards, settings.port);
         launch::announce_listening(&settings);

@@ -230,7 +230,7 @@ impl<'a> Keyspace<'a> {
 
     #[inline(never)]
     fn settle_changes(&mut self) {
-        (self.place, self.running) = (self.unit * 2 + 1, Running::new(None, Caller::Client));
+        (self.place, self.running) = (self.unit * 2 + 2, Running::new(None, Caller::Client));
         self.serve_waiters();
         if std::mem::take(&mut self.unsettled) && self.held.rules.maxmemory > 0 {
             self.make_room();

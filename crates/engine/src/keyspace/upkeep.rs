@@ -74,6 +74,13 @@ impl Keyspace<'_> {
         true
     }
 
+    /// Evicts what the shards could not evict alone, at place 0: before the batch's first command.
+    pub(crate) fn catch_up(&mut self) {
+        if self.has_all_shards() && self.held.engine.memory.is_overrun(self.held.rules) {
+            self.make_room();
+        }
+    }
+
     /// Evicts for what the last command added.
     pub(super) fn make_room(&mut self) {
         let mut growth = 0;

@@ -64,7 +64,7 @@ impl Batch {
         for index in ops {
             let Op { keep, unit: op_unit, .. } = self.ops[index];
             if has_mail && unit.replace(op_unit) != Some(op_unit) {
-                let position = Position { batch: self.stamp.number, place: index as u32 * 2 };
+                let position = Position { batch: self.stamp.number, place: index as u32 * 2 + 1 };
                 session.client.mailbox.collect(position, durable, out);
             }
             let (source, range) = self.reply_of(index);

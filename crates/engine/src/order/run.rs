@@ -101,6 +101,7 @@ impl Runner<'_> {
             stamp: batch.stamp,
         };
         let mut db = Keyspace::new(held, &batch.contexts[0]);
+        db.catch_up();
         if steps.is_empty()
             && let Some(task) = batch.task.lock().take()
         {
@@ -125,7 +126,7 @@ impl Runner<'_> {
                 let mut args = batch.args(op.spans.clone(), &engine.hasher).with_first_hash(hash);
                 db.turn_to(
                     context,
-                    step.op * 2,
+                    step.op * 2 + 1,
                     op.unit,
                     batch.spans[op.spans.start as usize].start,
                 );
@@ -213,8 +214,9 @@ pub(super) fn post_letters(batch: &mut Batch) {
     let sources = batch.parts.iter_mut().map(Mutex::get_mut).map(|part| &part.trail.posts);
     let mut posts: Vec<_> =
         sources.flat_map(|posts| posts.list.iter().map(|post| (post, &posts.bytes))).collect();
-    // Each client's letters go in together, under one lock.
-    posts.sort_by_key(|(post, _)| (post.client.id, post.place));
+    // Each client's letters go in together, under one lock. A woken command's reply comes before the
+    // pushes that it caused.
+    posts.sort_by_key(|(post, _)| (post.client.id, post.place, !post.resumes));
     for posts in posts.chunk_by(|(one, _), (other, _)| one.client.id == other.client.id) {
         posts[0].0.client.post(posts.iter().map(|(post, bytes)| {
             let position = Position { batch: batch.stamp.number, place: post.place };

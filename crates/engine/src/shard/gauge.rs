@@ -53,7 +53,8 @@ impl Gauge {
     /// Whether the shards, each evicting for itself, have let memory get well past the limit.
     pub(crate) fn is_overrun(&self, rules: &Rules) -> bool {
         rules.maxmemory > 0
-            && self.bytes() > rules.maxmemory + rules.maxmemory / 128
+            && !rules.replica
+            && self.bytes() > rules.maxmemory.saturating_add(rules.maxmemory / 128)
             && self.evictable() > 0
     }
 }

@@ -7,6 +7,7 @@ use crate::connection::Connection;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Token, Waker};
 use shardwell_engine::{Batch, Counter, Reach, Task};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::time::Duration;
@@ -20,6 +21,11 @@ pub enum Message {
     /// The connection with this token has mail, or has been killed.
     Attend(usize),
     Arrive(Box<Connection>),
+    /// Gives this share of its active connections to another loop, or all of its connections.
+    Shed {
+        to: usize,
+        share: Option<f64>,
+    },
     Task(Reach, Task),
     /// A slice of its shard's upkeep has run.
     Upkept {
@@ -55,6 +61,7 @@ pub struct LoopHandle {
     pub traffic: Traffic,
     /// The time spent outside `poll`.
     pub busy_nanos: Counter,
+    cpu_clock: OnceLock<libc::clockid_t>,
     pub connections: AtomicUsize,
     /// The requests and replies that its connections hold, and the most that one of them holds.
     pub buffer_bytes: AtomicUsize,
@@ -71,11 +78,30 @@ impl LoopHandle {
             is_asleep: false.into(),
             traffic: Traffic::default(),
             busy_nanos: Counter::default(),
+            cpu_clock: OnceLock::new(),
             connections: 0.into(),
             buffer_bytes: 0.into(),
             largest_buffer_bytes: 0.into(),
         };
         Ok((handle, poll))
+    }
+
+    /// Called by the loop's own thread, so that others can read its processor time.
+    #[allow(unsafe_code)]
+    pub(super) fn publish_cpu_clock(&self) {
+        let mut clock = 0;
+        // SAFETY: the thread is this one, and the pointer is to a live `clockid_t`.
+        if unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) } == 0 {
+            self.cpu_clock.get_or_init(|| clock);
+        }
+    }
+
+    #[allow(unsafe_code)]
+    pub fn cpu_nanos(&self) -> u64 {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the pointer is to a live `timespec`.
+        self.cpu_clock.get().map(|clock| unsafe { libc::clock_gettime(*clock, &mut time) });
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
     }
 
     pub fn send(&self, message: Message) {

@@ -3,13 +3,16 @@
 //! Invariant: a connection keeps its seat while it has commands in a batch. Elsewhere a token may
 //! outlive its connection, so looking at the wrong one, or at none, must be harmless.
 
-use super::EventLoop;
-use crate::connection::Connection;
+use super::{EventLoop, Message};
+use crate::connection::{Connection, Parked};
 use crate::replication;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use shardwell_engine::Reach;
 use std::sync::atomic::Ordering::Relaxed;
+
+/// A connection that has sent something within this time counts as active.
+const ACTIVE_MS: i64 = 100;
 
 #[derive(Default)]
 pub struct Seats {
@@ -73,6 +76,30 @@ impl EventLoop {
         self.tasks.extend(
             connection.session.close(&self.server.engine).map(|task| (Reach::Everything, task)),
         );
+    }
+
+    /// Moves connections that are between commands: see [`Message::Shed`].
+    pub(super) fn shed(&mut self, to: usize, share: Option<f64>) {
+        let is_wanted = |connection: &Connection| {
+            share.is_none() || connection.peer().active_ms.load(Relaxed) >= self.now_ms - ACTIVE_MS
+        };
+        let wanted: Vec<_> =
+            self.seats.iter().filter(|(_, connection)| is_wanted(connection)).collect();
+        let count = (wanted.len() as f64 * share.unwrap_or(1.0) + 0.25) as usize;
+        let is_movable = |connection: &Connection| {
+            !connection.session.is_in_batch() && connection.parked == Parked::No
+        };
+        let tokens: Vec<_> = wanted
+            .into_iter()
+            .filter(|(_, connection)| is_movable(connection))
+            .map(|(token, _)| token)
+            .take(count)
+            .collect();
+        for token in tokens {
+            if let Some(connection) = self.unseat(token) {
+                self.server.loops[to].send(Message::Arrive(connection));
+            }
+        }
     }
 
     /// Hands a connection that has asked to become a replica over to replication.

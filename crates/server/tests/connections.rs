@@ -1,0 +1,193 @@
+//! The event loop, as clients see it.
+
+use shardwell_rig::{Launch, Server, Value, encode, wait_until, words};
+use std::net::Shutdown;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_shardwell");
+
+fn start(flags: &str) -> Server {
+    Server::start(BINARY, &format!("--shards 3 --spread-connections yes {flags}"))
+}
+
+#[test]
+fn malformed_input_closes_only_its_own_connection_after_the_earlier_replies() {
+    let server = start("");
+    let mut bystander = server.client();
+    for frame in
+        ["*x\r\n", "*1\r\n$-5\r\n", "*1\r\n+PING\r\n", "GET 'open\r\n", &"A".repeat(70_000)]
+    {
+        let mut client = server.client();
+        client.send_raw(format!("MSET a 1 b 2 c 3\r\nGET b\r\n{frame}").as_bytes());
+        assert_eq!(client.read(), "OK");
+        assert_eq!(client.read(), "2");
+        assert!(client.read().is_error("ERR Protocol error"), "{frame:.20}");
+        assert!(client.is_closed());
+    }
+    assert_eq!(bystander.call("PING"), "PONG");
+}
+
+#[test]
+fn an_http_request_runs_nothing() {
+    let server = start("");
+    let mut browser = server.client();
+    browser.send_raw(b"POST / HTTP/1.1\r\nHost: cache\r\n\r\nSET planted 1\r\n");
+    assert!(browser.is_closed());
+    assert_eq!(server.client().call("EXISTS planted"), 0);
+}
+
+#[test]
+fn requests_may_be_split_anywhere() {
+    let server = start("");
+    let mut client = server.client();
+    for len in [3, 20_000, 70_000, 3_000_000] {
+        let value: Vec<u8> = (0..len).map(|i| b"\r\n$*x"[i % 5]).collect();
+        let bytes =
+            [encode(&[b"SET".to_vec(), b"k".to_vec(), value.clone()]), b"GET k\r\n".to_vec()]
+                .concat()
+                .repeat(2);
+        for piece in bytes.chunks(len / 7 + 1) {
+            client.send_raw(piece);
+        }
+        for _ in 0..2 {
+            assert_eq!(client.read(), "OK");
+            assert!(client.read().bytes() == value);
+        }
+    }
+}
+
+#[test]
+fn a_declared_length_costs_nothing_until_its_bytes_arrive() {
+    let server = start("--maxmemory 8mb --maxmemory-policy allkeys-lru");
+    let (mut client, mut boaster) = (server.client(), server.client());
+    client.must("SET k v");
+    boaster.send_raw(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$500000000\r\nabc");
+    wait_until("the header has been read", || {
+        client.call("CLIENT LIST").text().contains("qbuf=35")
+    });
+    assert_eq!(client.call("SET j v"), "OK");
+    assert_eq!(client.call("DBSIZE"), 2);
+    assert!(client.info_int("used_memory") < 8 << 20);
+}
+
+#[test]
+fn a_client_may_write_a_long_pipeline_before_it_reads() {
+    let server = start("");
+    let (mut client, mut other) = (server.client(), server.client());
+    client.must(format!("SET k {}", "v".repeat(2000)));
+    client.send_raw(&encode(&words("GET k")).repeat(40_000));
+    assert!(other.info_int("used_memory") < 32 << 20);
+    assert!((0..40_000).all(|_| client.read().bytes().len() == 2000));
+}
+
+#[test]
+fn requests_that_arrived_before_a_hang_up_still_run() {
+    let server = start("");
+    let mut client = server.client();
+    client.send_raw(&b"INCR n\r\n".repeat(30_000));
+    client.stream().get_ref().shutdown(Shutdown::Write).unwrap();
+    assert!((1..=30_000).all(|n| client.read() == n));
+    assert!(client.is_closed());
+}
+
+#[test]
+fn each_limit_closes_the_connection_that_is_over_it() {
+    let server = start(
+        "--client-query-buffer-limit 1mb --client-output-buffer-limit 'pubsub 1mb 0 0' --maxclients 3",
+    );
+    let (mut admin, mut talker, mut deaf) = (server.client(), server.client(), server.client());
+    deaf.must("SUBSCRIBE news");
+    assert!(server.client().read().is_error("ERR max number of clients"));
+
+    talker.send_raw(format!("*2\r\n$3\r\nGET\r\n$9000000\r\n{}", "k".repeat(1 << 20)).as_bytes());
+    assert!(talker.is_closed());
+    let publish = format!("PUBLISH news {}", "m".repeat(60_000));
+    wait_until("the deaf subscriber is dropped", || admin.call(&publish) == 0);
+    assert_eq!(admin.info_int("connected_clients"), 1);
+}
+
+#[test]
+fn maxmemory_clients_closes_the_client_that_holds_most_and_spares_the_keys() {
+    let server = start("--maxmemory-clients 2mb");
+    let (mut admin, mut hog) = (server.client(), server.client());
+    admin.must("SETRANGE big 1000000 x");
+    hog.send_raw(&b"GET big\r\n".repeat(50));
+    wait_until("the client is evicted", || admin.info_int("evicted_clients") == 1);
+    assert_eq!(admin.call("STRLEN big"), 1_000_001);
+}
+
+#[test]
+fn silent_clients_time_out_unless_they_wait_for_something() {
+    let server = start("--timeout 1");
+    let (mut silent, mut blocked) = (server.client(), server.client());
+    blocked.send("BLPOP jobs other 0");
+    assert!(silent.is_closed());
+    server.client().must("RPUSH jobs one");
+    assert_eq!(blocked.read(), ["jobs", "one"]);
+}
+
+#[test]
+fn a_waiter_times_out_or_leaves_without_taking_anything() {
+    let server = start("");
+    let (mut admin, mut leaver) = (server.client(), server.client());
+    assert!(admin.call("BLMOVE a b LEFT LEFT 0.01").is_null());
+    leaver.send("BLMOVE a b LEFT LEFT 0");
+    wait_until("it blocks", || admin.info_int("blocked_clients") == 1);
+    drop(leaver);
+    wait_until("it has left", || admin.info_int("blocked_clients") == 0);
+    assert_eq!(admin.pipeline(["RPUSH a x", "LLEN a", "LLEN b"]), [1, 1, 0]);
+}
+
+#[test]
+fn running_out_of_descriptors_is_survived() {
+    let server = Launch::new(BINARY).flags("--shards 1").start();
+    let mut admin = server.client();
+    let limited = std::process::Command::new("prlimit")
+        .args(["--nofile=40:40", "--pid", &server.pid().to_string()])
+        .status();
+    assert!(limited.unwrap().success());
+    let mut crowd: Vec<_> = (0..60).map(|_| server.client()).collect();
+    wait_until("accepting fails", || server.log().contains("Cannot accept"));
+    assert_eq!(admin.call("PING"), "PONG");
+    let mut last = crowd.pop().unwrap();
+    drop(crowd);
+    assert_eq!(last.call("PING"), "PONG");
+}
+
+#[test]
+fn writes_over_several_shards_are_atomic_on_real_threads() {
+    for flags in ["--spread-connections yes", "--pin-threads no"] {
+        let server = Server::start(BINARY, &format!("--shards 4 {flags}"));
+        let work = |mut client: shardwell_rig::Client, id: usize| {
+            for round in 0..150 {
+                let write = match round % 3 {
+                    0 => format!("MSET a {id} b {id} c {id} d {id} e {id}"),
+                    1 => format!(
+                        "EVAL \"for _, k in ipairs{{'a','b','c','d','e'}} do redis.call('SET', k, {round}) end\" 0"
+                    ),
+                    _ => format!("CONFIG SET lfu-log-factor {round}"),
+                };
+                let replies: Vec<Value> = client.pipeline([&write, "INCR total", "MGET e d c b a"]);
+                assert!(
+                    replies[2].items().windows(2).all(|pair| pair[0] == pair[1]),
+                    "{:?}",
+                    replies[2]
+                );
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..6)
+                .map(|id| (server.client(), id))
+                .for_each(|(client, id)| drop(scope.spawn(move || work(client, id))))
+        });
+        assert_eq!(server.client().call("GET total"), "900");
+    }
+}
+
+#[test]
+fn signals_stop_the_server_cleanly() {
+    for signal in ["TERM", "INT"] {
+        let mut server = start("");
+        server.signal(signal);
+        assert!(server.wait_exit().success());
+    }
+}
