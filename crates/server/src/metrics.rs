@@ -98,10 +98,11 @@ fn read_head(stream: &mut TcpStream) -> io::Result<String> {
 
 /// Runs a task on every shard, unless they are held up for too long.
 fn ask<T: Send + 'static>(server: &Server, task: fn(&mut Keyspace) -> T) -> Option<T> {
-    let (sender, answer) = crossbeam_channel::bounded(1);
-    if !server.engine.is_busy() {
-        server.submit(Reach::Everything, Box::new(move |db| drop(sender.send(task(db)))));
+    if server.engine.is_busy() {
+        return None;
     }
+    let (sender, answer) = crossbeam_channel::bounded(1);
+    server.submit(Reach::Everything, Box::new(move |db| drop(sender.send(task(db)))));
     answer.recv_timeout(PATIENCE).ok()
 }
 

@@ -15,7 +15,9 @@ use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache, WebPkiClientVerifier};
+use rustls::server::{
+    NoServerSessionStorage, ParsedCertificate, ServerSessionMemoryCache, WebPkiClientVerifier,
+};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{
@@ -170,9 +172,21 @@ fn identity(certificate: File, key: File) -> Result<Arc<SingleCertAndKey>, Refus
         pem::Error::Io(cause) => unreadable(key.0, key_path, cause),
         _ => unreadable(key.0, key_path, "it holds no PEM private key without a passphrase"),
     })?;
-    let certified = CertifiedKey::from_der(chain, private_key, &provider())
-        .map_err(|cause| unreadable(key.0, key_path, format!("with {}: {cause}", certificate.0)))?;
-    Ok(Arc::new(certified.into()))
+    let signer = provider().key_provider.load_private_key(private_key);
+    let signer = signer.map_err(|cause| unreadable(key.0, key_path, cause))?;
+    // rustls's own check refuses X.509 v1, which is what `openssl x509 -req` long made by default.
+    let is_in_certificate = |public: &[u8]| chain[0].windows(public.len()).any(|it| it == public);
+    if !signer.public_key().is_none_or(|public| is_in_certificate(&public)) {
+        return Err(unreadable(key.0, key_path, format!("it is not the key of {}", certificate.0)));
+    }
+    if ParsedCertificate::try_from(&chain[0]).is_err() {
+        log::warn!(
+            "{} is not X.509 v3. It can be presented, but a client or primary that presents one \
+             like it will be refused.",
+            certificate.0
+        );
+    }
+    Ok(Arc::new(CertifiedKey::new(chain, signer).into()))
 }
 
 fn certificates(

@@ -9,6 +9,6 @@ mod inspect {
 use shardwell_rig::Server;
 
 fn start(flags: &str) -> Server {
-    let flags = format!("--shards 4 --enable-debug-command yes {flags}");
+    let flags = format!("--shards 4 --spread-connections yes --enable-debug-command yes {flags}");
     Server::start(env!("CARGO_BIN_EXE_shardwell"), &flags)
 }

@@ -89,7 +89,7 @@ impl Session {
 #[test]
 fn large_values_and_messages_cross_a_tls_connection() {
     let ca = Authority::new();
-    let (server, port) = ca.serve(SHARDWELL, "--shards 4");
+    let (server, port) = ca.serve(SHARDWELL, "--shards 4 --spread-connections yes");
     let (mut session, value) = (ca.connect(port, Some(&ca)), "0123456789".repeat(800_000));
     assert_eq!(session.call(&["SET", "big", &value]).unwrap(), "OK");
     assert!(session.call(&["GET", "big"]).unwrap() == value);
@@ -182,4 +182,23 @@ fn redis_links_both_ways_and_redis_cli_connects() {
     cli.args(["--tls", "-p", &port.to_string(), "--cacert", &ca.path("ca.crt")]);
     cli.args(["--cert", &ca.path("leaf.crt"), "--key", &ca.path("leaf.key"), "PING"]);
     assert_eq!(cli.output().unwrap().stdout, b"PONG\n");
+}
+
+/// Without extensions, OpenSSL before 3.2 issues X.509 v1. It also writes RSA keys as PKCS #1.
+#[test]
+#[ignore = "needs a peer"]
+fn a_certificate_from_the_usual_openssl_recipe_is_served() {
+    let (ca, cli) = (Authority(TempDir::new().unwrap()), Peer::Redis74.program("redis-cli"));
+    for line in [
+        "req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.crt -subj /CN=authority",
+        "genrsa -traditional -out leaf.key 2048",
+        "req -new -key leaf.key -subj /CN=server -out leaf.csr",
+        "x509 -req -in leaf.csr -CA ca.crt -CAkey ca.key -out leaf.crt",
+    ] {
+        let done = Command::new("openssl").args(line.split(' ')).current_dir(&ca.0).output();
+        assert!(done.unwrap().status.success(), "openssl {line}");
+    }
+    let (_server, port) = ca.serve(SHARDWELL, "--shards 1 --tls-auth-clients no");
+    let args = ["--tls", "-p", &port.to_string(), "--cacert", &ca.path("ca.crt"), "PING"];
+    assert_eq!(Command::new(cli).args(args).output().unwrap().stdout, b"PONG\n");
 }

@@ -1,9 +1,12 @@
 //! Client-side caching across shards and threads.
 
-use shardwell_rig::{Client, Server, Value};
+use shardwell_rig::{Client, Server, Value, wait_until};
 
 fn start(flags: &str) -> (Server, Client, Client) {
-    let server = Server::start(env!("CARGO_BIN_EXE_shardwell"), &format!("--shards 4 {flags}"));
+    let server = Server::start(
+        env!("CARGO_BIN_EXE_shardwell"),
+        &format!("--shards 4 --spread-connections yes {flags}"),
+    );
     let (reader, writer) = (server.client().resp3(), server.client());
     (server, reader, writer)
 }
@@ -94,4 +97,27 @@ fn a_cache_that_obeys_invalidations_ends_up_current() {
         assert_eq!(reader.read()[1], ["n"]);
     }
     writes.join().unwrap();
+}
+
+#[test]
+fn a_woken_command_is_answered_before_the_invalidation_that_it_causes() {
+    let (_server, mut reader, mut writer) = start("");
+    reader.pipeline(["CLIENT TRACKING ON", "LLEN target"]);
+    reader.send("BLMOVE source target LEFT LEFT 0");
+    wait_until("BLMOVE blocks", || writer.info_int("blocked_clients") == 1);
+    writer.must("RPUSH source job");
+    assert_eq!(reader.read(), "job");
+    assert_eq!(reader.read()[1], ["target"]);
+}
+
+#[test]
+fn a_write_past_the_limit_evicts_from_any_shard_before_the_next_reply() {
+    let (_server, mut reader, _) = start("--maxmemory 1mb --maxmemory-policy volatile-random");
+    reader.must("CLIENT TRACKING ON");
+    for victim in ["a", "b", "c", "d", "e", "f"] {
+        reader.pipeline([format!("SET {victim} 1 EX 1000"), format!("GET {victim}")]);
+        reader.must("SETRANGE big 2000000 x");
+        assert_eq!(reader.call("UNLINK big")[1], [victim]);
+        assert_eq!(reader.read(), 1);
+    }
 }

@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use shardwell_rig::{Client, free_port};
+use shardwell_rig::{Client, free_port, wait_until};
 
 use crate::start;
 
@@ -160,4 +160,17 @@ fn metrics_and_health_are_served_over_http() {
     assert!(http(port, "GET /health HTTP/1.0\n\n").ends_with("\r\n\r\nok\n"));
     assert!(http(port, "GET /other HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 404"));
     assert!(http(port, "POST /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
+}
+
+#[test]
+fn health_fails_while_a_script_holds_the_shards() {
+    let port = free_port();
+    let server = start(&format!("--metrics-port {port} --busy-reply-threshold 10"));
+    let (mut admin, mut runner) = (server.client(), server.client());
+    let health = || http(port, "GET /health HTTP/1.1\r\n\r\n");
+    runner.send("EVAL 'while true do end' 0");
+    wait_until("the script is busy", || admin.call("PING").is_error("BUSY"));
+    assert!(health().starts_with("HTTP/1.1 503") && health().ends_with("busy\n"));
+    admin.must("SCRIPT KILL");
+    wait_until("the server is healthy", || health().starts_with("HTTP/1.1 200"));
 }
