@@ -84,8 +84,8 @@ impl<'a> Keyspace<'a> {
         let began = self.held.host.nanos();
         let result = self.run_handler(command, &mut args.clone(), reply, caller);
         let nanos = self.held.host.nanos() - began;
-        self.held.tally.commands[command.id].nanos.add(nanos * weight);
         if !self.running.blocked {
+            self.held.tally.commands[command.id].nanos.add(nanos * weight);
             let call = self.describe(command, args, caller);
             self.held.host.timed(&call, nanos, weight);
         }
