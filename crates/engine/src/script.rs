@@ -75,6 +75,10 @@ impl Scripts {
         self.cache.as_ref().is_some_and(|cache| cache.flags(digest).is_some())
     }
 
+    pub(crate) fn has_library(&self, name: &[u8]) -> bool {
+        self.functions.as_ref().is_some_and(|functions| functions.libraries().contains_key(name))
+    }
+
     pub(crate) fn named_libraries(&self) -> impl Iterator<Item = (&Vec<u8>, &Library)> + Clone {
         self.functions.iter().flat_map(|functions| functions.libraries())
     }

@@ -87,8 +87,6 @@ impl Functions {
         let checked = sources.iter().try_for_each(|source| {
             let (name, code) = flags::parse_library(source)?;
             if new.contains_key(&name) || !replace && self.libraries.contains_key(&name) {
-                let quote = if sources.len() == 1 { "'" } else { "" };
-                let name = [quote.as_bytes(), &name, quote.as_bytes()].concat();
                 return Err(ScriptError::about("Library ", &name, " already exists"));
             }
             let functions = self.run_body(code, is_overdue)?;

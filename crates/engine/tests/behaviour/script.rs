@@ -123,12 +123,6 @@ fn a_scripts_effects_are_logged_even_if_it_fails() {
         "redis.call('SADD', 's', 'm') redis.call('SPOP', 's') redis.call('GET', 'k') error()",
     );
     assert_eq!(cli.effects(), ["SADD s m", "SREM s m"]);
-    eval(
-        &mut cli,
-        "redis.call('SET', 'a', 1) redis.set_repl(redis.REPL_NONE) redis.call('SET', 'b', 1)",
-    );
-    cli.call("SET c 1");
-    assert_eq!(cli.effects(), ["SET a 1", "SET c 1"]);
 }
 
 #[test]

@@ -80,8 +80,12 @@ fn load(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         policy = Policy::Replace;
     }
     let source = args.bytes()?;
+    let (name, _) = parse_library(source)?;
+    if policy == Policy::Append && db.hub().scripts.has_library(&name) {
+        return Err(Error::quoting("ERR Library '", &name, "' already exists"));
+    }
     load_libraries(db, &[source.to_vec()], policy)?;
-    reply.bulk(parse_library(source)?.0);
+    reply.bulk(name);
     note_change(db, args);
     Ok(())
 }

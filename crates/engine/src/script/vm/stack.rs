@@ -57,7 +57,7 @@ impl Stack<'_> {
     pub(super) unsafe fn new(state: *mut lua_State, floor: Slot) -> Self {
         // SAFETY: the caller vouches for the state.
         let (shared, top) = unsafe { (Shared::of(state), ffi::lua_gettop(state)) };
-        Self { state, shared, floor, top, room: top.max(ffi::LUA_MINSTACK) }
+        Self { state, shared, floor, top, room: top - floor + ffi::LUA_MINSTACK }
     }
 
     #[inline]

@@ -76,6 +76,7 @@ fn sizes_and_depths_are_limited() {
         r#"
         return unpack({}, -2^31, 2^31 - 1) => (error) ERR user_script:1: too many results to unpack
         return unpack({}, 2^31, 0) => (error) ERR user_script:1: too many results to unpack
+        local t = {} for i = 1, 7998 do t[i] = i end return select(2, pcall(redis.call, 'RPUSH', 'l', unpack(t))) => (integer) 7998
         return {unpack({1, 2, 3}, 2)} => [(integer) 2, (integer) 3]
         local function f() return 1 + f() end f() => (error) ERR user_script:1: stack overflow
         local function f() return select(2, pcall(f)) end return f() => "C stack overflow"
