@@ -80,7 +80,8 @@ impl Snapshot {
             places.extend(table.places_in_segment(first, false));
             for &place in &places {
                 if *budget == 0 || !self.save(table, place, walk.db, epoch, budget) {
-                    walk.next_hash = Some(table.key_of(table.entry(place)).hash.max(first));
+                    // The next slice starts the segment over. Keys with one tag lie in any order, so
+                    // after a split, going on from this key's hash could pass over some.
                     *budget = 0;
                     return;
                 }
