@@ -127,8 +127,15 @@ impl Setting {
     }
 
     /// The name, then the aliases.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(self.name.as_str()).chain(self.aliases.iter().copied())
+    }
+
+    /// The names that a pattern finds: Redis 7.4's and our own. Valkey's aliases stay out, since
+    /// tools that publish `CONFIG GET *` know to withhold `masterauth`, but not `primaryauth`.
+    pub fn listed_names(&self) -> impl Iterator<Item = &str> {
+        let is_valkeys = |name: &str| name.starts_with("primary") || name.starts_with("commandlog");
+        self.names().filter(move |name| !self.is(Flag::Hidden) && !is_valkeys(name))
     }
 
     pub fn is(&self, flag: Flag) -> bool {

@@ -1,5 +1,6 @@
 //! Starting the server, and changing its settings while it runs.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
@@ -194,4 +195,18 @@ fn every_setting_of_the_peers_is_known_and_redis_7_defaults_are_ours() {
             }
         }
     }
+}
+
+#[test]
+#[ignore = "needs a peer"]
+fn a_pattern_finds_the_settings_of_redis_7_and_our_own() {
+    let names = |server: Server| -> BTreeSet<String> {
+        let all = server.client().call("CONFIG GET *");
+        all.items().iter().step_by(2).map(|name| name.text().to_string()).collect()
+    };
+    let odd = &names(Server::start(BINARY, "")) ^ &names(Peer::Redis74.start(""));
+    assert_eq!(
+        Vec::from_iter(odd),
+        ["metrics-port", "pin-threads", "shards", "spread-connections"]
+    );
 }

@@ -51,8 +51,8 @@ fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             found.entry(pattern.to_ascii_lowercase()).or_insert((pattern, setting));
             continue;
         }
-        for setting in Setting::all().iter().filter(|setting| !setting.is(Flag::Hidden)) {
-            let names = setting.names().map(str::as_bytes);
+        for setting in Setting::all() {
+            let names = setting.listed_names().map(str::as_bytes);
             for name in names.filter(|name| glob_matches_ignoring_case(pattern, name)) {
                 found.entry(name.to_vec()).or_insert((name, setting));
             }
@@ -73,9 +73,10 @@ fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let changes = requested_changes(args, may_set_protected)?;
 
     let mut new = Settings::clone(&old);
-    for &(setting, value) in &changes {
-        let name = setting.name.as_bytes();
-        setting.set(&mut new, value).map_err(|cause| refusal(name, &cause))?;
+    for Change { name, setting, value } in changes {
+        setting
+            .set(&mut new, value)
+            .map_err(|cause| refusal(&name.to_ascii_lowercase(), &cause))?;
         if setting.is(Flag::Fixed) && setting.get(&new) != setting.get(&old) {
             return Err(refusal(name, IMMUTABLE));
         }
@@ -100,10 +101,14 @@ fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 
 const IMMUTABLE: &str = "can't set immutable config";
 
-fn requested_changes<'a>(
-    args: &mut Args<'a>,
-    may_set_protected: bool,
-) -> Result<Vec<(&'static Setting, &'a [u8])>> {
+struct Change<'a> {
+    /// As the client spelled it.
+    name: &'a [u8],
+    setting: &'static Setting,
+    value: &'a [u8],
+}
+
+fn requested_changes<'a>(args: &mut Args<'a>, may_set_protected: bool) -> Result<Vec<Change<'a>>> {
     if !args.remaining().is_multiple_of(2) {
         return Err(Error::SYNTAX);
     }
@@ -125,7 +130,7 @@ fn requested_changes<'a>(
         if !seen.insert(name.to_ascii_lowercase()) {
             return Err(refusal(name, "duplicate parameter"));
         }
-        changes.push((setting, value));
+        changes.push(Change { name, setting, value });
     }
     Ok(changes)
 }
