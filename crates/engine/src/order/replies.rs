@@ -22,6 +22,20 @@ impl Batch {
         (&part.reply, part.reply_range(step))
     }
 
+    /// The segment just planned, if planning has answered all of it. Its replies need not wait for
+    /// the batch, in which another client's script may never end. Follow with `drop_last_segment`.
+    pub fn answered_segment(&self, session: &Session) -> Option<usize> {
+        let segment = self.segments.last()?;
+        let is_answered = self.ops[segment.ops.clone()].iter().all(|op| op.part == Op::LOCAL);
+        // Letters, monitors and a primary's bytes need the batch's place in the order.
+        let needs_stamp = session.has_mail() || self.rules.monitoring || segment.upstream.is_some();
+        (is_answered && !needs_stamp && !segment.may_wait).then(|| self.segments.len() - 1)
+    }
+
+    pub fn drop_last_segment(&mut self) {
+        self.segments.pop();
+    }
+
     /// Answers a segment of a batch that has run, with any letters that fall between its replies.
     ///
     /// If the answer lies in one piece, it is returned. Otherwise it is added to `out`.

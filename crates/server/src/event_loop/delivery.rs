@@ -11,29 +11,27 @@ const SCRATCH_BYTES: usize = 1 << 20;
 
 impl EventLoop {
     pub(super) fn deliver(&mut self, mut batch: Box<Batch>) {
-        let (engine, durable) = (&*self.server.engine, self.server.persistence.released());
+        let durable = self.server.persistence.released();
         if batch.log_position() > durable {
             return self.undurable_batches.push(batch);
         }
         for segment in 0..batch.segments() {
-            let token = batch.token(segment);
-            let connection =
-                self.seats.get_mut(token).expect("a connection stays until its batch is back");
-            let is_killed = connection.session.client().is_closed();
-            match batch.replies(
-                segment,
-                &mut connection.session,
-                engine,
-                durable,
-                &mut self.scratch,
-            ) {
-                _ if is_killed => self.scratch.clear(SCRATCH_BYTES),
-                Some(bytes) => connection.output.send_bytes(&mut connection.link, bytes),
-                None => {}
-            }
-            self.attend(token);
+            self.deliver_segment(&mut batch, segment, durable);
         }
         self.planner.recycle(batch);
+    }
+
+    pub(super) fn deliver_segment(&mut self, batch: &mut Batch, segment: usize, durable: u64) {
+        let (engine, token) = (&*self.server.engine, batch.token(segment));
+        let connection =
+            self.seats.get_mut(token).expect("a connection stays until its batch is back");
+        let is_killed = connection.session.client().is_closed();
+        match batch.replies(segment, &mut connection.session, engine, durable, &mut self.scratch) {
+            _ if is_killed => self.scratch.clear(SCRATCH_BYTES),
+            Some(bytes) => connection.output.send_bytes(&mut connection.link, bytes),
+            None => {}
+        }
+        self.attend(token);
     }
 
     /// Brings a connection up to date after anything that concerns it. Replies that are in the

@@ -139,6 +139,9 @@ impl EventLoop {
         }
         if !connection.session.is_in_batch() {
             self.attend(token);
+        } else if let Some(segment) = batch.answered_segment(&connection.session) {
+            self.deliver_segment(batch, segment, self.server.persistence.released());
+            batch.drop_last_segment();
         }
     }
 
