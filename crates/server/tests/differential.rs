@@ -36,7 +36,8 @@ fn mismatches(mut subject: Server, first: u64, count: u64) -> Vec<String> {
         for mismatch in episode.run(&reference, &mut subject) {
             if seen.insert(mismatch.kind.clone()) {
                 let report = episode.report(mismatch, &reference, &mut subject);
-                reports.push(format!("seed {seed}: {report}"));
+                eprintln!("seed {seed}: {report}");
+                reports.push(report);
             }
         }
     }
@@ -46,7 +47,7 @@ fn mismatches(mut subject: Server, first: u64, count: u64) -> Vec<String> {
 fn assert_behaves_as_redis(subject: Server, first_seed: u64, episodes: u64) {
     let first_seed = number_from_env("DIFF_SEED", first_seed);
     let reports = mismatches(subject, first_seed, number_from_env("DIFF_EPISODES", episodes));
-    assert!(reports.is_empty(), "{} mismatches\n\n{}", reports.len(), reports.join("\n"));
+    assert!(reports.is_empty(), "{} mismatches, printed above", reports.len());
 }
 
 #[test]
@@ -107,4 +108,9 @@ fn never_generated(server: &Server) -> Vec<String> {
 #[ignore = "needs a peer"]
 fn the_generator_covers_the_data_commands_of_redis() {
     assert_eq!(never_generated(&redis()), [""; 0]);
+}
+
+#[test]
+fn the_generator_covers_the_data_commands_of_shardwell() {
+    assert_eq!(never_generated(&Server::start(SHARDWELL, "--shards 2")), [""; 0]);
 }

@@ -10,7 +10,6 @@ use crate::host::Caller;
 use crate::key::Key;
 use crate::notify::Class;
 use crate::store::Place;
-use crate::types::Limits;
 use crate::value::{Stored, Type, Value, ValueRef};
 use shardwell_resp::Shared;
 use std::marker::PhantomData;
@@ -142,16 +141,6 @@ impl<T: Stored> Edit<'_, '_, T> {
     /// Closes the value as if it had been emptied. A large one is then freed off the loop.
     pub fn discard(mut self) {
         self.is_discarded = true;
-    }
-
-    /// Whether the key was missing, and no change has been reported yet.
-    pub fn is_new(&self) -> bool {
-        self.is_new
-    }
-
-    #[inline]
-    pub fn limits(&self) -> Limits {
-        self.db.limits()
     }
 
     pub fn is_logging(&self) -> bool {
