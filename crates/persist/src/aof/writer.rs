@@ -59,16 +59,16 @@ impl LogWriter {
         }
     }
 
-    /// Serves the log for good. Calls `moved` when a ticket that was waited for is released, or a
-    /// new one is synced.
-    pub fn run(mut self, moved: impl Fn()) -> ! {
+    /// Serves the log for good. When a round releases a ticket that was waited for, or syncs a new
+    /// one, `moved` is told how long it took.
+    pub fn run(mut self, moved: impl Fn(Duration)) -> ! {
         let log = self.log.clone();
         loop {
-            let (released, synced) = (log.released(), log.synced());
-            self.round(Instant::now());
+            let (released, synced, began) = (log.released(), log.synced(), Instant::now());
+            self.round(began);
             let awaited = log.awaited.load(Ordering::SeqCst);
             if log.synced() > synced || (log.released() > released && awaited > released) {
-                moved();
+                moved(began.elapsed());
             }
             if !self.steps.is_empty() {
                 std::thread::sleep(RETRY_AFTER);

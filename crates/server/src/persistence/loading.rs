@@ -89,7 +89,11 @@ fn start_log(
     start: LogStart,
 ) -> Result<&'static Log, String> {
     let (log, writer) = Log::new(store.into(), start);
-    spawn("log", move || writer.run(|| server.wake_loops())).map_err(|error| error.to_string())?;
+    let moved = move |took| {
+        server.wake_loops();
+        server.observer.spike("aof-fsync", took);
+    };
+    spawn("log", move || writer.run(moved)).map_err(|error| error.to_string())?;
     // In the order, so that no change of the setting is missed.
     Ok(server.run(Reach::Everything, move |_| {
         log.set_policy(sync_policy(&server.settings()));

@@ -79,12 +79,9 @@ fn report_progress(server: &Server) {
 /// every shard.
 pub fn shut_down(server: &'static Server, save: bool) -> Outcome {
     let persistence = &server.persistence;
-    if persistence.is_loading() {
-        return Ok(());
-    }
     let synced = persistence.log.get().map(|log| log.sync().recv());
     let is_logged = matches!(synced, Some(Ok(Ok(()))));
-    if !save && (is_logged || !persistence.needs_effects()) {
+    if persistence.is_loading() || !save && (is_logged || !persistence.needs_effects()) {
         return Ok(());
     }
     if server.engine.is_busy() {

@@ -112,3 +112,19 @@ fn a_failed_snapshot_keeps_the_last_good_one_and_stops_writes_and_the_shutdown()
     server.restart();
     assert_eq!(server.client().call("EXISTS small large"), 2);
 }
+
+#[test]
+fn commands_get_loading_until_the_data_is_in_and_a_stop_meanwhile_saves_nothing() {
+    // Opening a pipe waits for a writer, so this load never ends.
+    let dir = tempfile::tempdir().unwrap();
+    run("mkfifo", "", &[&dir.path().join("dump.rdb")]).unwrap();
+    let mut server = Launch::new(SHARDWELL).dir(dir.path()).flags("--save '1 0'").spawn();
+    wait_until("the server listens", || shardwell_rig::Client::try_connect(server.port()).is_ok());
+    let mut client = server.client();
+    assert!(
+        client.pipeline(["GET k", "SET k v", "SAVE"]).iter().all(|reply| reply.is_error("LOADING"))
+    );
+    assert_eq!(client.info_int("loading"), 1);
+    assert!(server.terminate().success());
+    assert!(files(&server, "rdb").is_empty());
+}

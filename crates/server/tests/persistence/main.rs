@@ -23,7 +23,9 @@ fn churn(server: &Server, generator: &mut Generator) -> Content {
         client.commands(&generator.batch(100));
     }
     std::thread::sleep(Duration::from_millis(60));
-    content(server)
+    let content = content(server);
+    assert!(!content.is_empty(), "the commands ended with a flush; choose another seed");
+    content
 }
 
 fn content(server: &Server) -> Content {

@@ -147,3 +147,18 @@ fn an_export_made_while_running_restores_and_is_left_untouched() {
     assert!(content(&copy).is_empty());
     assert_eq!(std::fs::read(backup.path().join("dump.rdb")).unwrap(), bytes);
 }
+
+#[test]
+fn one_snapshot_runs_at_a_time_and_a_stop_takes_a_new_one() {
+    let mut server = start("--shards 2 --rdb-key-save-delay 500000");
+    let mut client = server.client();
+    client.pipeline((0..10).map(|n| format!("SETRANGE k{n} 2000000 x")));
+    assert_eq!(client.call("BGSAVE"), "Background saving started");
+    assert!(client.call("BGSAVE").is_error("ERR") && client.call("SAVE").is_error("ERR"));
+    assert_eq!(client.call("BGREWRITEAOF"), "Background append only file rewriting scheduled");
+    client.pipeline(["SET late v", "CONFIG SET rdb-key-save-delay 0"]);
+    _ = client.try_call("SHUTDOWN SAVE");
+    assert!(server.wait_exit().success());
+    server.restart();
+    assert_eq!(server.client().call("DBSIZE"), 11);
+}
