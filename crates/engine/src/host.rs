@@ -31,6 +31,8 @@ pub struct Call<'a> {
     pub writes: bool,
     /// Whether it writes, or is flagged `MayReplicate`, in the same sense.
     pub replicates: bool,
+    /// Whether it is flagged `Stale`. An EXEC is if all that it would run is.
+    pub allows_stale: bool,
 }
 
 impl<'a> Call<'a> {
@@ -50,6 +52,7 @@ impl<'a> Call<'a> {
             args,
             writes,
             replicates: writes || command.has(Flag::MayReplicate),
+            allows_stale: command.has(Flag::Stale),
         }
     }
 }

@@ -29,7 +29,8 @@ mod value;
 
 pub use client::{Client, Is, Line, Mode};
 pub use command::{
-    Access, Args, Command, CommandTable, Control, Family, Flag, Group, Keys, OwnedArgs, Scope, Search,
+    Access, Args, Command, CommandTable, Control, Family, Flag, Group, Keys, OwnedArgs, Scope,
+    Search,
 };
 pub use dataset::{Dataset, DuplicateKey, Loader};
 pub use engine::{BusyScript, Engine};

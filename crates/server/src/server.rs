@@ -162,7 +162,7 @@ impl Server {
     ) -> Result<(), Refused> {
         self.tls.reconfigure(old, new)?;
         self.listeners.reconfigure(old, new)?;
-        replication::reconfigure(self, db, old, new)?;
+        replication::reconfigure(self, new);
         persistence::reconfigure(self, db, old, new)
     }
 

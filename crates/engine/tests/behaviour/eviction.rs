@@ -6,7 +6,9 @@ const LIMIT: usize = 400_000;
 
 fn limited(policy: Policy) -> Cli {
     let mut cli = Cli::new();
-    cli.configure(move |rules| (rules.maxmemory, rules.policy, rules.logging) = (LIMIT, policy, false));
+    cli.configure(move |rules| {
+        (rules.maxmemory, rules.policy, rules.logging) = (LIMIT, policy, false)
+    });
     cli
 }
 
@@ -20,12 +22,15 @@ fn present(cli: &mut Cli, prefix: &str) -> usize {
 
 #[test]
 fn every_evicting_policy_holds_the_limit_and_refuses_nothing() {
-    for (name, policy) in Policy::NAMES.into_iter().filter(|(_, policy)| *policy != Policy::NoEviction) {
+    for (name, policy) in
+        Policy::NAMES.into_iter().filter(|(_, policy)| *policy != Policy::NoEviction)
+    {
         let mut cli = limited(policy);
         for i in 0..4000 {
             assert_eq!(set(&mut cli, &format!("key:{i}"), "EX 1000"), "OK", "{name}");
         }
-        let (used, evicted) = cli.task(|db| (db.used_memory(), db.tally().evicted_keys.get() as usize));
+        let (used, evicted) =
+            cli.task(|db| (db.used_memory(), db.tally().evicted_keys.get() as usize));
         assert!((LIMIT * 97 / 100..LIMIT * 102 / 100).contains(&used), "{name}: {used} bytes");
         assert_eq!(present(&mut cli, "key") + evicted, 4000, "{name}");
     }
@@ -35,7 +40,9 @@ fn every_evicting_policy_holds_the_limit_and_refuses_nothing() {
 fn with_nothing_to_evict_writes_are_refused_and_the_rest_goes_on() {
     for policy in [Policy::NoEviction, Policy::VolatileLru] {
         let mut cli = limited(policy);
-        assert!((0..4000).any(|i| set(&mut cli, &format!("key:{i}"), "").starts_with("(error) OOM")));
+        assert!(
+            (0..4000).any(|i| set(&mut cli, &format!("key:{i}"), "").starts_with("(error) OOM"))
+        );
         cli.check(
             r#"
             > MSET a 1 b 2 c 3 d 4
@@ -67,9 +74,12 @@ fn volatile_policies_spare_keys_without_a_ttl() {
 #[test]
 fn keys_in_use_outlast_a_flood_of_others() {
     // Only the policies that count uses survive a flood in which the hot keys are not read.
-    for (policy, reads_go_on) in [(Policy::AllKeysLru, true), (Policy::AllKeysLfu, false), (Policy::AllKeysS3Fifo, false)] {
+    for (policy, reads_go_on) in
+        [(Policy::AllKeysLru, true), (Policy::AllKeysLfu, false), (Policy::AllKeysS3Fifo, false)]
+    {
         let mut cli = limited(policy);
-        let read_all = format!("MGET {}", (0..200).map(|i| format!("hot:{i} ")).collect::<String>());
+        let read_all =
+            format!("MGET {}", (0..200).map(|i| format!("hot:{i} ")).collect::<String>());
         (0..200).for_each(|i| drop(set(&mut cli, &format!("hot:{i}"), "")));
         for i in 0..5000 {
             if i == 0 || reads_go_on && i % 500 == 0 {
@@ -93,5 +103,8 @@ fn one_growing_key_displaces_keys_of_every_shard() {
     }
     assert_eq!(cli.call("LLEN log"), "(integer) 1000");
     let (used, census) = cli.task(|db| (db.used_memory(), db.shard_census()));
-    assert!(used < LIMIT * 104 / 100 && census.iter().all(|shard| shard.keys > 100), "{used} bytes, {census:?}");
+    assert!(
+        used < LIMIT * 104 / 100 && census.iter().all(|shard| shard.keys > 100),
+        "{used} bytes, {census:?}"
+    );
 }

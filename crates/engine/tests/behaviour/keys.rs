@@ -3,14 +3,26 @@ use std::collections::BTreeMap;
 
 #[test]
 fn a_key_takes_its_ttl_or_its_lack_wherever_it_goes() {
-    for (command, db) in [("RENAME from to", 0), ("COPY from to REPLACE", 0), ("COPY from to DB 2 REPLACE", 2)] {
+    for (command, db) in
+        [("RENAME from to", 0), ("COPY from to REPLACE", 0), ("COPY from to DB 2 REPLACE", 2)]
+    {
         for (source_ttl, expected) in [("EX 70", "(integer) 70"), ("", "(integer) -1")] {
             let mut cli = Cli::new();
-            for line in [&format!("SELECT {db}"), "SET to old EX 5", "SELECT 0", &format!("SET from new {source_ttl}"), command] {
+            for line in [
+                &format!("SELECT {db}"),
+                "SET to old EX 5",
+                "SELECT 0",
+                &format!("SET from new {source_ttl}"),
+                command,
+            ] {
                 cli.call(line);
             }
             cli.call(format!("SELECT {db}"));
-            assert_eq!((cli.call("GET to"), cli.call("TTL to")), ("\"new\"".into(), expected.into()), "{command}");
+            assert_eq!(
+                (cli.call("GET to"), cli.call("TTL to")),
+                ("\"new\"".into(), expected.into()),
+                "{command}"
+            );
         }
     }
 }
@@ -44,7 +56,9 @@ fn databases_are_separate_until_swapped() {
 #[test]
 fn a_scan_returns_each_lasting_key_once_while_tables_grow_and_shrink() {
     let mut cli = Cli::new();
-    let pairs = |prefix: &str, round: usize| (0..400).map(|i| format!("{prefix}:{round}:{i} v ")).collect::<String>();
+    let pairs = |prefix: &str, round: usize| {
+        (0..400).map(|i| format!("{prefix}:{round}:{i} v ")).collect::<String>()
+    };
     cli.call(format!("MSET {}", pairs("lasting", 0)));
     let (mut cursor, mut seen) = ("0".to_string(), BTreeMap::new());
     for round in 0.. {

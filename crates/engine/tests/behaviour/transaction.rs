@@ -31,21 +31,37 @@ fn a_runtime_error_rolls_nothing_back_but_a_queueing_error_runs_nothing() {
 
 #[test]
 fn any_change_to_a_watched_key_fails_the_transaction() {
-    let spoilers = ["MSET k 2 k 1", "PERSIST k", "RENAME k j", "MOVE k 1", "FLUSHALL", "SWAPDB 0 5", "SET absent 1", "(expiry)"];
+    let spoilers = [
+        "MSET k 2 k 1",
+        "PERSIST k",
+        "RENAME k j",
+        "MOVE k 1",
+        "FLUSHALL",
+        "SWAPDB 0 5",
+        "SET absent 1",
+        "(expiry)",
+    ];
     let harmless = ["GET k", "SET other 1", "DEL absent", "SET k 2 NX", "SWAPDB 1 2"];
     for (commands, outcome) in [(&spoilers[..], "(nil array)"), (&harmless[..], "[PONG]")] {
         for command in commands {
             let mut cli = Cli::new();
             cli.check("> SET k 1 EX 5\nOK\nwatcher> WATCH k absent a b\nOK");
-            if *command == "(expiry)" { cli.advance(Duration::from_secs(6)) } else { drop(cli.call(command)) }
-            cli.check(&format!("watcher> MULTI\nOK\nwatcher> PING\nQUEUED\nwatcher> EXEC\n{outcome}"));
+            if *command == "(expiry)" {
+                cli.advance(Duration::from_secs(6))
+            } else {
+                drop(cli.call(command))
+            }
+            cli.check(&format!(
+                "watcher> MULTI\nOK\nwatcher> PING\nQUEUED\nwatcher> EXEC\n{outcome}"
+            ));
         }
     }
 }
 
 #[test]
 fn a_pipelined_watch_belongs_to_its_own_transaction() {
-    let pipeline = "WATCH a\nSET a 1\nMULTI\nEXEC\nWATCH b\nSET a 2\nMULTI\nSELECT 3\nSET b 1\nEXEC\nGET b";
+    let pipeline =
+        "WATCH a\nSET a 1\nMULTI\nEXEC\nWATCH b\nSET a 2\nMULTI\nSELECT 3\nSET b 1\nEXEC\nGET b";
     let replies = "OK|OK|OK|(nil array)|OK|OK|OK|QUEUED|QUEUED|[OK, OK]|\"1\"";
     assert_eq!(Cli::new().call(pipeline).replace('\n', "|"), replies);
 }

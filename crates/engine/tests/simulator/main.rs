@@ -27,7 +27,8 @@ fn requests(seed: u64, scenario: Scenario) -> Vec<VecDeque<Vec<u8>>> {
         if client == 0 && scenario.notifies {
             return VecDeque::from([encode(&words("PSUBSCRIBE *"))]);
         }
-        let mut generator = Generator::new(seed * 100 + client as u64).blocking(true).random(true).scripts(true);
+        let mut generator =
+            Generator::new(seed * 100 + client as u64).blocking(true).random(true).scripts(true);
         if !scenario.families.is_empty() {
             generator = generator.families(scenario.families);
         }
@@ -35,10 +36,16 @@ fn requests(seed: u64, scenario: Scenario) -> Vec<VecDeque<Vec<u8>>> {
         // A transaction draws its random numbers differently when it is spread over the shards.
         let is_repeatable = |command: &Command| {
             let name = String::from_utf8_lossy(&command[0]).to_uppercase();
-            in_transaction = name == "MULTI" || in_transaction && name != "EXEC" && name != "DISCARD";
+            in_transaction =
+                name == "MULTI" || in_transaction && name != "EXEC" && name != "DISCARD";
             !(in_transaction && (name.contains("RAND") || name == "SPOP"))
         };
-        generator.batch(COMMANDS_EACH).into_iter().filter(is_repeatable).map(|command| encode(&command)).collect()
+        generator
+            .batch(COMMANDS_EACH)
+            .into_iter()
+            .filter(is_repeatable)
+            .map(|command| encode(&command))
+            .collect()
     };
     (0..CLIENTS).map(script).collect()
 }
@@ -50,8 +57,16 @@ fn rules(seed: u64, scenario: Scenario) -> Rules {
     }
     if seed.is_multiple_of(2) {
         let limits = &mut rules.limits;
-        (limits.hash_max_listpack_entries, limits.set_max_intset_entries, limits.set_max_listpack_entries) = (3, 3, 3);
-        (limits.zset_max_listpack_entries, limits.list_max_listpack_size, limits.stream_node_max_entries) = (3, 3, 3);
+        (
+            limits.hash_max_listpack_entries,
+            limits.set_max_intset_entries,
+            limits.set_max_listpack_entries,
+        ) = (3, 3, 3);
+        (
+            limits.zset_max_listpack_entries,
+            limits.list_max_listpack_size,
+            limits.stream_node_max_entries,
+        ) = (3, 3, 3);
     }
     rules
 }
@@ -74,9 +89,20 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
         let step = match rng.u8(..100) {
             0..28 if world.in_flight >= 2 * THREADS => None,
             0..25 => {
-                let ready: Vec<_> = (thread..CLIENTS).step_by(THREADS).filter(|client| world.is_idle(*client) && !requests[*client].is_empty() && rng.bool()).collect();
-                let mut offer = |client: usize| (client, requests[client].iter().take(rng.usize(1..6)).flatten().copied().collect());
-                (!ready.is_empty()).then(|| Step::Requests(ready.into_iter().map(&mut offer).collect()))
+                let ready: Vec<_> = (thread..CLIENTS)
+                    .step_by(THREADS)
+                    .filter(|client| {
+                        world.is_idle(*client) && !requests[*client].is_empty() && rng.bool()
+                    })
+                    .collect();
+                let mut offer = |client: usize| {
+                    (
+                        client,
+                        requests[client].iter().take(rng.usize(1..6)).flatten().copied().collect(),
+                    )
+                };
+                (!ready.is_empty())
+                    .then(|| Step::Requests(ready.into_iter().map(&mut offer).collect()))
             }
             25..27 => Some(Step::Timeout(client)).filter(|_| world.is_waiting(client)),
             27 => Some(Step::Upkeep(shards)).filter(|_| !scenario.notifies && rng.u8(..16) == 0),
@@ -92,7 +118,9 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
         if let Some(step) = step {
             let taken = world.stamp(thread, now_ms, &step);
             for &(client, mut bytes) in &taken {
-                while let Some(request) = requests[client].pop_front_if(|request| request.len() <= bytes) {
+                while let Some(request) =
+                    requests[client].pop_front_if(|request| request.len() <= bytes)
+                {
                     bytes -= request.len();
                 }
             }
@@ -107,11 +135,18 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
         }
         reference.run_to_the_end();
     }
-    for (client, (got, wanted)) in world.outputs().into_iter().zip(reference.outputs()).enumerate() {
+    for (client, (got, wanted)) in world.outputs().into_iter().zip(reference.outputs()).enumerate()
+    {
         let same = got.iter().zip(&wanted).take_while(|(got, wanted)| got == wanted).count();
-        let excerpt = |bytes: &[u8]| bytes[same.saturating_sub(200)..bytes.len().min(same + 200)].escape_ascii().to_string();
+        let excerpt = |bytes: &[u8]| {
+            bytes[same.saturating_sub(200)..bytes.len().min(same + 200)].escape_ascii().to_string()
+        };
         if got != wanted {
-            return Err(format!("client {client}, on {shards} shards:\n{}\non one:\n{}", excerpt(&got), excerpt(&wanted)));
+            return Err(format!(
+                "client {client}, on {shards} shards:\n{}\non one:\n{}",
+                excerpt(&got),
+                excerpt(&wanted)
+            ));
         }
     }
     Ok(())
@@ -148,6 +183,8 @@ fn notifications_arrive_in_the_order_of_their_commands() {
 #[test]
 fn a_broken_order_is_caught() {
     let scenario = Scenario { families: &["string"], breaks_order: true, ..Scenario::default() };
-    let differs = |seed: u64| simulate(seed * 3 + 1, scenario).is_err_and(|difference| difference.contains("on one:"));
+    let differs = |seed: u64| {
+        simulate(seed * 3 + 1, scenario).is_err_and(|difference| difference.contains("on one:"))
+    };
     assert!((0..20).any(differs));
 }

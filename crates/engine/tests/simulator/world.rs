@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use shardwell_engine::{
-    Batch, Client, CommandTable, Dataset, Driver, Engine, Host, Mode, Parcel, Planner, Planning, Reach, Rules, Session, Task,
+    Batch, Client, CommandTable, Dataset, Driver, Engine, Host, Mode, Parcel, Planner, Planning,
+    Reach, Rules, Session, Task,
 };
 use shardwell_resp::Reply;
 use std::sync::{Arc, LazyLock};
@@ -52,7 +53,8 @@ pub struct World {
 impl World {
     pub fn new(shards: usize, threads: usize, clients: usize, rules: Rules, seed: u64) -> Self {
         let engine = Engine::new(Dataset::new(shards, 16, seed), &COMMANDS, rules);
-        let client = |id| (Session::new(Client::new(id as u64, Mode::default(), ())), Reply::default());
+        let client =
+            |id| (Session::new(Client::new(id as u64, Mode::default(), ())), Reply::default());
         Self {
             threads: (0..threads).map(|home| Planner::new(&engine, home)).collect(),
             clients: (1..=clients).map(client).collect(),
@@ -85,9 +87,18 @@ impl World {
                 batch.input.extend(offers.iter().flat_map(|(_, bytes)| bytes));
                 let mut start = 0;
                 for (client, bytes) in offers {
-                    let (session, planning) = (&mut self.clients[*client].0, Planning { token: *client, screened: false });
+                    let (session, planning) = (
+                        &mut self.clients[*client].0,
+                        Planning { token: *client, screened: false },
+                    );
                     if session.is_idle() {
-                        let planned = planner.plan(&mut batch, session, start..start + bytes.len(), planning, &mut self.post);
+                        let planned = planner.plan(
+                            &mut batch,
+                            session,
+                            start..start + bytes.len(),
+                            planning,
+                            &mut self.post,
+                        );
                         taken.push((*client, planned.end - start));
                     }
                     start += bytes.len();
@@ -96,11 +107,21 @@ impl World {
             }
             Step::Timeout(client) => {
                 let client = self.clients[*client].0.client().clone();
-                self.submit_task(thread, now_ms, Reach::Everything, Box::new(move |db| _ = db.unblock(&client, None)));
+                self.submit_task(
+                    thread,
+                    now_ms,
+                    Reach::Everything,
+                    Box::new(move |db| _ = db.unblock(&client, None)),
+                );
             }
             Step::Upkeep(rounds) => {
                 for round in 0..*rounds {
-                    self.submit_task(thread, now_ms, Reach::Shard(round % self.engine.shards), Box::new(|db| _ = db.upkeep(1)));
+                    self.submit_task(
+                        thread,
+                        now_ms,
+                        Reach::Shard(round % self.engine.shards),
+                        Box::new(|db| _ = db.upkeep(1)),
+                    );
                 }
             }
         }
@@ -116,7 +137,9 @@ impl World {
 
     fn submit(&mut self, thread: usize, now_ms: i64, batch: Box<Batch>) {
         self.in_flight += 1;
-        let answered = self.threads[thread].0.stamp(batch, now_ms, |parcel| self.unsent.push((thread, parcel)));
+        let answered = self.threads[thread]
+            .0
+            .stamp(batch, now_ms, |parcel| self.unsent.push((thread, parcel)));
         self.post.finished.extend(answered);
     }
 
@@ -127,7 +150,9 @@ impl World {
                 let (sender, parcel) = self.unsent.swap_remove(rng.usize(..self.unsent.len()));
                 self.threads[sender].1.send(parcel);
             }
-            3 if !self.post.finished.is_empty() => self.answer(rng.usize(..self.post.finished.len())),
+            3 if !self.post.finished.is_empty() => {
+                self.answer(rng.usize(..self.post.finished.len()))
+            }
             4 => self.collect_mail(rng.usize(..self.clients.len())),
             _ => {
                 let driver = &mut self.threads[thread].1;

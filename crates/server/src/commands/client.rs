@@ -218,6 +218,10 @@ fn unblock(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
         }
     };
     let client = find_client(db, args.int()?);
-    reply.int(client.is_some_and(|client| db.unblock(&client, error.as_ref())).into());
+    let (server, error) = (Server::of(db), error.as_ref());
+    let was_blocked = client.is_some_and(|client| {
+        db.unblock(&client, error) || crate::replication::unblock(server, &client, error)
+    });
+    reply.int(was_blocked.into());
     Ok(())
 }

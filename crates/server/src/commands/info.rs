@@ -46,7 +46,7 @@ const SECTIONS: [(&str, bool, Fill); 14] = [
     ("Memory", true, state::memory),
     ("Persistence", true, state::persistence),
     ("Stats", true, activity::stats),
-    ("Replication", true, |_, out| out.field("role", "master")),
+    ("Replication", true, crate::replication::info),
     ("CPU", true, activity::cpu),
     ("Modules", true, |_, _| {}),
     ("Commandstats", false, activity::commands),

@@ -1,1 +1,173 @@
-pub const COMMANDS: &[shardwell_engine::Command] = &[];
+//! MIGRATE.
+//!
+//! Invariant: a key is deleted only after the target has said that it has it. The command holds its
+//! keys' shards until then, so no write to them falls between the copy and the deletion.
+
+use crate::server::Server;
+use crate::transport::{Link, dial};
+use shardwell_engine::Flag::*;
+use shardwell_engine::{Access, Args, Command, Error, Key, Keys, Keyspace, Result};
+use shardwell_resp::{Reply, write_command};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::time::Duration;
+
+pub const COMMANDS: &[Command] = &[Command::new("migrate", -6, migrate)
+    .flags(&[Write, Dangerous])
+    .keys(&[Keys::found_by(find_keys, Access::TAKE)])
+    .doc(
+        "2.6.0",
+        "host port key destination-db timeout [COPY] [REPLACE] \
+         [AUTH password|AUTH2 username password] [KEYS key [key ...]]",
+        "Moves keys to another server.",
+    )];
+
+const KEY_AT: usize = 3;
+const OPTIONS_AT: usize = 6;
+const DEFAULT_TIMEOUT_MS: u64 = 1000;
+/// Keys are sent in rounds of about this size, so that neither side buffers them all.
+const ROUND_BYTES: usize = 256 << 10;
+const MAX_REPLY_BYTES: u64 = 4 << 10;
+const CANNOT_CONNECT: Error = Error::fixed("IOERR error or timeout connecting to the client");
+const CANNOT_WRITE: Error = Error::fixed("IOERR error or timeout writing to target instance");
+const CANNOT_READ: Error = Error::fixed("IOERR error or timeout reading to target instance");
+
+#[derive(Default)]
+struct Options<'a> {
+    is_copy: bool,
+    replaces: bool,
+    /// The arguments of AUTH.
+    login: Vec<&'a [u8]>,
+    /// The position of the first key after KEYS.
+    keys_at: Option<usize>,
+}
+
+impl<'a> Options<'a> {
+    fn parse(args: &Args<'a>) -> Result<Self> {
+        let (mut options, mut rest) = (Self::default(), args.whole());
+        rest.nth(OPTIONS_AT - 1);
+        while options.keys_at.is_none()
+            && let Some(option) = rest.keyword()
+        {
+            match &*option {
+                b"COPY" => options.is_copy = true,
+                b"REPLACE" => options.replaces = true,
+                b"AUTH" => options.login = vec![rest.bytes()?],
+                b"AUTH2" => options.login = vec![rest.bytes()?, rest.bytes()?],
+                b"KEYS" if args[KEY_AT].is_empty() => options.keys_at = Some(rest.cursor()),
+                b"KEYS" => {
+                    return Err(Error::fixed(
+                        "ERR When using MIGRATE KEYS option, the key argument must be set to the \
+                         empty string",
+                    ));
+                }
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        Ok(options)
+    }
+
+    fn key_positions(&self, args: &Args) -> std::ops::Range<usize> {
+        self.keys_at.map_or(KEY_AT..KEY_AT + 1, |first| first..args.total())
+    }
+}
+
+fn find_keys(args: &Args, visit: &mut dyn FnMut(usize)) -> bool {
+    Options::parse(args).unwrap_or_default().key_positions(args).for_each(visit);
+    true
+}
+
+fn migrate(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let options = Options::parse(args)?;
+    let (host, port, _) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let (target_db, timeout_ms) = (args.int()?, args.int()?);
+    let timeout_ms = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0);
+    let timeout = Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
+
+    let (mut target, mut refusal) = (None, None);
+    let mut keys = options.key_positions(args).map(|at| args.key_from(&args[at]));
+    loop {
+        let (requests, sent) = next_round(db, &mut keys, options.replaces);
+        if sent.is_empty() {
+            break;
+        }
+        let target = match &mut target {
+            Some(target) => target,
+            None => {
+                let connected = Target::connect(Server::of(db), host, port, timeout);
+                target.insert(connected.ok_or(CANNOT_CONNECT)?.greet(&options.login, target_db)?)
+            }
+        };
+        target.send(&requests)?;
+        for key in sent {
+            match target.next_refusal()? {
+                None if options.is_copy => {}
+                None => db.delete_exported(key),
+                Some(error) => _ = refusal.get_or_insert(error),
+            }
+        }
+    }
+    refusal.map_or(Ok(()), Err)?;
+    reply.status(if target.is_some() { "OK" } else { "NOKEY" });
+    Ok(())
+}
+
+/// RESTORE commands for the next keys that exist, and those keys.
+fn next_round<'k>(
+    db: &mut Keyspace,
+    keys: &mut impl Iterator<Item = Key<'k>>,
+    replaces: bool,
+) -> (Vec<u8>, Vec<Key<'k>>) {
+    let (mut requests, mut sent) = (Vec::new(), Vec::new());
+    while requests.len() < ROUND_BYTES
+        && let Some(key) = keys.next()
+    {
+        let Some((payload, deadline)) = db.export(key) else { continue };
+        let ttl_ms = deadline.map_or(0, |deadline| (deadline - db.now()).max(1)).to_string();
+        let words: [&[u8]; 5] = [b"RESTORE", key.bytes, ttl_ms.as_bytes(), &payload, b"REPLACE"];
+        write_command(&mut requests, &words[..4 + usize::from(replaces)]);
+        sent.push(key);
+    }
+    (requests, sent)
+}
+
+struct Target(BufReader<Link>);
+
+impl Target {
+    fn connect(server: &Server, host: &[u8], port: &[u8], timeout: Duration) -> Option<Self> {
+        let (host, port) = (str::from_utf8(host).ok()?, str::from_utf8(port).ok()?.parse().ok()?);
+        let link = dial(host, port, timeout, server.tls.connect(host).ok()?).ok()?;
+        Some(Self(BufReader::new(link)))
+    }
+
+    /// No key is sent before these have succeeded, or it could land in the wrong database.
+    fn greet(mut self, login: &[&[u8]], db: i64) -> Result<Self> {
+        let mut requests = Vec::new();
+        if !login.is_empty() {
+            write_command(&mut requests, [&[&b"AUTH"[..]], login].concat());
+        }
+        write_command(&mut requests, ["SELECT", &db.to_string()]);
+        self.send(&requests)?;
+        for _ in 0..1 + usize::from(!login.is_empty()) {
+            self.next_refusal()?.map_or(Ok(()), Err)?;
+        }
+        Ok(self)
+    }
+
+    fn send(&mut self, requests: &[u8]) -> Result<()> {
+        let link = self.0.get_mut();
+        link.write_all(requests).and_then(|()| link.flush()).or(Err(CANNOT_WRITE))
+    }
+
+    /// Reads one reply. `None` is success.
+    fn next_refusal(&mut self) -> Result<Option<Error>> {
+        let mut line = Vec::new();
+        (&mut self.0).take(MAX_REPLY_BYTES).read_until(b'\n', &mut line).or(Err(CANNOT_READ))?;
+        match line.strip_suffix(b"\r\n") {
+            Some(b"+OK") => Ok(None),
+            Some([b'-', cause @ ..]) => {
+                Ok(Some(Error::quoting("ERR Target instance replied with error: ", cause, "")))
+            }
+            _ => Err(CANNOT_READ),
+        }
+    }
+}

@@ -121,6 +121,8 @@ impl Planner {
         if self.is_screened || mode.is(Is::Monitor) {
             call.writes = has(Flag::Write);
             call.replicates = call.writes || has(Flag::MayReplicate);
+            let mut queued = executed.iter().flat_map(|queue| &queue.commands);
+            call.allows_stale &= queued.all(|(command, _)| command.has(Flag::Stale));
         }
         if self.is_screened {
             host.admit(&call)?;

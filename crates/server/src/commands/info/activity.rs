@@ -22,6 +22,7 @@ pub fn stats(db: &mut Keyspace, out: &mut Section) {
     out.field("instantaneous_input_kbps", kbps(|totals| totals.read_bytes));
     out.field("instantaneous_output_kbps", kbps(|totals| totals.written_bytes));
     out.field("rejected_connections", stats.rejected.load(Relaxed));
+    crate::replication::stats(server, out);
 
     let due: usize = shards.iter().map(|shard| shard.found_due).sum();
     let unexpired: usize = shards.iter().map(|shard| shard.expires).sum();

@@ -1,0 +1,62 @@
+//! A queue of bytes on disk, for the changes that pile up during a full sync.
+//!
+//! Its files have no names, so a crash leaves nothing behind. Each is freed once it has been read.
+
+use crate::server::Server;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+const FILE_BYTES: u64 = 32 << 20;
+
+/// In `dir`, or else in the system's folder for temporary files.
+pub fn scratch_file(server: &Server) -> io::Result<File> {
+    let dir = &server.settings().dir;
+    tempfile::tempfile_in(dir).or_else(|error| {
+        let explained = format!("cannot create a file in {}: {error}", dir.display());
+        tempfile::tempfile().or(Err(io::Error::other(explained)))
+    })
+}
+
+#[derive(Default)]
+pub struct Spool {
+    /// Each with its length.
+    files: VecDeque<(File, u64)>,
+    /// How much of the first has been read.
+    read_bytes: u64,
+}
+
+impl Spool {
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|(_, length)| length).sum::<u64>() - self.read_bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes() == 0
+    }
+
+    /// Adds all of `bytes`, or none.
+    pub fn push(&mut self, server: &Server, bytes: &[u8]) -> io::Result<()> {
+        if self.files.back().is_none_or(|(_, length)| *length >= FILE_BYTES) {
+            self.files.push_back((scratch_file(server)?, 0));
+        }
+        let (file, length) = self.files.back_mut().expect("one was just added");
+        file.write_all_at(bytes, *length)?;
+        *length += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Replaces the contents of `out` with up to `most` of the oldest bytes.
+    pub fn pop(&mut self, most: usize, out: &mut Vec<u8>) -> io::Result<()> {
+        let Some((file, length)) = self.files.front() else { return Ok(()) };
+        out.resize(most.min((length - self.read_bytes) as usize), 0);
+        file.read_exact_at(out, self.read_bytes)?;
+        self.read_bytes += out.len() as u64;
+        if self.read_bytes == *length {
+            self.files.pop_front();
+            self.read_bytes = 0;
+        }
+        Ok(())
+    }
+}

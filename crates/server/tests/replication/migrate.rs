@@ -1,0 +1,63 @@
+//! MIGRATE.
+
+use crate::{catch_up, pair, start};
+use shardwell_rig::{Peer, free_port};
+use std::net::TcpListener;
+
+#[test]
+fn keys_move_with_their_lifetimes_and_leave_the_replica_too() {
+    let ((source, replica), target) = (pair(""), start(""));
+    let (mut from, mut to) = (source.client(), target.client());
+    let migrate = |rest: &str| format!("MIGRATE 127.0.0.1 {} {rest}", target.port());
+    from.pipeline(["SET a 1 EX 1000", "RPUSH b x y", "SET c 3"]);
+    to.must("SELECT 4");
+
+    assert_eq!(from.call(migrate("missing 4 5000")), "NOKEY");
+    assert_eq!(from.call(migrate("c 4 5000 COPY")), "OK");
+    let clash = from.call(migrate("'' 4 5000 KEYS a missing b c"));
+    assert!(clash.is_error("ERR Target instance replied with error: BUSYKEY"));
+    assert_eq!(from.call("KEYS *"), ["c"]);
+    assert!((900..=1000).contains(&to.call("TTL a").int()));
+    assert_eq!(to.call("LRANGE b 0 -1"), ["x", "y"]);
+    assert!(
+        from.call(migrate("c 99 5000 REPLACE")).is_error("ERR Target instance replied with error")
+    );
+    catch_up(&replica, &source);
+    assert_eq!(replica.client().call("KEYS *"), ["c"]);
+
+    to.must("CONFIG SET requirepass secret");
+    assert!(
+        from.call(migrate("c 4 5000 REPLACE"))
+            .is_error("ERR Target instance replied with error: NOAUTH")
+    );
+    assert_eq!(from.call(migrate("c 4 5000 REPLACE AUTH2 default secret")), "OK");
+    assert_eq!(from.call("DBSIZE"), 0);
+}
+
+#[test]
+fn a_key_stays_if_the_target_does_not_answer() {
+    let (source, silent) = (start(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut client = source.client();
+    client.must("SET a 1");
+    for port in [free_port(), silent.local_addr().unwrap().port()] {
+        assert!(client.call(format!("MIGRATE 127.0.0.1 {port} a 0 50")).is_error("IOERR"));
+    }
+    assert!(
+        client.call("MIGRATE 127.0.0.1 1 a 0 50 KEYS a").is_error("ERR When using MIGRATE KEYS")
+    );
+    assert_eq!(client.call("GET a"), "1");
+}
+
+#[test]
+#[ignore = "needs a peer"]
+fn keys_move_to_a_peer_and_back() {
+    for peer in Peer::ALL {
+        let (ours, theirs) = (start(""), peer.start(""));
+        ours.client().must("ZADD ranks 1 a 2 b");
+        for (from, to) in [(&ours, &theirs), (&theirs, &ours)] {
+            from.client().must(format!("MIGRATE 127.0.0.1 {} ranks 0 5000", to.port()));
+            assert_eq!(from.client().call("DBSIZE"), 0);
+            assert_eq!(to.client().call("ZRANGE ranks 0 -1"), ["a", "b"]);
+        }
+    }
+}
