@@ -167,7 +167,6 @@ table! {
         maxmemory_clients: ClientMemory = "0", ClientMemory::parse;
         lfu_log_factor: u32 = "10", int(0, INT);
         lfu_decay_time: u32 = "1", int(0, INT);
-        activedefrag: bool = "no", yes_no;
         notify_keyspace_events: EventClasses = "", from_str;
         tracking_table_max_keys: usize = "1000000", int(0, LONG);
         busy_reply_threshold: u64 = "5000", int(0, LONG), [], "lua-time-limit";
@@ -234,6 +233,7 @@ table! {
         active_defrag_threshold_lower = "10", number(0, 1000);
         active_defrag_threshold_upper = "100", number(0, 1000);
         active_expire_effort = "1", number(1, 10);
+        activedefrag = "no", yes_no;
         activerehashing = "yes", yes_no;
         always_show_logo = "no", yes_no, [Immutable];
         aof_rewrite_cpulist = "", bytes, [Immutable], "aof_rewrite_cpulist";
