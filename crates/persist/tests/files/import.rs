@@ -16,7 +16,7 @@ fn import(files: &[(&str, &[u8])], appendonly: bool, bad_tail: BadTail) -> Resul
     Ok(engine(data.dataset))
 }
 
-fn import_log(bytes: &[u8]) -> Result<Solo, String> {
+pub fn import_log(bytes: &[u8]) -> Result<Solo, String> {
     import(&[("log", bytes)], true, BadTail::CutTorn)
 }
 

@@ -2,6 +2,7 @@
 
 mod fixtures;
 mod import;
+mod properties;
 mod snapshot;
 
 use shardwell_engine::{Dataset, Mode, Rules, Solo};

@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek};
 const LARGE: usize = 6;
 
 /// Writes one merged file, and calls `meanwhile` before each slice.
-fn save(solo: &mut Solo, mut meanwhile: impl FnMut(&mut Solo)) -> io::Result<Vec<u8>> {
+pub fn save(solo: &mut Solo, mut meanwhile: impl FnMut(&mut Solo)) -> io::Result<Vec<u8>> {
     let (snapshot, sinks) = Snapshot::new(solo.engine().shards, true);
     solo.task(Reach::Everything, |db| db.begin_snapshot(sinks));
     let mut file = tempfile::tempfile()?;
