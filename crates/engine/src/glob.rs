@@ -3,6 +3,9 @@
 //! Invariant: a match takes at most pattern length times text length steps, because only the last
 //! `*` is ever tried again.
 
+/// As in Redis, a pattern that goes on after more runs of `*` than this matches nothing.
+const MAX_STAR_RUNS: usize = 1000;
+
 pub fn glob_matches(pattern: &[u8], text: &[u8]) -> bool {
     matches(pattern, text, |byte| byte)
 }
@@ -16,11 +19,16 @@ fn matches(mut pattern: &[u8], mut text: &[u8], fold: impl Fn(u8) -> u8) -> bool
     if text.is_empty() {
         return pattern.is_empty();
     }
-    let mut retry = None;
+    let (mut retry, mut star_runs) = (None, 0);
     while let [byte, text_rest @ ..] = text {
         match pattern {
             [b'*'] => return true,
-            [b'*', rest @ ..] => (pattern, retry) = (rest, Some((rest, text_rest))),
+            [b'*', b'*', ..] => pattern = &pattern[1..],
+            [b'*', ..] if star_runs == MAX_STAR_RUNS => return false,
+            [b'*', rest @ ..] => {
+                star_runs += 1;
+                (pattern, retry) = (rest, Some((rest, text_rest)));
+            }
             _ => match (step(pattern, *byte, &fold), retry) {
                 (Some(rest), _) => (pattern, text) = (rest, text_rest),
                 (None, Some((after_star, from))) => {
@@ -91,5 +99,12 @@ mod tests {
         }
         assert!(glob_matches_ignoring_case(b"MAX*", b"maxmemory"));
         assert!(!glob_matches(format!("{}b", "a*".repeat(200)).as_bytes(), &[b'a'; 5000]));
+    }
+
+    #[test]
+    fn a_pattern_with_too_many_runs_of_stars_matches_nothing() {
+        let matches = |pattern: String| glob_matches(pattern.as_bytes(), &[b'a'; 2000]);
+        assert!(matches("**?".repeat(1000) + "*"));
+        assert!(!matches("*?".repeat(1001)));
     }
 }
