@@ -63,6 +63,7 @@ struct Running {
     logged: bool,
     blocked: bool,
     error_is_counted: bool,
+    counts_lookups: bool,
 }
 
 impl Running {
@@ -75,6 +76,7 @@ impl Running {
             logged: false,
             blocked: false,
             error_is_counted: false,
+            counts_lookups: false,
         }
     }
 }

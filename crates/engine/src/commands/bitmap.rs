@@ -153,6 +153,7 @@ const BITOP: Command = Command::new("bitop", -4, bitop)
     );
 
 fn bitop(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.count_lookups(true);
     let name = args.keyword().ok_or(Error::SYNTAX)?;
     let (target, keys) = (args.key()?, args.keys(args.remaining())?);
     let operation = match &*name {

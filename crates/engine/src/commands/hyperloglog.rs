@@ -117,6 +117,7 @@ const PFMERGE: Command = Command::new("pfmerge", -2, pfmerge)
     .doc("2.8.9", "destkey [sourcekey ...]", "Adds to a HyperLogLog all that others have seen.");
 
 fn pfmerge(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.count_lookups(true);
     let keys = args.keys(args.remaining())?;
     let (union, any_dense) = unite(db, &keys)?;
     let mut sketch = read(db, keys[0])?.map(|sketch| sketch.to_owned()).unwrap_or_default();

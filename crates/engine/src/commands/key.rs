@@ -129,7 +129,10 @@ fn copy(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         return Err(SAME_OBJECT);
     }
 
-    let may_copy = db.exists(source) && (replace || !db.in_db(target_db, |db| db.exists(target)));
+    db.count_lookups(true);
+    let has_source = db.exists(source);
+    db.count_lookups(false);
+    let may_copy = has_source && (replace || !db.in_db(target_db, |db| db.exists(target)));
     let copied = db
         .inspect(source)
         .filter(|_| may_copy)

@@ -262,6 +262,7 @@ fn arrange(
 }
 
 fn sort(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, may_store: bool) -> Result<()> {
+    db.count_lookups(true);
     let (key, mut options) = (args.key()?, Options::parse(db, args, may_store)?);
     let elements = select(db, key, &mut options)?;
     let count = elements.len().saturating_mul(options.gets.len());

@@ -48,6 +48,7 @@ const GETDEL: Command = Command::new("getdel", 2, getdel)
     .doc("6.2.0", "key", "Gives a key's string, and removes the key.");
 
 fn getdel(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.count_lookups(true);
     let key = args.key()?;
     Str::reply(db.string(key)?, reply);
     if db.delete(key) {
@@ -63,6 +64,7 @@ const GETEX: Command = Command::new("getex", -2, getex).flags(&[Write, Fast]).ke
 );
 
 fn getex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.count_lookups(true);
     let key = args.key()?;
     let (mut time, mut persist) = (None, false);
     while let Some(keyword) = args.keyword() {

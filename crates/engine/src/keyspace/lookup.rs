@@ -78,10 +78,16 @@ impl Keyspace<'_> {
         is_live
     }
 
-    /// Only commands that do not write count hits and misses.
+    /// A command that writes counts hits and misses only if it asks to.
     #[inline(always)]
     fn counts_lookups(&self) -> bool {
         self.running.command.is_some_and(|command| !command.has(Flag::Write))
+            || self.running.counts_lookups
+    }
+
+    /// Makes a writing command's reads count as hits and misses, or no longer.
+    pub(crate) fn count_lookups(&mut self, counts: bool) {
+        self.running.counts_lookups = counts;
     }
 
     /// The key's entry, without using the key: for TYPE, TTL, OBJECT and the like.

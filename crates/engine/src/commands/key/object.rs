@@ -2,6 +2,7 @@
 
 use crate::command::Handler;
 use crate::commands::prelude::*;
+use crate::rules::Policy::*;
 use crate::value::ValueRef;
 
 const fn subcommand(name: &'static str, run: Handler) -> Command {
@@ -42,7 +43,9 @@ fn encoding(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()>
 
 /// No value is shared here. Redis shares small integers, unless it must tell their uses apart.
 fn refcount(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let shares_integers = db.rules().maxmemory == 0;
+    let ignores_uses =
+        matches!(db.rules().policy, NoEviction | AllKeysRandom | VolatileRandom | VolatileTtl);
+    let shares_integers = db.rules().maxmemory == 0 || ignores_uses;
     match db.inspect(args.key()?).map(|entry| entry.value()) {
         Some(ValueRef::Int(0..10_000)) if shares_integers => reply.int(i32::MAX.into()),
         Some(_) => reply.int(1),

@@ -72,6 +72,7 @@ fn store(
     operation: Operation,
     event: &'static str,
 ) -> Result<()> {
+    db.count_lookups(true);
     let (destination, limits) = (args.key()?, db.limits());
     let members = operation.apply(operands(db, &args.keys(args.remaining())?)?, Aggregate::Sum);
     let members: Vec<_> = members.into_iter().map(|(member, _)| member).collect();

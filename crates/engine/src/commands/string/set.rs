@@ -14,13 +14,18 @@ pub fn deadline(unit: TimeUnit, time: &[u8], now: i64, args: &Args) -> Result<i6
     unit.deadline(time, now).filter(|_| time > 0).ok_or_else(|| invalid_time(args))
 }
 
-/// A TTL is logged as a deadline, and a condition not at all, so that a replay does the same.
 #[inline]
 fn write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
     db.set_string(key, Value::string(value), ttl, "set");
     if let Ttl::At(_) = ttl {
         db.notify(Class::Generic, "expire", key);
     }
+    log_write(db, key, value, ttl);
+}
+
+/// A TTL is logged as a deadline, and a condition not at all, so that a replay does the same.
+#[inline]
+fn log_write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
     match ttl {
         _ if !db.is_logging() => {}
         Ttl::Clear => db.log_as(&[b"SET", key.bytes, value]),
@@ -87,7 +92,9 @@ fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, value) = (args.key()?, args.bytes()?);
     let options = Options::parse(args, db.now())?;
     if options.get {
+        db.count_lookups(true);
         Str::reply(db.string(key)?, reply);
+        db.count_lookups(false);
     }
     let applies = options.must_exist.is_none_or(|must_exist| db.exists(key) == must_exist);
     if applies {
@@ -144,6 +151,7 @@ const GETSET: Command = Command::new("getset", 3, getset)
     .doc("1.0.0", "key value", "Replaces a key's string, and gives the old one.");
 
 fn getset(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.count_lookups(true);
     let (key, value) = (args.key()?, args.bytes()?);
     Str::reply(db.string(key)?, reply);
     write(db, key, value, Ttl::Clear);
@@ -219,8 +227,16 @@ fn msetex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let applies = options
         .must_exist
         .is_none_or(|must_exist| pairs.iter().all(|(key, _)| db.exists(*key) == must_exist));
-    if applies {
-        pairs.into_iter().for_each(|(key, value)| write(db, key, value, options.ttl));
+    for (key, value) in pairs.into_iter().filter(|_| applies) {
+        if let Ttl::At(_) = options.ttl {
+            // Redis sends these two in the opposite order to SET's.
+            db.set(key, Value::string(value), options.ttl);
+            db.notify(Class::Generic, "expire", key);
+            db.notify(Class::String, "set", key);
+            log_write(db, key, value, options.ttl);
+        } else {
+            write(db, key, value, options.ttl);
+        }
     }
     reply.int(applies.into());
     Ok(())

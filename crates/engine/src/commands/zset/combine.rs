@@ -85,6 +85,7 @@ fn store(
     operation: Operation,
     event: &'static str,
 ) -> Result<()> {
+    db.count_lookups(true);
     let (destination, limits) = (args.key()?, db.limits());
     let (members, _) = combine(db, args, operation, false)?;
     let set = SortedSet::from_scored(&members, &limits).expect("a result holds no member twice");

@@ -146,6 +146,7 @@ const ZRANGESTORE: Command = Command::new("zrangestore", -5, zrangestore)
     );
 
 fn zrangestore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.count_lookups(true);
     let (destination, source, limits) = (args.key()?, args.key()?, db.limits());
     let query = Query::parse(args, None, false)?;
     let source = db.read::<SortedSet>(source)?.into_iter();
