@@ -43,13 +43,6 @@ fn freedom(command: &Command) -> Freedom {
         ("TTL" | "EXPIRETIME" | "HTTL" | "HEXPIRETIME", _) => Freedom::Slack(CLOCK_SLACK_MS / 1000),
         ("PTTL" | "PEXPIRETIME" | "HPTTL" | "HPEXPIRETIME", _) => Freedom::Slack(CLOCK_SLACK_MS),
         ("XINFO" | "XPENDING", _) => Freedom::StreamReport,
-        (name, _) if name.starts_with("GEORADIUS") || name == "GEOSEARCH" => {
-            match (has("ANY"), has("ASC") || has("DESC") || has("COUNT")) {
-                (true, _) => Freedom::Content,
-                (false, true) => Freedom::None,
-                (false, false) => Freedom::Order(1),
-            }
-        }
         _ => Freedom::None,
     }
 }

@@ -3,6 +3,8 @@
 //! A score interleaves 26 bits of longitude with 26 of latitude, so each cell of a coarser grid is
 //! one range of scores. A search covers its area with a few cells and measures what is in them.
 
+mod visit;
+
 use std::f64::consts::FRAC_PI_2;
 use std::ops::Range;
 
@@ -87,7 +89,7 @@ impl Shape {
     }
 
     /// Ascending ranges of scores that between them hold every point inside.
-    pub fn cover(self, centre: Point) -> Vec<Range<f64>> {
+    fn cover(self, centre: Point) -> Vec<Range<f64>> {
         let (across, along) = self.reach(centre.latitude.to_radians().abs());
         let west = cell(centre.longitude - across, MAX_LONGITUDE) - 1;
         let east = cell(centre.longitude + across, MAX_LONGITUDE) + 1;
@@ -178,7 +180,7 @@ mod tests {
                 0 => Shape::Circle { radius: size },
                 _ => Shape::Box { width: near(size, size), height: near(size, size) },
             };
-            let (cover, degrees) = (shape.cover(centre), size / 1e5);
+            let (cover, degrees) = (shape.ranges_to_visit(centre), size / 1e5);
             for _ in 0..30 {
                 let longitude =
                     near(centre.longitude, degrees / centre.latitude.to_radians().cos());

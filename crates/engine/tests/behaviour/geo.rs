@@ -86,3 +86,17 @@ fn a_bad_search_is_explained() {
         "#,
     );
 }
+
+#[test]
+fn an_unsorted_search_starts_at_its_centre() {
+    Cli::new().check(
+        r#"
+        > GEOADD spots 10 50 centre -10 50 west 10 -5 south
+        (integer) 3
+        > GEOSEARCH spots FROMMEMBER centre BYRADIUS 7000 km
+        ["centre", "south", "west"]
+        > GEOSEARCH spots FROMMEMBER west BYRADIUS 7000 km COUNT 1 ANY
+        ["west"]
+        "#,
+    );
+}

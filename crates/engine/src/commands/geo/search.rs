@@ -109,6 +109,7 @@ fn search<'a>(
     syntax: Syntax,
     destination: Option<Key<'a>>,
 ) -> Result<()> {
+    db.count_lookups(true);
     let limits = db.limits();
     let set = db.read::<SortedSet>(args.key()?)?;
     let query = Query::parse(args, syntax, set, destination)?;
@@ -129,11 +130,11 @@ fn search<'a>(
     Ok(())
 }
 
-/// Unless the query sorts them, the members come in order of score.
+/// Unless the query sorts them, the members come in the order of their visit.
 fn find<'a>(set: &'a SortedSet, query: &Query) -> Vec<Found<'a>> {
     let (Some(centre), Some(shape)) = (query.centre, query.shape) else { return Vec::new() };
     let rank = |cut| set.count_by_score(|score| score < cut);
-    let candidates = shape.cover(centre).into_iter();
+    let candidates = shape.ranges_to_visit(centre).into_iter();
     let inside = candidates
         .flat_map(|scores| set.range(rank(scores.start)..rank(scores.end), Order::Ascending))
         .filter_map(|(member, score)| {
