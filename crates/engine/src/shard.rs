@@ -21,6 +21,7 @@ pub(crate) struct Shard {
     pub dbs_in_use: usize,
     pub watchers: Watchers,
     pub waiters: KeyMap<Waiters>,
+    pub has_overlooked_waiters: bool,
     /// The mark of entries that no snapshot needs.
     pub epoch: bool,
     pub snapshot: Option<snapshot::Snapshot>,
@@ -49,6 +50,7 @@ impl Shard {
             dbs,
             watchers: Watchers::default(),
             waiters: KeyMap::default(),
+            has_overlooked_waiters: false,
             epoch: false,
             snapshot: None,
             spent_tables: Vec::new(),

@@ -191,3 +191,16 @@ fn signals_stop_the_server_cleanly() {
         assert!(server.wait_exit().success());
     }
 }
+
+#[test]
+fn a_consumer_waiting_on_several_streams_is_told_when_one_expires() {
+    let server = start("");
+    let (mut consumer, mut client) = (server.client(), server.client());
+    for stream in ["a", "b", "c"] {
+        client.must(format!("XGROUP CREATE {stream} g $ MKSTREAM"));
+    }
+    consumer.send("XREADGROUP GROUP g ann BLOCK 0 STREAMS a b c > > >");
+    wait_until("the consumer waits", || client.info_int("blocked_clients") == 1);
+    client.must("PEXPIRE b 20");
+    assert!(consumer.read().is_error("NOGROUP"));
+}

@@ -5,7 +5,8 @@
 //!
 //! A waiter is served by running its command again, right after the command or transaction that
 //! changed one of its keys. If it has several keys, the sequencer has seen to it that this batch
-//! borrowed every shard.
+//! borrowed every shard. The exception is a key that expires or is evicted on its shard alone: such a
+//! waiter is then overlooked, until upkeep borrows every shard for it.
 
 use super::Keyspace;
 use super::lookup::Purpose;
@@ -15,6 +16,7 @@ use crate::error::Error;
 use crate::host::Caller;
 use crate::key::Key;
 use crate::order::Context;
+use crate::shard::Shard;
 use crate::trail::Post;
 use crate::value::Type;
 use shardwell_resp::Reply;
@@ -156,18 +158,29 @@ impl Keyspace<'_> {
             .locate(key, Purpose::Read)
             .map(|place| self.table(key).entry(place).value().type_of());
         let (db, has_all_shards) = (self.mode.db(), self.has_all_shards());
-        let waiters = self
-            .shard(key)
-            .waiters
-            .get(db, key)
-            .filter(|waiters| holds.is_some() || waiters.minds_removal())?;
+        let Shard { waiters, has_overlooked_waiters, .. } = self.shard(key);
+        let waiters =
+            waiters.get(db, key).filter(|waiters| holds.is_some() || waiters.minds_removal())?;
         let mut later = waiters.queue.range((after, Unbounded)).map(|(_, waiter)| waiter);
         let can_run = |waiter: &&Arc<Waiter>| {
-            (holds == Some(waiter.wants) || waiter.minds_removal)
-                && (has_all_shards || !waiter.needs_all_shards)
-                && !waiter.context.client.is_closed()
+            let is_due = (holds == Some(waiter.wants) || waiter.minds_removal)
+                && !waiter.context.client.is_closed();
+            let is_in_reach = has_all_shards || !waiter.needs_all_shards;
+            *has_overlooked_waiters |= is_due && !is_in_reach;
+            is_due && is_in_reach
         };
         later.find(can_run).cloned()
+    }
+
+    /// Whether [`Keyspace::wake_overlooked_waiters`] has work on a shard in view.
+    pub fn has_overlooked_waiters(&self) -> bool {
+        self.held.shards.iter().any(|shard| shard.has_overlooked_waiters)
+    }
+
+    /// Tries again the waiters that a shard alone could not serve. Needs every shard.
+    pub fn wake_overlooked_waiters(&mut self) {
+        self.held.shards.iter_mut().for_each(|shard| shard.has_overlooked_waiters = false);
+        (0..self.held.engine.databases).for_each(|db| self.wake_all(db));
     }
 
     fn retry(&mut self, waiter: &Waiter) {

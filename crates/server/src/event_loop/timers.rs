@@ -87,6 +87,10 @@ impl EventLoop {
                     false if db.has_met_due_keys() => BUSY_INTERVAL,
                     false => IDLE_INTERVAL,
                 };
+                if db.has_overlooked_waiters() {
+                    let wake = |db: &mut Keyspace| db.wake_overlooked_waiters();
+                    handle.send(Message::Task(Reach::Everything, Box::new(wake)));
+                }
                 handle.send(Message::Upkept { again_after });
             };
             self.tasks.push_back((Reach::Shard(self.index), Box::new(upkeep)));
