@@ -17,7 +17,7 @@ impl Keyspace<'_> {
         for shard in self.held.shards.iter_mut() {
             for db in dbs.start..dbs.end.min(shard.dbs_in_use) {
                 removed += shard.dbs[db].len();
-                shard.watchers.touch_all(db, &shard.dbs[db]);
+                shard.watchers.touch_all(db, &shard.dbs[db], self.held.stamp.now_ms);
                 shard.replace_db(db, Table::new(hasher));
             }
         }
@@ -28,8 +28,8 @@ impl Keyspace<'_> {
     pub(crate) fn swap_dbs(&mut self, first: usize, second: usize) {
         for shard in self.held.shards.iter_mut().filter(|_| first != second) {
             for watched in [first, second] {
-                shard.watchers.touch_all(watched, &shard.dbs[first]);
-                shard.watchers.touch_all(watched, &shard.dbs[second]);
+                shard.watchers.touch_all(watched, &shard.dbs[first], self.held.stamp.now_ms);
+                shard.watchers.touch_all(watched, &shard.dbs[second], self.held.stamp.now_ms);
             }
             shard.swap_dbs(first, second);
         }
@@ -46,8 +46,8 @@ impl Keyspace<'_> {
             shard.discard_snapshot();
             shard.epoch = false;
             for (db, table) in dbs.into_inner().into_iter().enumerate() {
-                shard.watchers.touch_all(db, &shard.dbs[db]);
-                shard.watchers.touch_all(db, &table);
+                shard.watchers.touch_all(db, &shard.dbs[db], self.held.stamp.now_ms);
+                shard.watchers.touch_all(db, &table, self.held.stamp.now_ms);
                 shard.replace_db(db, table);
             }
         }

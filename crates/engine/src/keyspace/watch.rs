@@ -45,12 +45,14 @@ impl Watchers {
         }
     }
 
-    /// Spoils the watches on those keys of `db` that `table` holds.
-    pub fn touch_all(&self, db: usize, table: &Table) {
-        let present = self
-            .by_key
-            .iter()
-            .filter(|(watched_db, key, _)| *watched_db == db && table.find(*key).is_some());
+    /// Spoils the watches on those keys of `db` that `table` holds and that have not expired.
+    pub fn touch_all(&self, db: usize, table: &Table, now: i64) {
+        let is_live = |key: Key| {
+            let deadline = table.find(key).map(|place| table.entry(place).deadline());
+            deadline.is_some_and(|deadline| deadline.is_none_or(|deadline| deadline >= now))
+        };
+        let present =
+            self.by_key.iter().filter(|(watched_db, key, _)| *watched_db == db && is_live(*key));
         present.for_each(|(_, _, watches)| spoil(watches));
     }
 

@@ -65,3 +65,16 @@ fn a_pipelined_watch_belongs_to_its_own_transaction() {
     let replies = "OK|OK|OK|(nil array)|OK|OK|OK|QUEUED|QUEUED|[OK, OK]|\"1\"";
     assert_eq!(Cli::new().call(pipeline).replace('\n', "|"), replies);
 }
+
+#[test]
+fn swapping_in_an_expired_key_does_not_spoil_a_watch() {
+    for (lifetime_ms, outcome) in [(10, "[PONG]"), (1000, "(nil array)")] {
+        let mut cli = Cli::new();
+        cli.call(format!("SET k v PX {lifetime_ms}"));
+        cli.advance(Duration::from_millis(20));
+        for command in ["SELECT 1", "WATCH k", "SWAPDB 0 1", "MULTI", "PING"] {
+            cli.call(command);
+        }
+        assert_eq!(cli.call("EXEC"), outcome);
+    }
+}
