@@ -30,6 +30,28 @@ fn every_command_is_documented() {
     assert_eq!(*pairs.field("arguments")[0].field("type"), "key");
 }
 
+/// A row for each group of commands. Subcommands follow their command, in lower case.
+fn command_table(client: &mut Client) -> String {
+    let mut groups = BTreeMap::<String, Vec<String>>::new();
+    let names = Vec::from_iter(entries(client).into_keys());
+    for name in names.iter().filter(|name| !name.contains('|')) {
+        let subcommands = names.iter().filter_map(|full| full.strip_prefix(&format!("{name}|")));
+        let subcommands = Vec::from_iter(subcommands.filter(|name| *name != "help")).join(", ");
+        let cell = format!("{} ({subcommands})", name.to_uppercase());
+        let group = client.call(format!("COMMAND DOCS {name}")).field(name).field("group").text();
+        groups.entry(group).or_default().push(cell.trim_end_matches(" ()").into());
+    }
+    let rows = groups.iter().map(|(group, cells)| format!("| {group} | {} |\n", cells.join(", ")));
+    format!("| Group | Commands |\n|---|---|\n{}", String::from_iter(rows))
+}
+
+#[test]
+fn the_manual_lists_exactly_the_commands_of_the_server() {
+    let table = command_table(&mut start("").client());
+    let manual = include_str!("../../../../docs/compatibility.md");
+    assert!(manual.ends_with(&table), "docs/compatibility.md should end with:\n{table}");
+}
+
 #[test]
 #[ignore = "needs a peer"]
 fn arity_flags_keys_and_categories_are_those_of_redis() {
