@@ -19,6 +19,9 @@ pub type Command = Vec<Vec<u8>>;
 /// No count, timeout or TTL that is valid and above zero, so spoiling keeps the invariant.
 const JUNK: [&str; 7] = ["", "junk", "-1", "-1.5", "nan", "1 ", "99999999999999999999x"];
 
+/// The families of commands that Redis 7.4 lacks, which are made only on request.
+const LATER_FAMILIES: [&str; 2] = ["redis8", "valkey9"];
+
 /// An endless supply of commands. It dwells on one family for a while, so that state builds up.
 pub struct Generator {
     rng: Rng,
@@ -40,11 +43,12 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(seed: u64) -> Generator {
+        let families = find_families(&Generator::family_names());
         Generator {
             rng: Rng::with_seed(seed),
-            families: GRAMMAR.families.iter().collect(),
+            unprepared: families.clone(),
+            families,
             focus: None,
-            unprepared: GRAMMAR.families.iter().collect(),
             blocking: false,
             random: false,
             scripts: false,
@@ -56,18 +60,26 @@ impl Generator {
         }
     }
 
+    /// The families of Redis 7.4's commands.
     pub fn family_names() -> Vec<&'static str> {
-        GRAMMAR.families.iter().map(|family| family.name.as_str()).collect()
+        let names = GRAMMAR.families.iter().map(|family| family.name.as_str());
+        names.filter(|name| !LATER_FAMILIES.contains(name)).collect()
     }
 
-    /// Keeps to these families; see [`Generator::family_names`].
+    /// Keeps to these families: any of [`Generator::family_names`], `redis8` and `valkey9`.
     #[track_caller]
     pub fn families(mut self, names: &[&str]) -> Generator {
-        let known = Generator::family_names();
+        let known = [&Generator::family_names()[..], &LATER_FAMILIES].concat();
         assert!(names.iter().all(|name| known.contains(name)), "the families are {known:?}");
-        self.families.retain(|family| names.contains(&family.name.as_str()));
+        self.families = find_families(names);
         self.unprepared.clone_from(&self.families);
         self.scripts |= names.contains(&"script");
+        self
+    }
+
+    /// Adds the commands that Shardwell takes from Redis 8 and Valkey 9.
+    pub fn later_commands(mut self) -> Generator {
+        self.families.extend(find_families(&LATER_FAMILIES));
         self
     }
 
@@ -219,6 +231,10 @@ impl Iterator for Generator {
         }
         self.queue.pop_front()
     }
+}
+
+fn find_families(names: &[&str]) -> Vec<&'static Family> {
+    GRAMMAR.families.iter().filter(|family| names.contains(&family.name.as_str())).collect()
 }
 
 fn pick<T>(rng: &mut Rng, weighted: impl Iterator<Item = (f64, T)>) -> T {

@@ -10,6 +10,7 @@ mod session;
 
 use std::collections::BTreeSet;
 use std::env;
+use std::ops::Range;
 
 use episode::Episode;
 use shardwell_rig::{Generator, Peer, Server, Value};
@@ -26,13 +27,20 @@ fn number_from_env(name: &str, default: u64) -> u64 {
 }
 
 /// A report for each distinct mismatch in `count` episodes, from the seed `first` on.
-fn mismatches(mut subject: Server, first: u64, count: u64) -> Vec<String> {
-    let reference = redis();
+fn mismatches(subject: Server, first: u64, count: u64) -> Vec<String> {
     let families = env::var("DIFF_FAMILIES").unwrap_or(Generator::family_names().join(","));
-    let families: Vec<_> = families.split(',').collect();
+    mismatches_with(redis(), subject, &Vec::from_iter(families.split(',')), first..first + count)
+}
+
+fn mismatches_with(
+    reference: Server,
+    mut subject: Server,
+    families: &[&str],
+    seeds: Range<u64>,
+) -> Vec<String> {
     let (mut seen, mut reports) = (BTreeSet::new(), Vec::new());
-    for seed in first..first + count {
-        let episode = Episode::new(seed, &families);
+    for seed in seeds {
+        let episode = Episode::new(seed, families);
         for mismatch in episode.run(&reference, &mut subject) {
             if seen.insert(mismatch.kind.clone()) {
                 let report = episode.report(mismatch, &reference, &mut subject);
@@ -62,6 +70,16 @@ fn four_shards_behave_as_redis() {
     assert_behaves_as_redis(Server::start(SHARDWELL, "--shards 4 --pin-threads no"), 1000, 100);
 }
 
+#[test]
+#[ignore = "needs a peer"]
+fn later_commands_behave_as_where_they_come_from() {
+    for (peer, family) in [(Peer::Redis88, "redis8"), (Peer::Valkey91, "valkey9")] {
+        let subject = Server::start(SHARDWELL, "--shards 4 --pin-threads no");
+        let reports = mismatches_with(peer.start(""), subject, &[family], 0..8);
+        assert!(reports.is_empty(), "{} mismatches, printed above", reports.len());
+    }
+}
+
 /// A mismatch here is a fault of the generator or the comparison.
 #[test]
 #[ignore = "needs a peer"]
@@ -85,7 +103,7 @@ fn never_generated(server: &Server) -> Vec<String> {
         missing.extend(names.items().iter().map(Value::text));
     }
     assert!(missing.len() > 150, "too few commands are listed: {missing:?}");
-    let mut generator = Generator::new(1).blocking(true).scripts(true);
+    let mut generator = Generator::new(1).blocking(true).scripts(true).later_commands();
     for _ in 0..300 {
         let commands = generator.batch(200);
         for (command, reply) in commands.iter().zip(client.commands(&commands)) {
@@ -101,6 +119,8 @@ fn never_generated(server: &Server) -> Vec<String> {
     // These need a second server, an LFU policy or a look at internals, or hold no data.
     let elsewhere = ["migrate", "restore-asking", "object|freq", "pfdebug", "function|", "lolwut"];
     missing.retain(|name| !elsewhere.iter().any(|prefix| name.starts_with(prefix)));
+    // Only a primary may send the first two, and no peer has the last.
+    missing.retain(|name| !["xcfgset", "xidmprecord", "memory|ttl-report"].contains(&&**name));
     missing.into_iter().collect()
 }
 
@@ -113,4 +133,23 @@ fn the_generator_covers_the_data_commands_of_redis() {
 #[test]
 fn the_generator_covers_the_data_commands_of_shardwell() {
     assert_eq!(never_generated(&Server::start(SHARDWELL, "--shards 2")), [""; 0]);
+}
+
+#[test]
+fn the_generator_reaches_every_encoding_at_the_default_thresholds() {
+    let server = Server::start(SHARDWELL, "--shards 2");
+    let (mut client, mut generator, mut seen) =
+        (server.client(), Generator::new(1), BTreeSet::new());
+    for _ in 0..200 {
+        client.commands(&generator.batch(50));
+        for key in client.must("KEYS *:*").items() {
+            let kind = client.command(&[b"TYPE", key.bytes()]).text();
+            let encoding = client.command(&[&b"OBJECT"[..], b"ENCODING", key.bytes()]).text();
+            seen.insert(format!("{kind} {encoding}"));
+        }
+    }
+    let all = "hash hashtable, hash listpack, hash listpackex, list listpack, list quicklist, \
+               set hashtable, set intset, set listpack, stream stream, string embstr, string int, \
+               string raw, zset listpack, zset skiplist";
+    assert_eq!(Vec::from_iter(seen).join(", "), all);
 }

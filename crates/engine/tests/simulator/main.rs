@@ -27,8 +27,11 @@ fn requests(seed: u64, scenario: Scenario) -> Vec<VecDeque<Vec<u8>>> {
         if client == 0 && scenario.notifies {
             return VecDeque::from([encode(&words("PSUBSCRIBE *"))]);
         }
-        let mut generator =
-            Generator::new(seed * 100 + client as u64).blocking(true).random(true).scripts(true);
+        let mut generator = Generator::new(seed * 100 + client as u64)
+            .blocking(true)
+            .random(true)
+            .scripts(true)
+            .later_commands();
         if !scenario.families.is_empty() {
             generator = generator.families(scenario.families);
         }
@@ -67,6 +70,8 @@ fn rules(seed: u64, scenario: Scenario) -> Rules {
             limits.list_max_listpack_size,
             limits.stream_node_max_entries,
         ) = (3, 3, 3);
+        (limits.hash_max_listpack_value, limits.set_max_listpack_value) = (8, 8);
+        (limits.zset_max_listpack_value, limits.hll_sparse_max_bytes) = (8, 60);
     }
     rules
 }

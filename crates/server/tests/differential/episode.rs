@@ -34,7 +34,11 @@ const THRESHOLDS: [(&str, i32, i32); 10] = [
 /// commands, and the two encodings afterwards. `docs/compatibility.md` lists these differences.
 const NEEDLESS_CONVERSIONS: [(&[&str], &str, &str); 4] = [
     (&["SORT", "SORT_RO"], "skiplist", "listpack"),
-    (&["HEXPIRE", "HPEXPIRE", "HEXPIREAT", "HPEXPIREAT"], "listpackex", "listpack"),
+    (
+        &["HEXPIRE", "HPEXPIRE", "HEXPIREAT", "HPEXPIREAT", "HGETEX", "HSETEX"],
+        "listpackex",
+        "listpack",
+    ),
     (&["LINSERT", "LSET"], "quicklist", "listpack"),
     (&["SDIFFSTORE"], "hashtable", "listpack"),
 ];
