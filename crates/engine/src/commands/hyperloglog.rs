@@ -120,6 +120,7 @@ fn pfmerge(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
     db.count_lookups(true);
     let keys = args.keys(args.remaining())?;
     let (union, any_dense) = unite(db, &keys)?;
+    db.count_lookups(false);
     let mut sketch = read(db, keys[0])?.map(|sketch| sketch.to_owned()).unwrap_or_default();
     if any_dense {
         sketch.make_dense()?;
