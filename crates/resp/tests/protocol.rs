@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 const LIMITS: RequestLimits = RequestLimits { max_bulk_bytes: 1 << 20, authenticated: true };
 
-fn parse(input: &[u8]) -> Result<Option<(Vec<Vec<u8>>, usize)>, ProtocolError> {
+type Words = Vec<Vec<u8>>;
+
+fn parse(input: &[u8]) -> Result<Option<(Words, usize)>, ProtocolError> {
     let (mut input, mut spans) = (input.to_vec(), Vec::new());
     let end = match parse_request(&input, 0, LIMITS, &mut spans)? {
         Parsed::Incomplete => return Ok(None),

@@ -104,7 +104,7 @@ impl EventLoop {
     fn turn(&mut self) {
         let has_work = self.driver.as_ref().is_some_and(Driver::has_work)
             || !self.ready.is_empty() && self.may_plan_connections()
-            || !(self.tasks.is_empty() && self.barriers.is_empty()) && !self.tasks_stalled;
+            || !(self.tasks_stalled || self.tasks.is_empty() && self.barriers.is_empty());
         self.wait(if has_work { Duration::ZERO } else { self.time_to_next_timer() });
         let began = std::time::Instant::now();
         self.drive();

@@ -85,13 +85,6 @@ impl Peer {
         client.line().expect("every connection has a peer")
     }
 
-    /// The number of the loop that serves it.
-    pub fn home(&self) -> Option<usize> {
-        Some(self.seat.load(SeqCst))
-            .filter(|seat| *seat != NO_SEAT)
-            .map(|seat| (seat >> 32) as usize)
-    }
-
     pub fn take_seat(&self, home: usize, token: usize) {
         self.seat.store((home as u64) << 32 | token as u64, SeqCst);
     }

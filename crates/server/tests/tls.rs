@@ -81,7 +81,7 @@ impl Session {
         Value::read(&mut self.0)
     }
 
-    fn is_served(mut self) -> bool {
+    fn gets_served(mut self) -> bool {
         self.call(&["PING"]).is_ok_and(|reply| reply == "PONG")
     }
 }
@@ -106,7 +106,7 @@ fn tls_auth_clients_decides_who_needs_a_certificate() {
         [("yes", [true, false, false]), ("optional", [true, true, false]), ("no", [true; 3])]
     {
         server.client().must(format!("CONFIG SET tls-auth-clients {setting}"));
-        let served = [Some(&ca), None, Some(&other)].map(|own| ca.connect(port, own).is_served());
+        let served = [Some(&ca), None, Some(&other)].map(|own| ca.connect(port, own).gets_served());
         assert_eq!(served, expected, "{setting}");
     }
     assert!(shardwell_rig::Client::connect(port).try_call("PING").is_err());
@@ -122,19 +122,19 @@ fn config_set_swaps_certificates_unless_they_are_bad() {
         let refusal = admin.call(format!("CONFIG SET tls-key-file {bad}"));
         assert!(refusal.is_error("ERR") && format!("{refusal:?}").contains(&bad), "{refusal:?}");
     }
-    assert!(old.connect(port, Some(&old)).is_served());
+    assert!(old.connect(port, Some(&old)).gets_served());
 
     admin.must(format!("CONFIG SET {}", new.settings("")));
-    assert!(new.connect(port, Some(&new)).is_served());
-    assert!(!old.connect(port, Some(&old)).is_served());
-    assert!(open.is_served());
+    assert!(new.connect(port, Some(&new)).gets_served());
+    assert!(!old.connect(port, Some(&old)).gets_served());
+    assert!(open.gets_served());
 
     // A renewal overwrites the files, and then sets one of them to the same path.
     for name in ["ca.crt", "leaf.crt", "leaf.key"] {
         fs::copy(old.path(name), new.path(name)).unwrap();
     }
     admin.must(format!("CONFIG SET tls-cert-file {}", new.path("leaf.crt")));
-    assert!(old.connect(port, Some(&old)).is_served());
+    assert!(old.connect(port, Some(&old)).gets_served());
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn redis_links_both_ways_and_redis_cli_connects() {
 /// Without extensions, OpenSSL before 3.2 issues X.509 v1. It also writes RSA keys as PKCS #1.
 #[test]
 #[ignore = "needs a peer"]
-fn a_certificate_from_the_usual_openssl_recipe_is_served() {
+fn a_certificate_from_the_usual_openssl_recipe_gets_served() {
     let (ca, cli) = (Authority(TempDir::new().unwrap()), Peer::Redis74.program("redis-cli"));
     for line in [
         "req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.crt -subj /CN=authority",

@@ -118,7 +118,7 @@ impl Tracking {
         for id in readers {
             if self
                 .of(id)
-                .is_some_and(|tracker| !tracker.is_broadcast() && !(tracker.no_loop && id == by))
+                .is_some_and(|tracker| !(tracker.is_broadcast() || tracker.no_loop && id == by))
             {
                 self.send(id, outbox, |reply| reply.bulks([key]));
             }
