@@ -148,7 +148,7 @@ impl Upstream {
             self.wants_ack = true;
             return Ok(Some(len));
         }
-        let command = self.commands.find(name).ok_or_else(|| refuse("unknown command"))?;
+        let command = self.commands.find_full(name).ok_or_else(|| refuse("unknown command"))?;
         if !command.takes(self.spans.len()) {
             return Err(refuse("wrong number of arguments"));
         }
