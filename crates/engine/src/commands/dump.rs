@@ -81,13 +81,20 @@ fn restore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
             db.log_as(&[b"DEL", key.bytes]);
         }
     } else {
+        // A replica may not read the payload's version, so it gets the oldest that will do.
+        let is_recent = db.is_logging() && version > rdb::Version::PORTABLE;
+        let portable = is_recent.then(|| rdb::dump(value.as_ref()));
         db.set_anew(key, value, deadline);
         db.set_usage(key, options.idle_seconds, options.frequency);
         db.notify(Class::Generic, "restore", key);
-        if let Some(deadline) = deadline.filter(|_| !options.is_absolute) {
-            let deadline = deadline.to_string();
-            let mut command: Vec<&[u8]> = args.whole().chain([&b"ABSTTL"[..]]).collect();
-            command[2] = deadline.as_bytes();
+        if db.is_logging() {
+            let deadline = deadline.filter(|_| !options.is_absolute).map(|at| at.to_string());
+            let mut command: Vec<&[u8]> = args.whole().collect();
+            command[3] = portable.as_deref().unwrap_or(payload);
+            if let Some(deadline) = &deadline {
+                command[2] = deadline.as_bytes();
+                command.push(b"ABSTTL");
+            }
             db.log_as(&command);
         }
     }

@@ -55,3 +55,12 @@ fn a_deadline_is_logged_as_absolute_and_a_past_one_as_a_deletion() {
     assert_eq!(cli.call(format!("RESTORE k 1 {BAR} ABSTTL REPLACE")), "OK");
     assert_eq!(cli.effects(), ["DEL k"]);
 }
+
+#[test]
+fn a_payload_is_logged_in_the_oldest_version_that_holds_it() {
+    let mut cli = Cli::new();
+    cli.call(format!("RESTORE k 0 {BAR}"));
+    let (logged, mut other) = (cli.effects(), Cli::new());
+    other.call(format!("RESTORE k 0 {}", cli.call("DUMP k")));
+    assert_eq!(logged, other.effects());
+}

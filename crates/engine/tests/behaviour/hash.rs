@@ -240,3 +240,16 @@ fn the_combined_commands_answer_as_redis_8_does() {
         "#,
     );
 }
+
+#[test]
+fn a_newer_primary_may_put_conditions_on_either_side_of_the_fields() {
+    let mut replica = Cli::replaying();
+    replica.call("HSET h a 1 NX 2");
+    replica.effects();
+    replica.call("HPEXPIREAT h 4000000000000 FIELDS 1 a NX");
+    replica.call("HPEXPIREAT h 4000000000001 XX GT FIELDS 2 a NX");
+    let expected =
+        ["0 FIELDS 1 a", "1 FIELDS 1 a"].map(|end| format!("HPEXPIREAT h 400000000000{end}"));
+    assert_eq!(replica.effects(), expected);
+    assert_eq!(replica.call("HPEXPIREAT h 4000000000000 FIELDS 2 a"), "(error) ERR syntax error");
+}

@@ -112,3 +112,11 @@ fn lcs_reports_its_runs_from_the_end() {
         "#,
     );
 }
+
+#[test]
+fn a_newer_primarys_condition_on_set_is_taken_as_met() {
+    assert_eq!(Cli::new().call("SET k new IFEQ old"), "(error) ERR syntax error");
+    let mut replica = Cli::replaying();
+    assert_eq!(replica.call("SET k new IFDNE 0123456789abcdef"), "OK");
+    assert_eq!(replica.effects(), ["SET k new"]);
+}

@@ -157,7 +157,9 @@ fn describe(command: &Command, reply: &mut Reply) {
         _ => None,
     };
     let keys = channels.as_ref().map_or(command.keys, |channels| channels);
-    let (positions, covers_all) = fixed_positions(keys);
+    // MIGRATE's key has a fixed position, unless KEYS is given.
+    let (positions, covers_all) =
+        if command.name == "migrate" { ([3, 3, 1], false) } else { fixed_positions(keys) };
 
     reply.array(10);
     reply.bulk(command.name);

@@ -1,6 +1,7 @@
 //! Changes of role.
 
 use crate::{await_info, catch_up, content, fill, follow, info, pair, point_at, start, syncs};
+use std::net::TcpListener;
 use std::time::Duration;
 
 #[test]
@@ -103,4 +104,26 @@ fn shutdown_waits_for_a_replica_that_lags() {
     replica.signal("CONT");
     assert!(primary.wait_exit().success());
     assert_eq!(replica.client().call("DBSIZE"), 200);
+}
+
+#[test]
+fn writes_in_the_transaction_that_demotes_a_primary_rule_out_resuming() {
+    let (old, new) = pair("--repl-ping-replica-period 3600");
+    new.client().must("REPLICAOF NO ONE");
+    let demote = format!("REPLICAOF 127.0.0.1 {}", new.port());
+    old.client().pipeline(["MULTI", "SET lost 1", &demote, "EXEC"]);
+    await_info(&old, "master_link_status", "up");
+    assert_eq!((old.client().call("DBSIZE").int(), syncs(&new)), (0, [1, 0]));
+}
+
+#[test]
+fn a_stale_replica_refuses_a_queued_transaction_as_a_whole() {
+    let (server, silent) =
+        (start("--replica-serve-stale-data no"), TcpListener::bind("127.0.0.1:0"));
+    let (mut reader, mut inspector) = (server.client(), server.client());
+    reader.pipeline(["MULTI", "ROLE", "GET a"]);
+    inspector.pipeline(["MULTI", "ROLE"]);
+    point_at(&server, silent.as_ref().unwrap().local_addr().unwrap().port());
+    assert!(reader.call("EXEC").is_error("EXECABORT Transaction discarded because of: MASTERDOWN"));
+    assert_eq!(inspector.call("EXEC")[0][0], "slave");
 }

@@ -1,7 +1,11 @@
 //! Redis and Valkey on the other side, and the tools in `docs/replication.md`.
 
-use crate::{BINARY, await_info, catch_up, content, fill, follow, info, mix, start, syncs};
+use crate::{
+    BINARY, await_info, catch_up, content, fill, follow, info, mix, point_at, start, syncs,
+};
 use shardwell_rig::{Client, Launch, Peer, Server, Value, free_port, wait_until};
+use std::io::{self, Read};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
@@ -21,15 +25,19 @@ fn adapt(name: &str, folder: &Path, replacements: &[(&str, String)]) -> PathBuf 
 
 /// Runs the command mix on `servers[0]`, while each of the others follows the one before it.
 fn check_chain(servers: &[&Server], has_field_lifetimes: bool) {
-    let (mut client, mut mix) = (servers[0].client(), mix(7));
+    let is_allowed = |command: &Vec<Vec<u8>>| {
+        let name = command[0].to_ascii_uppercase();
+        has_field_lifetimes || !name.starts_with(b"HEXPIRE") && !name.starts_with(b"HPEXPIRE")
+    };
+    let mut writers = [7, 8].map(|seed| (servers[0].client(), mix(seed)));
+    // Two connections at once, so that one wakes the other's blocking commands.
     let mut write = || {
-        let mut commands = mix.batch(500);
-        let sets_field_lifetime =
-            |name: &[u8]| name.starts_with(b"HEXPIRE") || name.starts_with(b"HPEXPIRE");
-        commands.retain(|command| {
-            has_field_lifetimes || !sets_field_lifetime(&command[0].to_ascii_uppercase())
-        });
-        client.commands(&commands);
+        std::thread::scope(|scope| {
+            for (client, mix) in &mut writers {
+                let commands: Vec<_> = mix.batch(400).into_iter().filter(is_allowed).collect();
+                scope.spawn(move || client.commands(&commands));
+            }
+        })
     };
     for link in servers.windows(2) {
         write();
@@ -101,6 +109,38 @@ fn the_newer_commands_of_peers_are_applied() {
         content(&primary)
             .without_group_state()
             .assert_same(&content(&replica).without_group_state());
+    }
+}
+
+/// Passes one link on to `port`, and cuts it once `most_bytes` have come back.
+fn relay(listener: &TcpListener, port: u16, most_bytes: u64) {
+    let near = listener.accept().unwrap().0;
+    let far = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| io::copy(&mut &near, &mut &far));
+        drop(io::copy(&mut (&far).take(most_bytes), &mut &near));
+        drop((near.shutdown(Shutdown::Both), far.shutdown(Shutdown::Both)));
+    });
+}
+
+#[test]
+#[ignore = "needs a peer"]
+fn a_sync_with_a_peer_that_is_cut_half_way_is_made_again() {
+    for (peer, is_ours_primary) in Peer::ALL.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        let (ours, theirs) = (start(""), peer.start(PEER_FLAGS));
+        let (primary, replica) = if is_ours_primary { (ours, theirs) } else { (theirs, ours) };
+        fill(&mut primary.client(), 5000);
+        replica.client().must("SET old 1");
+        let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), primary.port());
+        point_at(&replica, listener.local_addr().unwrap().port());
+
+        relay(&listener, port, 100_000);
+        assert_eq!(replica.client().call("KEYS *"), ["old"]);
+        primary.client().must("SET meanwhile 1");
+        std::thread::spawn(move || relay(&listener, port, u64::MAX));
+        await_info(&replica, "master_link_status", "up");
+        content(&primary).assert_same(&content(&replica));
+        assert_eq!(syncs(&primary), [2, 0]);
     }
 }
 

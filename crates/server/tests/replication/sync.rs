@@ -4,11 +4,12 @@ use crate::{await_info, catch_up, content, fill, follow, info, mix, pair, point_
 use shardwell_rig::{Client, Server, Value, wait_until};
 use std::io::{BufRead, Read};
 
-/// Connects as an old replica does, and skips the snapshot.
-fn tap(primary: &Server) -> Client {
+/// Connects as a replica that never acknowledges, and skips the snapshot.
+fn tap(primary: &Server, request: &str) -> Client {
     let (mut client, mut header) = (primary.client(), String::new());
-    client.send("SYNC");
-    while header.trim().is_empty() {
+    client.send(request);
+    while !header.starts_with('$') {
+        header.clear();
         client.stream().read_line(&mut header).unwrap();
     }
     let mut snapshot = vec![0; header.trim()[1..].parse().unwrap()];
@@ -54,7 +55,8 @@ fn a_chain_of_three_equals_its_primary_after_the_whole_command_mix() {
 #[test]
 fn the_stream_holds_effects_and_keeps_transactions_whole() {
     let primary = start("--repl-ping-replica-period 3600");
-    let (mut tap, mut client, mut waiter) = (tap(&primary), primary.client(), primary.client());
+    let (mut tap, mut client, mut waiter) =
+        (tap(&primary, "SYNC"), primary.client(), primary.client());
     client.pipeline(["SADD s only", "GET nothing", "SPOP s", "MULTI", "INCR a", "INCR b", "EXEC"]);
     let expected = ["SELECT 0", "SADD s only", "SREM s only", "MULTI", "INCR a", "INCR b", "EXEC"];
     assert_eq!(next_commands(&mut tap, 7), expected);
@@ -63,7 +65,7 @@ fn the_stream_holds_effects_and_keeps_transactions_whole() {
     await_info(&primary, "blocked_clients", "1");
     client.pipeline(["RPUSH queue job", "SELECT 2", "PUBLISH news hello"]);
     let expected =
-        ["MULTI", "RPUSH queue job", "LPOP queue", "EXEC", "SELECT 2", "PUBLISH news hello"];
+        ["MULTI", "RPUSH queue job", "lpop queue", "EXEC", "SELECT 2", "PUBLISH news hello"];
     assert_eq!(next_commands(&mut tap, 6), expected);
 
     client.must("SET brief 1 PX 20");
@@ -76,7 +78,7 @@ fn nothing_is_recorded_without_replicas() {
     let primary = start("--repl-backlog-ttl 1");
     primary.client().must("SET a 1");
     assert_eq!(info(&primary, "master_repl_offset"), "0");
-    let tap = tap(&primary);
+    let tap = tap(&primary, "SYNC");
     assert_eq!(info(&primary, "repl_backlog_active"), "1");
     drop(tap);
     await_info(&primary, "repl_backlog_active", "0");
@@ -183,4 +185,40 @@ fn a_server_can_start_as_a_replica() {
         await_info(replica, "master_link_status", "up");
         assert_eq!(replica.client().call("DBSIZE"), 100);
     }
+}
+
+#[test]
+fn changes_wait_on_disk_until_a_new_replica_reads_them() {
+    let primary = start("--repl-ping-replica-period 3600");
+    let (mut tap, mut client) = (tap(&primary, "PSYNC ? -1"), primary.client());
+    let value = |round: usize| format!("{round:0>100}").repeat(1000);
+    (0..500).for_each(|round| drop(client.command(&["SET", "large", &value(round)])));
+    wait_until("the backlog is small", || client.info_int("repl_backlog_histlen") < 3 << 20);
+    assert_eq!(tap.read(), ["SELECT", "0"]);
+    (0..500).for_each(|round| assert!(tap.read()[2].text() == value(round), "round {round}"));
+}
+
+#[test]
+fn a_replica_applies_long_transactions_and_commands_that_it_has_renamed() {
+    let (primary, replica) = (start(""), start("--rename-command APPEND hidden"));
+    follow(&replica, &primary);
+    let mut client = primary.client();
+    client.must("MULTI");
+    client.command(&["SET", "large", &"x".repeat(3 << 20)]);
+    client.pipeline((0..5000).map(|round| format!("APPEND text {round:0>100}")));
+    client.must("EXEC");
+    catch_up(&replica, &primary);
+    content(&primary).assert_same(&content(&replica));
+}
+
+#[test]
+fn a_paused_replica_holds_its_primarys_writes_back() {
+    let (primary, replica) = pair("");
+    let (mut writer, mut reader) = (primary.client(), replica.client());
+    reader.must("CLIENT PAUSE 100000 WRITE");
+    assert_eq!(writer.pipeline(["SET a 1", "WAIT 1 200"])[1], 0);
+    assert!(reader.call("GET a").is_null());
+    reader.must("CLIENT UNPAUSE");
+    assert_eq!(writer.call("WAIT 1 0"), 1);
+    assert_eq!(reader.call("GET a"), "1");
 }

@@ -151,20 +151,18 @@ fn expire(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit)
     let key = args.key()?;
     db.read::<Hash>(key)?;
     let new = parse_deadline(args, unit, db.now())?;
-    let condition = ["NX", "XX", "GT", "LT"].into_iter().find(|word| args.eat(word));
-    expect_fields(args, Error::fixed("ERR Parameter `numFields` should be greater than 0"))?;
+    let (conditions, fields) = conditions_and_fields(args, db.is_replay())?;
 
     let fate = Fate::at(new, db);
-    reply.array(args.remaining());
-    fate.apply(db, key, args, |hash, field| {
+    reply.array(fields.len());
+    fate.apply(db, key, fields, |hash, field| {
         let old = hash.deadline(field);
-        let is_met = match condition {
-            Some("NX") => old.is_none(),
-            Some("XX") => old.is_some(),
-            Some("GT") => old.is_some_and(|old| new > old),
-            Some("LT") => old.is_none_or(|old| new < old),
-            _ => true,
-        };
+        let is_met = conditions.iter().all(|condition| match *condition {
+            "NX" => old.is_none(),
+            "XX" => old.is_some(),
+            "GT" => old.is_some_and(|old| new > old),
+            _ => old.is_none_or(|old| new < old),
+        });
         let outcome = match hash.get(field) {
             None => NO_FIELD,
             Some(_) if !is_met => NOT_MET,
@@ -174,6 +172,26 @@ fn expire(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit)
         reply.int(outcome);
         outcome > NOT_MET
     })
+}
+
+/// A newer primary may send several conditions, on either side of the fields.
+fn conditions_and_fields<'a>(
+    args: &mut Args<'a>,
+    is_replay: bool,
+) -> Result<(Vec<&'static str>, std::iter::Take<Args<'a>>)> {
+    const NO_FIELDS: Error = Error::fixed("ERR Parameter `numFields` should be greater than 0");
+    let condition = |args: &mut Args| ["NX", "XX", "GT", "LT"].into_iter().find(|it| args.eat(it));
+    let most = if is_replay { usize::MAX } else { 1 };
+    let mut conditions: Vec<_> = std::iter::from_fn(|| condition(args)).take(most).collect();
+    if !is_replay || !args.eat("FIELDS") {
+        expect_fields(args, NO_FIELDS)?;
+        return Ok((conditions, args.clone().take(args.remaining())));
+    }
+    let count = args.at_least(1, NO_FIELDS)?;
+    let fields = args.clone().take(count);
+    args.nth(count - 1).ok_or(Error::SYNTAX)?;
+    conditions.extend(std::iter::from_fn(|| condition(args)));
+    args.end().map(|()| (conditions, fields))
 }
 
 const fn getter(name: &'static str, run: Handler) -> Command {

@@ -49,7 +49,7 @@ struct Options {
 
 impl Options {
     #[inline]
-    fn parse(args: &mut Args, now: i64) -> Result<Self> {
+    fn parse(args: &mut Args, db: &Keyspace) -> Result<Self> {
         let (mut options, mut time) =
             (Self { must_exist: None, get: false, ttl: Ttl::Clear }, None);
         while let Some(keyword) = args.keyword() {
@@ -64,11 +64,15 @@ impl Options {
                 (b"XX", _) if options.must_exist != Some(false) => options.must_exist = Some(true),
                 (b"GET", _) => options.get = true,
                 (b"KEEPTTL", _) if time.is_none() => options.ttl = Ttl::Keep,
+                // A newer primary passes these on only if they held.
+                (b"IFEQ" | b"IFNE" | b"IFDEQ" | b"IFDNE", _) if db.is_replay() => {
+                    _ = args.bytes()?
+                }
                 _ => return Err(Error::SYNTAX),
             }
         }
         if let Some((unit, time)) = time {
-            options.ttl = Ttl::At(deadline(unit, time, now, args)?);
+            options.ttl = Ttl::At(deadline(unit, time, db.now(), args)?);
         }
         Ok(options)
     }
@@ -90,7 +94,7 @@ fn set_access(args: &Args) -> Access {
 
 fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, value) = (args.key()?, args.bytes()?);
-    let options = Options::parse(args, db.now())?;
+    let options = Options::parse(args, db)?;
     if options.get {
         db.count_lookups(true);
         Str::reply(db.string(key)?, reply);
@@ -221,9 +225,8 @@ fn msetex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     }
     let pairs: Vec<_> =
         (0..count).map(|_| Ok((args.key()?, args.bytes()?))).collect::<Result<_>>()?;
-    let options = Some(Options::parse(args, db.now())?)
-        .filter(|options| !options.get)
-        .ok_or(Error::SYNTAX)?;
+    let options =
+        Some(Options::parse(args, db)?).filter(|options| !options.get).ok_or(Error::SYNTAX)?;
     let applies = options
         .must_exist
         .is_none_or(|must_exist| pairs.iter().all(|(key, _)| db.exists(*key) == must_exist));
