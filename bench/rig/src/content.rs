@@ -132,6 +132,18 @@ impl Content {
         self
     }
 
+    /// Reads a score of -0 as 0. Redis keeps the sign only in a skiplist, and a read such as SORT
+    /// can make one, so two Redis servers differ in this too.
+    pub fn without_signs_of_zero(mut self) -> Content {
+        for entry in self.0.values_mut().filter(|entry| entry.kind == "zset") {
+            if let Value::Array(items) = &mut entry.value {
+                let zeros = items.iter_mut().skip(1).step_by(2).filter(|score| **score == "-0");
+                zeros.for_each(|score| *score = Value::Bulk("0".into()));
+            }
+        }
+        self
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -43,12 +43,13 @@ fn check_chain(servers: &[&Server], has_field_lifetimes: bool) {
         write();
         follow(link[1], link[0]);
     }
+    let comparable = |server| content(server).without_group_state().without_signs_of_zero();
     for _ in 0..8 {
         write();
-        let expected = content(servers[0]).without_group_state();
+        let expected = comparable(servers[0]);
         for replica in &servers[1..] {
             catch_up(replica, servers[0]);
-            expected.assert_same(&content(replica).without_group_state());
+            expected.assert_same(&comparable(replica));
         }
     }
     servers.windows(2).for_each(|link| assert_eq!(syncs(link[0]), [1, 0]));
