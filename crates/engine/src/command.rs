@@ -213,11 +213,8 @@ impl Command {
 
     #[inline]
     pub fn takes(&self, count: usize) -> bool {
-        if self.arity < 0 {
-            count >= self.arity.unsigned_abs() as usize
-        } else {
-            count == self.arity as usize
-        }
+        count as i64 == self.arity.into()
+            || self.arity < 0 && count as i64 >= -i64::from(self.arity)
     }
 
     /// Visits the position of each key in `args`, with how it is used. Returns false if the

@@ -264,10 +264,10 @@ impl<'a> Keyspace<'a> {
         &mut self.shard(key).dbs[db]
     }
 
-    /// The table for a hash in any database, for prefetching.
+    /// For prefetching.
     #[inline]
-    pub(crate) fn table_at(&self, db: usize, hash: u64) -> &Table {
-        &self.held.shards[shard_of(hash, self.held.shards.len())].dbs[db]
+    pub(crate) fn shards(&self) -> &[Box<Shard>] {
+        self.held.shards
     }
 
     /// Runs `work` with another database selected.

@@ -294,27 +294,42 @@ pub fn write_command<T: AsRef<[u8]>>(
     args.for_each(|arg| bulk(out, arg.as_ref()));
 }
 
-#[inline]
+#[inline(always)]
 fn bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);
     out.extend_from_slice(b"\r\n");
 }
 
-/// Small numbers are spelled out, since copies of a fixed size need no call.
+/// What follows a header's marker for each small number, in a word whose last byte is the length.
+static HEADERS: [[u8; 8]; 1000] = {
+    let (mut headers, mut number) = ([[0; 8]; 1000], 0);
+    while number < headers.len() {
+        let (hundreds, tens, units) = (
+            b'0' + (number / 100) as u8,
+            b'0' + (number / 10 % 10) as u8,
+            b'0' + (number % 10) as u8,
+        );
+        headers[number] = match number {
+            0..10 => [0, units, b'\r', b'\n', 0, 0, 0, 4],
+            10..100 => [0, tens, units, b'\r', b'\n', 0, 0, 5],
+            _ => [0, hundreds, tens, units, b'\r', b'\n', 0, 6],
+        };
+        number += 1;
+    }
+    headers
+};
+
+/// A copy of a fixed size needs no call, and no branch on the number of digits.
 #[inline(always)]
 fn header(out: &mut Vec<u8>, marker: u8, number: usize) {
-    let digit = |place: u16| b'0' + (number as u16 / place % 10) as u8;
-    match number {
-        0..10 => out.extend_from_slice(&[marker, digit(1), b'\r', b'\n']),
-        10..100 => out.extend_from_slice(&[marker, digit(10), digit(1), b'\r', b'\n']),
-        100..1000 => {
-            out.extend_from_slice(&[marker, digit(100), digit(10), digit(1), b'\r', b'\n'])
-        }
-        _ => long_header(out, marker, number),
-    }
+    let Some(header) = HEADERS.get(number) else { return long_header(out, marker, number) };
+    let end = out.len() + usize::from(header[7]);
+    out.extend_from_slice(&(u64::from_le_bytes(*header) | u64::from(marker)).to_le_bytes());
+    out.truncate(end);
 }
 
+#[inline(never)]
 fn long_header(out: &mut Vec<u8>, marker: u8, number: usize) {
     out.push(marker);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());

@@ -109,6 +109,45 @@ pub fn parse_request(
     Ok(Parsed::Array { end })
 }
 
+/// The start of a request in its usual form: an array with a short name. A caller can look at the
+/// name, and leave all other cases to [`parse_request`].
+pub struct Head<'a> {
+    pub name: &'a [u8],
+    /// The number of arguments, the name included.
+    pub count: usize,
+    input: &'a [u8],
+    name_start: usize,
+}
+
+impl<'a> Head<'a> {
+    #[inline(always)]
+    pub fn parse(input: &'a [u8], at: usize) -> Option<Self> {
+        let (count @ 1.., at) = short_length(input, at, b'*')? else { return None };
+        let (len, name_start) = short_length(input, at, b'$')?;
+        Some(Self { name: input.get(name_start..name_start + len)?, count, input, name_start })
+    }
+
+    /// Adds the spans of the whole request, and returns where the next starts. It adds nothing if
+    /// the request is incomplete or malformed. The client must be authenticated.
+    #[inline(always)]
+    pub fn finish(self, limits: RequestLimits, spans: &mut Vec<Span>) -> Option<usize> {
+        let (before, mut end) = (spans.len(), self.name_start + self.name.len() + 2);
+        if end > self.input.len() {
+            return None;
+        }
+        spans.push(Span { start: self.name_start as u32, len: self.name.len() as u32 });
+        for _ in 1..self.count {
+            let Ok(Some((span, next))) = bulk(self.input, end, limits) else {
+                spans.truncate(before);
+                return None;
+            };
+            spans.push(span);
+            end = next;
+        }
+        Some(end)
+    }
+}
+
 /// Appends the words of the line `input[line]` to `input`, unquoted, and their spans to `spans`.
 pub fn split_inline(
     input: &mut Vec<u8>,
@@ -213,14 +252,18 @@ fn bulk(input: &[u8], at: usize, limits: RequestLimits) -> Step<(Span, usize)> {
 /// The usual header, of up to three digits, which is within every limit on bulk length.
 #[inline(always)]
 fn short_length(input: &[u8], at: usize, marker: u8) -> Option<(usize, usize)> {
+    // The input is under 4 GiB. Saying so spares the checks for overflow.
+    let at = at as u32 as usize;
     let header: &[u8; 6] = input.get(at..at + 6)?.try_into().ok()?;
-    let digit = |at: usize| usize::from(header[at].wrapping_sub(b'0'));
+    // If all four bytes are as expected, only the digit's value is left.
+    let word = u32::from_le_bytes([header[0], header[1], header[2], header[3]]);
+    let single = (word ^ u32::from_le_bytes([marker, b'0', b'\r', b'\n'])).rotate_right(8);
+    if single <= 9 {
+        return Some((single as usize, at + 4));
+    }
+    let digit = |at: usize| usize::from(header[at]).wrapping_sub(b'0'.into());
     let (first, second, third) = (digit(1), digit(2), digit(3));
-    if header[0] != marker || first > 9 {
-        None
-    } else if header[2] == b'\r' {
-        Some((first, at + 4))
-    } else if first == 0 || second > 9 {
+    if header[0] != marker || !(1..=9).contains(&first) || second > 9 {
         None
     } else if header[3] == b'\r' {
         Some((first * 10 + second, at + 5))

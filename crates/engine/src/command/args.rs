@@ -23,9 +23,10 @@ impl<'a> Args<'a> {
         Self { input, spans, next: 1, hasher, first_hash: None }
     }
 
-    #[inline]
-    pub(crate) fn with_first_hash(self, first_hash: Option<u64>) -> Self {
-        Self { first_hash, ..self }
+    /// Turns to another command in the same input.
+    #[inline(always)]
+    pub(crate) fn restart(&mut self, spans: &'a [Span], first_hash: Option<u64>) {
+        (self.spans, self.next, self.first_hash) = (spans, 1, first_hash);
     }
 
     /// The number of arguments, the name included.
@@ -66,7 +67,7 @@ impl<'a> Args<'a> {
         self.get(self.next)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         match self.next() {
             Some(bytes) => Ok(bytes),
@@ -99,7 +100,8 @@ impl<'a> Args<'a> {
 
     #[inline]
     pub fn int(&mut self) -> Result<i64> {
-        self.int_or(Error::NOT_INTEGER)
+        let Some(int) = parse_int(self.bytes()?) else { return Err(Error::NOT_INTEGER) };
+        Ok(int)
     }
 
     #[inline]

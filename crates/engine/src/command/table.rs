@@ -8,14 +8,15 @@ use crate::error::{Error, Result};
 use crate::keyspace::Keyspace;
 use shardwell_resp::Reply;
 
-const SLOTS: usize = 1024;
+/// Enough that nearly every name is in the first slot tried.
+const SLOTS: usize = 4096;
 const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
 
 /// Built once and kept for the life of the process.
 #[derive(Clone)]
 pub struct CommandTable {
     all: Vec<&'static Command>,
-    by_name: [Option<Named>; SLOTS],
+    by_name: [Option<&'static Named>; SLOTS],
     has_renames: bool,
 }
 
@@ -45,7 +46,7 @@ fn prefix_of(name: &[u8]) -> u64 {
 
 #[inline]
 fn slot_of(prefix: u64) -> usize {
-    (prefix.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as usize
+    (prefix.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
 }
 
 impl CommandTable {
@@ -99,8 +100,13 @@ impl CommandTable {
         while self.by_name[slot].is_some() {
             slot = (slot + 1) % SLOTS;
         }
-        self.by_name[slot] =
-            Some(Named { prefix, prefix_suffices, is_retired: false, name, command });
+        self.by_name[slot] = Some(Box::leak(Box::new(Named {
+            prefix,
+            prefix_suffices,
+            is_retired: false,
+            name,
+            command,
+        })));
     }
 
     /// A table where each old name gives way to the new one, or to none if that is empty.
@@ -113,8 +119,8 @@ impl CommandTable {
             let found = table.named(old.as_bytes()).filter(|named| !named.is_retired);
             let &Named { name, command, .. } =
                 found.ok_or_else(|| format!("No such command in rename-command: '{old}'"))?;
-            for named in table.by_name.iter_mut().flatten() {
-                named.is_retired |= named.name == name;
+            for named in table.by_name.iter_mut().flatten().filter(|named| named.name == name) {
+                *named = Box::leak(Box::new(Named { is_retired: true, ..**named }));
             }
             if table.named(new.as_bytes()).is_some() {
                 return Err(format!("The new name for '{old}' in rename-command is already taken"));
@@ -142,17 +148,17 @@ impl CommandTable {
     }
 
     /// A command that is not a subcommand, by its name in any case.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &[u8]) -> Option<&'static Command> {
         self.named(name).filter(|named| !named.is_retired).map(|named| named.command)
     }
 
-    #[inline]
+    #[inline(always)]
     fn named(&self, name: &[u8]) -> Option<&Named> {
         let prefix = prefix_of(name);
         let mut slot = slot_of(prefix);
         loop {
-            let named = self.by_name[slot].as_ref()?;
+            let named = self.by_name[slot]?;
             if named.prefix == prefix
                 && named.name.len() == name.len()
                 && (named.prefix_suffices || named.name.eq_ignore_ascii_case(name))

@@ -23,8 +23,7 @@ const GET: Command = Command::new("get", 2, get)
     .doc("1.0.0", "key", "Gives a key's string.");
 
 fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    Str::reply(db.string(args.key()?)?, reply);
-    Ok(())
+    if db.reply_string(args.key()?, reply) { Ok(()) } else { Err(Error::WRONG_TYPE) }
 }
 
 const MGET: Command = Command::new("mget", -2, mget)
@@ -37,7 +36,9 @@ fn mget(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     db.prefetch(args, 1);
     reply.array(args.remaining());
     while let Ok(key) = args.key() {
-        Str::reply(db.string(key).unwrap_or(None), reply);
+        if !db.reply_string(key, reply) {
+            reply.null();
+        }
     }
     Ok(())
 }

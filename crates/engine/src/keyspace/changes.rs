@@ -27,6 +27,14 @@ impl Keyspace<'_> {
 
     #[inline]
     pub(super) fn signal(&mut self, key: Key, now_holds: Option<Type>) {
+        let shard = self.shard(key);
+        if !shard.watchers.is_empty() || !shard.waiters.is_empty() || self.held.rules.tracking {
+            self.tell_observers(key, now_holds);
+        }
+    }
+
+    #[inline(never)]
+    fn tell_observers(&mut self, key: Key, now_holds: Option<Type>) {
         let db = self.mode.db();
         self.shard(key).watchers.touch(db, key);
         self.wake(key, now_holds);

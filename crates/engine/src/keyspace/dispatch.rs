@@ -38,11 +38,34 @@ impl<'a> Keyspace<'a> {
         reply: &mut Reply,
         counts: bool,
     ) {
-        drop(if counts {
-            self.execute_counted(command, args, reply, Caller::Client)
-        } else {
-            self.run_handler(command, args, reply, Caller::Client)
-        });
+        let calls = &self.held.tally.commands[command.id].calls;
+        if counts && !self.goes_unobserved(command, calls.get()) {
+            return self.execute_observed_op(command, args, reply);
+        }
+        drop(self.run_handler(command, args, reply, Caller::Client));
+        calls.add(u64::from(counts & !self.running.blocked));
+    }
+
+    #[inline(never)]
+    fn execute_observed_op(
+        &mut self,
+        command: &'static Command,
+        args: &mut Args,
+        reply: &mut Reply,
+    ) {
+        drop(self.execute_counted(command, args, reply, Caller::Client));
+    }
+
+    #[inline(always)]
+    fn is_sampled(&self, command: &Command) -> bool {
+        let rules = &*self.held.rules;
+        (command.has(Flag::Fast) | command.has(Flag::Brief))
+            && !(rules.time_every_call | rules.monitoring)
+    }
+
+    #[inline(always)]
+    fn goes_unobserved(&self, command: &Command, calls: u64) -> bool {
+        !calls.is_multiple_of(TIMING_SAMPLE) && self.is_sampled(command)
     }
 
     #[inline(always)]
@@ -53,14 +76,12 @@ impl<'a> Keyspace<'a> {
         reply: &mut Reply,
         caller: Caller,
     ) -> Result<()> {
-        let (calls, rules) = (&self.held.tally.commands[command.id].calls, &*self.held.rules);
-        let is_sampled = (command.has(Flag::Fast) | command.has(Flag::Brief))
-            & !rules.time_every_call
-            & !rules.monitoring;
-        let result = if is_sampled && !calls.get().is_multiple_of(TIMING_SAMPLE) {
+        let calls = &self.held.tally.commands[command.id].calls;
+        let result = if self.goes_unobserved(command, calls.get()) {
             self.run_handler(command, args, reply, caller)
         } else {
-            let weight = if is_sampled && calls.get() > 0 { TIMING_SAMPLE } else { 1 };
+            let weight =
+                if self.is_sampled(command) && calls.get() > 0 { TIMING_SAMPLE } else { 1 };
             self.run_observed(command, args, reply, caller, weight)
         };
         calls.add(u64::from(!self.running.blocked));
@@ -223,9 +244,14 @@ impl<'a> Keyspace<'a> {
     /// What follows each command or transaction: serving those it woke, and evicting for it.
     #[inline(always)]
     pub(crate) fn settle(&mut self) {
-        if !self.ready.is_empty() || self.unsettled && self.held.rules.maxmemory > 0 {
+        if self.must_settle() {
             self.settle_changes();
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn must_settle(&self) -> bool {
+        !self.ready.is_empty() || self.held.rules.maxmemory > 0 && self.unsettled
     }
 
     #[inline(never)]

@@ -2,8 +2,8 @@
 //!
 //! Invariant: a handler never sees a key or hash field that is past its deadline.
 
-use super::Keyspace;
-use crate::client::Is;
+use super::{Holdings, Keyspace};
+use crate::client::{Is, Mode};
 use crate::command::{Args, Flag};
 use crate::error::{Error, Result};
 use crate::key::Key;
@@ -13,6 +13,7 @@ use crate::store::{Entry, Marks, Place};
 use crate::types::Collection;
 use crate::types::hash::Hash;
 use crate::value::{Stored, Str, ValueRef};
+use shardwell_resp::Reply;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
@@ -21,14 +22,23 @@ pub(super) enum Purpose {
     Write,
 }
 
-impl Keyspace<'_> {
-    /// Whether looking a key up may do more than find it. Deadlines are read only then.
-    #[inline(always)]
-    fn needs_care(&self, key: Key) -> bool {
-        self.table(key).may_be_due_at(key.hash, self.now())
-            || self.held.rules.events.has(Class::KeyMiss)
+/// Records a use for the eviction policy. It always writes, since whether it must is unpredictable.
+#[inline(always)]
+fn touch<'e>(
+    mut entry: Entry<'e>,
+    mode: Mode,
+    held: &Holdings,
+    rng: &mut fastrand::Rng,
+) -> Entry<'e> {
+    if !mode.is(Is::NoTouch) {
+        let marks = entry.marks();
+        let access = access::touched(marks.access, held.rules, held.stamp.now_seconds, rng);
+        entry.set_marks(Marks { access, ..marks });
     }
+    entry
+}
 
+impl Keyspace<'_> {
     /// Where a live key lies. This is not a use of the key.
     #[inline(never)]
     pub(super) fn locate(&mut self, key: Key, purpose: Purpose) -> Option<Place> {
@@ -49,33 +59,32 @@ impl Keyspace<'_> {
 
     #[inline(always)]
     pub(super) fn use_entry(&mut self, key: Key, purpose: Purpose) -> Option<(Place, Entry<'_>)> {
-        let is_live = !self.needs_care(key) || self.is_live(key, purpose);
-        let table = &self.held.shards[self.shard_index(key)].dbs[self.mode.db()];
-        let found = if is_live { table.lookup(key) } else { None };
+        let (shard, db) = (self.shard_index(key), self.mode.db());
+        // Deadlines are read only if one may have passed.
+        if self.held.rules.events.has(Class::KeyMiss)
+            || self.held.shards[shard].dbs[db].may_be_due_at(key.hash, self.now())
+        {
+            return self.use_entry_with_care(key, purpose);
+        }
+        let found = self.held.shards[shard].dbs[db].lookup(key);
         if purpose == Purpose::Read && self.counts_lookups() {
             if found.is_some() { &self.held.tally.hits } else { &self.held.tally.misses }.add(1);
         }
-        let (place, mut entry) = found?;
-        let marks = entry.marks();
-        let access = access::touched(
-            marks.access,
-            self.held.rules,
-            self.held.stamp.now_seconds,
-            &mut self.rng,
-        );
-        if access != marks.access && !self.mode.is(Is::NoTouch) {
-            entry.set_marks(Marks { access, ..marks });
-        }
-        Some((place, entry))
+        let (place, entry) = found?;
+        Some((place, touch(entry, self.mode, &self.held, &mut self.rng)))
     }
 
-    #[cold]
-    fn is_live(&mut self, key: Key, purpose: Purpose) -> bool {
-        let is_live = self.locate(key, purpose).is_some();
-        if !is_live && purpose == Purpose::Read && self.counts_lookups() {
-            self.notify(Class::KeyMiss, "keymiss", key);
+    #[inline(never)]
+    fn use_entry_with_care(&mut self, key: Key, purpose: Purpose) -> Option<(Place, Entry<'_>)> {
+        let found = self.locate(key, purpose);
+        if purpose == Purpose::Read && self.counts_lookups() {
+            if found.is_some() { &self.held.tally.hits } else { &self.held.tally.misses }.add(1);
+            if found.is_none() {
+                self.notify(Class::KeyMiss, "keymiss", key);
+            }
         }
-        is_live
+        let entry = self.held.shards[self.shard_index(key)].dbs[self.mode.db()].entry(found?);
+        Some((found?, touch(entry, self.mode, &self.held, &mut self.rng)))
     }
 
     /// A command that writes counts hits and misses only if it asks to.
@@ -117,15 +126,14 @@ impl Keyspace<'_> {
     pub(crate) fn prefetch(&self, args: &Args, step: usize) {
         if args.remaining() > step {
             let (mut hashes, mut count) = ([0; 128], 0);
-            for (slot, key) in
-                hashes.iter_mut().zip(args.clone().step_by(step).map(|key| self.key(key)))
+            let table = |hash| self.table(Key { bytes: &[], hash });
+            while let Some((slot, key)) =
+                hashes.get_mut(count).zip(args.get(args.cursor() + count * step))
             {
-                self.table(key).prefetch_slots(key.hash);
-                (*slot, count) = (key.hash, count + 1);
+                (*slot, count) = (self.key(key).hash, count + 1);
+                table(*slot).prefetch_slots(*slot);
             }
-            hashes[..count]
-                .iter()
-                .for_each(|hash| self.table_at(self.mode.db(), *hash).prefetch_entry(*hash));
+            hashes[..count].iter().for_each(|hash| table(*hash).prefetch_entry(*hash));
         }
     }
 
@@ -150,7 +158,10 @@ impl Keyspace<'_> {
 
     #[inline]
     pub(crate) fn read<T: Stored>(&mut self, key: Key) -> Result<Option<&T>> {
-        self.value(key).map(|value| T::from_ref(value).ok_or(Error::WRONG_TYPE)).transpose()
+        match self.value(key).map(T::from_ref) {
+            Some(None) => Err(Error::WRONG_TYPE),
+            value => Ok(value.flatten()),
+        }
     }
 
     pub(crate) fn read_many<T: Stored>(&mut self, keys: &[Key]) -> Result<Vec<Option<&T>>> {
@@ -160,7 +171,40 @@ impl Keyspace<'_> {
 
     #[inline(always)]
     pub(crate) fn string(&mut self, key: Key) -> Result<Option<Str<'_>>> {
-        self.value(key).map(|value| value.as_string().ok_or(Error::WRONG_TYPE)).transpose()
+        match self.value(key).map(ValueRef::as_string) {
+            Some(None) => Err(Error::WRONG_TYPE),
+            string => Ok(string.flatten()),
+        }
+    }
+
+    /// Replies with a key's string, or with null if it is missing. Returns false, and replies
+    /// nothing, if it holds another type.
+    #[inline(always)]
+    pub(crate) fn reply_string(&mut self, key: Key, reply: &mut Reply) -> bool {
+        #[inline(never)]
+        fn reply_other(entry: Entry, reply: &mut Reply) -> bool {
+            entry.value().as_string().map(|string| Str::reply(Some(string), reply)).is_some()
+        }
+
+        if self.is_frozen() && self.is_hash_veiled(key) {
+            reply.null();
+            return true;
+        }
+        match self.use_entry(key, Purpose::Read).map(|(_, entry)| (entry, entry.text())) {
+            Some((_, Some(text))) => reply.bulk(text),
+            Some((entry, None)) => return reply_other(entry, reply),
+            None => reply.null(),
+        }
+        true
+    }
+
+    /// Whether the key is a hash of which a frozen server shows no field.
+    #[inline(never)]
+    fn is_hash_veiled(&mut self, key: Key) -> bool {
+        let table = self.table(key);
+        table.may_be_due_at(key.hash, self.now())
+            && table.lookup(key).is_some_and(|(_, entry)| entry.value().field_deadline().is_some())
+            && self.value_while_frozen(key).is_none()
     }
 
     /// Whether this server must not delete keys of its own accord.

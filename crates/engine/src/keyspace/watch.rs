@@ -39,6 +39,10 @@ pub(crate) struct Watchers {
 
 impl Watchers {
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+    #[inline]
     pub fn touch(&mut self, db: usize, key: Key) {
         if !self.by_key.is_empty() {
             spoil(&self.by_key.remove(db, key).unwrap_or_default());

@@ -142,6 +142,7 @@ pub struct Batch {
     pub(super) uses_hub: bool,
     pub(super) lends: bool,
     pub(super) is_barrier: bool,
+    is_alone: bool,
     /// Whether an op writes keys other than its first argument.
     pub(super) has_hidden_writes: bool,
     /// The keys of its blocking commands that have several.
@@ -186,9 +187,14 @@ impl Batch {
         self.segments[segment].token
     }
 
-    /// Makes it borrow every shard, and so run on one thread, even if it need not.
-    pub fn borrow_everything(&mut self) {
-        self.lends |= !self.touched.is_empty();
+    /// Says that no other thread has much to do, so that nothing is gained by running in parts.
+    pub fn set_alone(&mut self, is_alone: bool) {
+        self.is_alone = is_alone;
+    }
+
+    /// Whether borrowing every shard is cheaper than making this many parts and joining their replies.
+    pub(super) fn is_worth_lending(&self, parts: usize) -> bool {
+        self.is_alone && parts > 1 && parts * 2 > self.hub_part()
     }
 
     #[inline]
@@ -238,6 +244,6 @@ impl Batch {
         self.awaits.clear();
         (self.uses_hub, self.lends, self.is_barrier, self.has_hidden_writes) =
             (false, false, false, false);
-        (self.hub_turn, self.log_position) = (None, 0);
+        (self.hub_turn, self.log_position, self.is_alone) = (None, 0, false);
     }
 }

@@ -6,21 +6,21 @@
 mod admission;
 mod transactions;
 
-use super::batch::{Batch, Context, Keep, Reach, Segment, Task};
+use super::batch::{Batch, Context, Keep, Op, Reach, Segment, Step, Task};
 use super::driver::Driver;
 use super::gate::Presence;
 use super::sequencer::Stamp;
 use super::session::{Session, State};
 use super::station::{Parcel, Share};
 use crate::client::{Is, Mode};
-use crate::command::Flag;
+
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::host::Host;
 use crate::key::shard_of;
 use crate::rules::Rules;
 use crate::tally::Tally;
-use shardwell_resp::{Parsed, RequestLimits, parse_request, split_inline};
+use shardwell_resp::{Head, Parsed, RequestLimits, parse_request, split_inline};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -175,6 +175,12 @@ impl Planner {
         let mut is_ordinary = self.is_ordinary(session);
         let mut limits = self.request_limits(session.mode);
         let stop = loop {
+            if is_ordinary {
+                let before = batch.ops.len();
+                at = self.plan_plain(batch, at..range.end, most_ops, limits);
+                last_command =
+                    batch.ops[before..].last().and_then(|op| op.command).or(last_command);
+            }
             if at == range.end {
                 break Stop::Drained;
             }
@@ -211,23 +217,6 @@ impl Planner {
             }
 
             let args = batch.args(spans.clone(), &self.engine.hasher);
-            if is_ordinary
-                && let Some(command) = self.engine.commands.find(&args[0])
-                && command.is_plain
-                && command.takes(args.total())
-                && !(self.is_out_of_memory && command.has(Flag::DenyOom))
-            {
-                let hash = self.engine.hasher.key(&args[1]).hash;
-                batch.push_op(
-                    command,
-                    spans,
-                    Some(hash),
-                    shard_of(hash, self.engine.shards),
-                    Keep::Whole,
-                );
-                (at, last_command) = (end, Some(command));
-                continue;
-            }
 
             // A web page can make a browser send HTTP here, with commands in its body.
             if [&b"post"[..], b"host:"].iter().any(|word| args[0].eq_ignore_ascii_case(word)) {
@@ -274,6 +263,50 @@ impl Planner {
         Planned { end: at, stop }
     }
 
+    /// The short way for an ordinary session's commands on one key. Returns where the first other
+    /// request starts.
+    #[inline(never)]
+    fn plan_plain(
+        &self,
+        batch: &mut Batch,
+        range: Range<usize>,
+        most_ops: usize,
+        limits: RequestLimits,
+    ) -> usize {
+        let (Engine { commands, hasher, shards, .. }, mut at) = (&*self.engine, range.start);
+        let Batch { input, spans, ops, contexts, parts, db, touched, .. } = batch;
+        let (input, context, db) = (&input[..range.end], contexts.len() as u32 - 1, *db);
+        while ops.len() < most_ops
+            && let Some(head) = Head::parse(input, at)
+            && let Some(command) = commands.find(head.name)
+            && command.is_plain
+            && command.takes(head.count)
+            && let first = spans.len()
+            && let Some(end) = head.finish(limits, spans)
+        {
+            let hash = hasher.key(spans[first + 1].of(input)).hash;
+            let (op, shard) = (ops.len() as u32, shard_of(hash, *shards));
+            let steps = &mut parts[shard].get_mut().steps;
+            let step = steps.len() as u32;
+            steps.push(Step { hash, op, db, is_keyed: true });
+            ops.push(Op {
+                command: Some(command),
+                spans: first as u32..spans.len() as u32,
+                context,
+                unit: op,
+                part: shard as u16,
+                step,
+                keep: Keep::Whole,
+                counts: true,
+            });
+            if step == 0 {
+                touched.push(shard);
+            }
+            at = end;
+        }
+        at
+    }
+
     /// Whether a plain command of this session needs no check but its arity.
     fn is_ordinary(&self, session: &Session) -> bool {
         let special = [
@@ -285,6 +318,7 @@ impl Planner {
             Is::SkippingReply,
         ];
         !self.is_screened
+            && !self.is_out_of_memory
             && self.busy.is_none()
             && session.queue.is_none()
             && !special.iter().any(|fact| session.mode.is(*fact))
@@ -315,8 +349,9 @@ impl Planner {
         let (engine, rules) = (&*self.engine, &self.rules);
         let has_parts = !batch.touched.is_empty();
         let has_commands = batch.ops.iter().any(|op| op.command.is_some()) && self.busy.is_none();
-        batch.lends |=
-            rules.monitoring && has_commands || has_parts && engine.memory.is_overrun(rules);
+        batch.lends |= rules.monitoring && has_commands
+            || has_parts && engine.memory.is_overrun(rules)
+            || batch.is_worth_lending(batch.touched.len());
         batch.uses_hub |= has_parts && (rules.logging || rules.has_events());
         if !has_parts && !batch.lends && !batch.uses_hub {
             self.presence.leave();

@@ -151,6 +151,7 @@ impl Batch {
             );
         } else if let Scope::EachKey(join) = scope
             && self.may_split()
+            && !self.is_worth_lending(keys.len())
             && keys.len() <= MAX_SPLIT_KEYS
             && (args.total() - 1).is_multiple_of(keys.len())
             && keys[1].0 - keys[0].0 == (args.total() - 1) / keys.len()

@@ -12,12 +12,18 @@ use crate::key::shard_of;
 use crate::keyspace::{Holdings, Keyspace};
 use crate::rules::Rules;
 use crate::shard::Shard;
+use crate::store::Table;
 use crate::tally::Tally;
 use crate::trail::Commit;
 use parking_lot::Mutex;
+use shardwell_resp::Reply;
+use std::ops::Range;
 
-/// Ops are prefetched in groups of this size: slots two groups ahead, entries one group ahead.
-const GROUP: usize = 16;
+/// How many steps ahead of the running one slots are loaded, and then the entries that they name.
+const SLOTS_AHEAD: usize = 16;
+const ENTRIES_AHEAD: usize = 8;
+/// Loads are started for this many steps at a time.
+const GROUP: usize = 4;
 
 pub(super) struct Runner<'a> {
     pub engine: &'a Engine,
@@ -109,39 +115,7 @@ impl Runner<'_> {
             db.settle();
         }
 
-        let group = |number: usize| steps.chunks(GROUP).nth(number).unwrap_or_default();
-        prefetch_slots(&db, group(0));
-        prefetch_slots(&db, group(1));
-        prefetch_entries(&db, group(0));
-        ends.reserve(steps.len());
-        for (at, step) in steps.iter().enumerate() {
-            if at % GROUP == 0 {
-                prefetch_slots(&db, group(at / GROUP + 2));
-                prefetch_entries(&db, group(at / GROUP + 1));
-            }
-            let op = &batch.ops[step.op as usize];
-            if let Some(command) = op.command {
-                let (context, hash) =
-                    (&batch.contexts[op.context as usize], step.is_keyed.then_some(step.hash));
-                let mut args = batch.args(op.spans.clone(), &engine.hasher).with_first_hash(hash);
-                db.turn_to(
-                    context,
-                    step.op * 2 + 1,
-                    op.unit,
-                    batch.spans[op.spans.start as usize].start,
-                );
-                reply.set_resp3(context.mode.is(Is::Resp3));
-                if op.part == Op::LOCAL {
-                    db.show_to_monitors(command, &args, Caller::Client);
-                } else {
-                    db.execute_op(command, &mut args, reply, op.counts);
-                }
-            }
-            ends.push(reply.position());
-            if op.unit == step.op || steps.get(at + 1).is_none_or(|next| next.op > op.unit) {
-                db.settle();
-            }
-        }
+        run_ops(&mut db, batch, steps, reply, ends);
         db.finish();
         match shards {
             [shard] => shard.commands += steps.len() as u64,
@@ -187,16 +161,69 @@ impl Runner<'_> {
 }
 
 #[inline(never)]
-fn prefetch_slots(db: &Keyspace, steps: &[Step]) {
-    for step in steps.iter().filter(|step| step.is_keyed) {
-        db.table_at(step.db.into(), step.hash).prefetch_slots(step.hash);
+fn run_ops<'a>(
+    db: &mut Keyspace<'a>,
+    batch: &'a Batch,
+    steps: &[Step],
+    reply: &mut Reply,
+    ends: &mut Vec<usize>,
+) {
+    let (ops, spans, contexts) = (&batch.ops[..], &batch.spans[..], &batch.contexts[..]);
+    let mut args = batch.args(0..0, &db.engine().hasher);
+    prefetch(db, steps, 0..SLOTS_AHEAD, 0..0);
+    prefetch(db, steps, 0..0, 0..ENTRIES_AHEAD);
+    ends.resize(steps.len(), 0);
+    for (at, (step, end)) in steps.iter().zip(ends).enumerate() {
+        if at % GROUP == 0 {
+            let (slots, entries) = (at + SLOTS_AHEAD, at + ENTRIES_AHEAD);
+            prefetch(db, steps, slots..slots + GROUP, entries..entries + GROUP);
+        }
+        let op = &ops[step.op as usize];
+        if let Some(command) = op.command {
+            let (context, spans) = (
+                &contexts[op.context as usize],
+                &spans[op.spans.start as usize..op.spans.end as usize],
+            );
+            args.restart(spans, step.is_keyed.then_some(step.hash));
+            db.turn_to(context, step.op * 2 + 1, op.unit, spans[0].start);
+            reply.set_resp3(context.mode.is(Is::Resp3));
+            if op.part == Op::LOCAL {
+                db.show_to_monitors(command, &args, Caller::Client);
+            } else {
+                db.execute_op(command, &mut args, reply, op.counts);
+            }
+        }
+        *end = reply.position();
+        if db.must_settle() && steps.get(at + 1).is_none_or(|next| next.op > op.unit) {
+            db.settle();
+        }
     }
 }
 
+/// Starts loading the slots of some steps, and the entries of others. A step without a key has a
+/// hash and a database all the same.
 #[inline(never)]
-fn prefetch_entries(db: &Keyspace, steps: &[Step]) {
-    for step in steps.iter().filter(|step| step.is_keyed) {
-        db.table_at(step.db.into(), step.hash).prefetch_entry(step.hash);
+fn prefetch(db: &Keyspace, steps: &[Step], slots: Range<usize>, entries: Range<usize>) {
+    let within = |range: Range<usize>| {
+        steps.get(range.start..range.end.min(steps.len())).unwrap_or_default()
+    };
+    let (slots, entries) = (within(slots), within(entries));
+    match db.shards() {
+        [] => {}
+        [shard] => prefetch_in(slots, entries, |step| &shard.dbs[usize::from(step.db)]),
+        shards => prefetch_in(slots, entries, |step| {
+            &shards[shard_of(step.hash, shards.len())].dbs[usize::from(step.db)]
+        }),
+    }
+}
+
+#[inline(always)]
+fn prefetch_in<'a>(slots: &[Step], entries: &[Step], table: impl Fn(&Step) -> &'a Table) {
+    for step in slots {
+        table(step).prefetch_slots(step.hash);
+    }
+    for step in entries {
+        table(step).prefetch_entry(step.hash);
     }
 }
 

@@ -264,6 +264,17 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// The value, if it is a short string. That commonest case is spared a jump by kind.
+    #[inline(always)]
+    pub fn text(self) -> Option<&'a [u8]> {
+        (self.layout.header.get(KIND) == TEXT).then(|| {
+            // SAFETY: the kind and length say what `write_value` put there.
+            unsafe {
+                std::slice::from_raw_parts(self.value_start().as_ptr(), self.layout.value_len())
+            }
+        })
+    }
+
     #[inline(always)]
     pub(super) fn has_handle(self) -> bool {
         self.layout.header.get(KIND) > INT

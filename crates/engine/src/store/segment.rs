@@ -56,6 +56,8 @@ impl Slot {
     }
 }
 
+/// It fills one cache line.
+#[repr(align(64))]
 pub struct Segment {
     pub slots: Vec<Slot>,
     homes: u32,
@@ -115,7 +117,7 @@ impl Segment {
         self.first_hash | u64::MAX >> self.depth
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn tag_of(&self, hash: u64) -> u16 {
         (hash << self.depth >> 48) as u16
     }
@@ -129,10 +131,12 @@ impl Segment {
     #[inline(always)]
     pub fn seek(&self, tag: u16) -> usize {
         let (mut index, floor) = (self.home(tag), u64::from(tag) << 48);
-        // Counting has no branch to mispredict, and the slot is nearly always this close. Slots past
-        // a gap have later homes, so they are not counted.
+        // The slot is nearly always this close, and halving has no branch to mispredict. Slots past
+        // a gap have later homes, so they are not below the floor either.
         if let Some(near) = self.slots.get(index..index + 8) {
-            index += near.iter().filter(|slot| slot.0 < floor).count();
+            let mut below = 4 * usize::from(near[3].0 < floor);
+            below += 2 * usize::from(near[below + 1].0 < floor);
+            index += below + usize::from(near[below].0 < floor);
         }
         while self.slots[index].0 < floor {
             index += 1;

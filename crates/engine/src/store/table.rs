@@ -96,13 +96,23 @@ impl Table {
 
     #[inline(always)]
     fn segment_of(&self, hash: u64) -> usize {
-        self.directory[(hash >> 1 >> (63 - self.depth)) as usize] as usize
+        self.segment(hash).0
+    }
+
+    /// The segment for a hash, with its number.
+    #[inline(always)]
+    fn segment(&self, hash: u64) -> (usize, &Segment) {
+        // SAFETY: the directory has an item for each prefix of `depth` bits, and each names a segment.
+        unsafe {
+            let number = *self.directory.get_unchecked((hash >> 32 << self.depth >> 32) as usize);
+            (number as usize, self.segments.get_unchecked(number as usize))
+        }
     }
 
     /// The first step of a prefetch: the slots for a hash.
     #[inline(always)]
     pub fn prefetch_slots(&self, hash: u64) {
-        let segment = &self.segments[self.segment_of(hash)];
+        let (_, segment) = self.segment(hash);
         let home = segment.slots.as_ptr().wrapping_add(segment.home(segment.tag_of(hash)));
         prefetch(home);
         prefetch(home.wrapping_add(7));
@@ -111,11 +121,11 @@ impl Table {
     /// The second step: the entry that those slots lead to.
     #[inline(always)]
     pub fn prefetch_entry(&self, hash: u64) {
-        let segment = &self.segments[self.segment_of(hash)];
+        let (_, segment) = self.segment(hash);
         let tag = segment.tag_of(hash);
         let slot = segment.slots[segment.seek(tag)];
         if slot.tag() == tag {
-            for offset in [0, 64, 120] {
+            for offset in [0, 64, 119] {
                 prefetch(slot.address().wrapping_add(offset));
             }
         }
@@ -124,12 +134,16 @@ impl Table {
     /// Whether a key with this hash, or one of its fields, may have a deadline before `now`.
     #[inline(always)]
     pub fn may_be_due_at(&self, hash: u64, now: i64) -> bool {
-        self.earliest < now && self.segments[self.segment_of(hash)].expires.earliest() < now
+        self.earliest < now && self.segment(hash).1.expires.earliest() < now
     }
 
     #[inline(always)]
     pub fn lookup(&self, key: Key) -> Option<(Place, Entry<'_>)> {
-        self.lookup_by(key.hash, |entry| is_same(entry.key(), key.bytes))
+        self.lookup_by(
+            key.hash,
+            #[inline(always)]
+            |entry| is_same(entry.key(), key.bytes),
+        )
     }
 
     #[inline]
@@ -144,11 +158,15 @@ impl Table {
         hash: u64,
         is_it: impl Fn(Entry) -> bool,
     ) -> Option<(Place, Entry<'_>)> {
-        let number = self.segment_of(hash);
-        let segment = &self.segments[number];
-        let (index, entry) = segment.find(segment.tag_of(hash), |slot| {
-            Some(self.entry_in(slot)).filter(|entry| is_it(*entry))
-        })?;
+        let (number, segment) = self.segment(hash);
+        let (index, entry) = segment.find(
+            segment.tag_of(hash),
+            #[inline(always)]
+            |slot| {
+                let entry = self.entry_in(slot);
+                is_it(entry).then_some(entry)
+            },
+        )?;
         Some((Place { segment: number as u32, index: index as u32 }, entry))
     }
 
@@ -221,7 +239,7 @@ impl Table {
     }
 
     /// Gives a key a new value and deadline, and returns the old value if it had a handle.
-    #[inline]
+    #[inline(always)]
     pub fn replace(
         &mut self,
         place: Place,
@@ -236,7 +254,7 @@ impl Table {
             let (layout, known_deadline) =
                 (Layout::new(old.key(), &value, deadline.is_some()), old.deadline());
             self.count_out(old);
-            let handle = old.take_handle();
+            let handle = if old.has_handle() { old.take_handle() } else { None };
             let mut entry = old;
             if slab::interchangeable(old.layout().size(), layout.size()) {
                 entry.reshape(layout);
@@ -248,7 +266,14 @@ impl Table {
             entry.write_deadline(deadline);
             entry.write_value(value);
             self.count_in(entry);
-            self.link(place, entry.start(), known_deadline);
+            // The usual overwrite changes neither the slot nor the expires table.
+            let is_linked = entry.start() == old.start()
+                && !(old.has_handle() | entry.has_handle())
+                && known_deadline.is_some() == deadline.is_some()
+                && known_deadline <= deadline;
+            if !is_linked {
+                self.link(place, entry.start(), known_deadline);
+            }
             handle
         }
     }
@@ -392,13 +417,11 @@ impl Drop for Table {
 fn is_same(stored: &[u8], wanted: &[u8]) -> bool {
     match stored.len() {
         len if len != wanted.len() => false,
-        8..=16 => {
-            stored.first_chunk::<8>() == wanted.first_chunk()
-                && stored.last_chunk::<8>() == wanted.last_chunk()
+        len @ 8..=16 => {
+            stored[..8] == wanted[..8] && stored[len - 8..][..8] == wanted[len - 8..][..8]
         }
-        17..=32 => {
-            stored.first_chunk::<16>() == wanted.first_chunk()
-                && stored.last_chunk::<16>() == wanted.last_chunk()
+        len @ 17..=32 => {
+            stored[..16] == wanted[..16] && stored[len - 16..][..16] == wanted[len - 16..][..16]
         }
         _ => stored == wanted,
     }

@@ -84,6 +84,8 @@ impl World {
             Step::Requests(offers) => {
                 let planner = &mut self.threads[thread].0;
                 let mut batch = planner.begin().unwrap();
+                batch
+                    .set_alone(offers.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() % 4 == 0);
                 batch.input.extend(offers.iter().flat_map(|(_, bytes)| bytes));
                 let mut start = 0;
                 for (client, bytes) in offers {

@@ -94,6 +94,11 @@ fn set_access(args: &Args) -> Access {
 
 fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, value) = (args.key()?, args.bytes()?);
+    if args.is_empty() {
+        write(db, key, value, Ttl::Clear);
+        reply.ok();
+        return Ok(());
+    }
     let options = Options::parse(args, db)?;
     if options.get {
         db.count_lookups(true);

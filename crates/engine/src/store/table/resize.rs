@@ -23,7 +23,8 @@ impl Table {
     fn grow(&mut self, number: usize) {
         let segment = &self.segments[number];
         // Keys that share a long prefix must not blow up the directory.
-        let may_split = segment.depth < self.depth || self.directory.len() < self.len * 4;
+        let may_split =
+            segment.depth < self.depth || self.depth < 32 && self.directory.len() < self.len * 4;
         if segment.slots.len() >= MAX_SLOTS && may_split {
             self.split(number);
         } else {
