@@ -22,6 +22,8 @@ const ROOM_TO_JOIN: f64 = 0.75;
 const ROOM_TO_STAY: f64 = 0.55;
 /// Two loops that together are less busy than this become one.
 const LIGHT: f64 = 0.4;
+/// A loop works alone while all others together are less busy than this.
+const NEGLIGIBLE: f64 = 0.1;
 /// Connections are gathered only after this many intervals in which that looked right.
 const PATIENCE: u32 = 3;
 
@@ -93,6 +95,11 @@ pub fn run(server: &'static Server, cores: &[usize]) {
             room: share(index, 1) + idle(core).unwrap_or(1.0),
         };
         let loads: Vec<_> = cores.iter().enumerate().map(load).collect();
+
+        let total: f64 = loads.iter().map(|load| load.busy).sum();
+        for (handle, load) in server.loops.iter().zip(&loads) {
+            handle.is_alone.store(total - load.busy < NEGLIGIBLE, Relaxed);
+        }
 
         let mut moves = spread(&loads);
         let gathering = gather(&loads);

@@ -35,6 +35,8 @@ pub struct Connection {
     pub parked: Parked,
     /// Whether it is in its loop's queue of connections with something to do.
     pub is_queued: bool,
+    /// Whether its loop holds a reply for it, to send along with others.
+    pub is_staged: bool,
     /// When its blocked command times out.
     pub timer_ms: Option<i64>,
     /// Since when its output has been over the soft limit.
@@ -52,6 +54,7 @@ impl Connection {
             output: Output::default(),
             parked: Parked::No,
             is_queued: false,
+            is_staged: false,
             timer_ms: None,
             over_soft_limit_ms: None,
             counted_bytes: 0,

@@ -3,6 +3,7 @@
 //! Invariant: the loop waits only in `poll`. Whatever it cannot finish now is parked as state, and
 //! a message or an event brings it back.
 
+mod bursts;
 mod delivery;
 mod handle;
 mod intake;
@@ -17,6 +18,8 @@ use crate::host::ServerHost;
 use crate::observe::Recorder;
 use crate::server::{Server, now_ms};
 use crate::settings::Settings;
+use crate::transport::Ring;
+use bursts::Bursts;
 use core_affinity::CoreId;
 use mio::{Events, Poll};
 use seats::Seats;
@@ -46,6 +49,8 @@ pub struct EventLoop {
     /// Absent while it is running parts, which a busy script may interrupt with a turn of the loop.
     driver: Option<Driver>,
     seats: Seats,
+    /// Absent without io_uring.
+    bursts: Option<Bursts>,
     timers: Timers,
     /// Connections with input to read or plan.
     ready: VecDeque<usize>,
@@ -72,6 +77,10 @@ impl EventLoop {
         }
         server.loops[index].publish_cpu_clock();
         let (planner, driver) = Planner::new(&server.engine, index);
+        let ring = server.settings().io_uring.then(Ring::new);
+        if let (0, Some(Err(error))) = (index, &ring) {
+            log::info!("Without io_uring, each read and write takes a system call: {error}");
+        }
         let mut event_loop = Self {
             server,
             handle: &server.loops[index],
@@ -83,6 +92,7 @@ impl EventLoop {
             planner,
             driver: Some(driver),
             seats: Seats::default(),
+            bursts: ring.and_then(Result::ok).map(Bursts::new),
             timers: Timers::default(),
             ready: VecDeque::new(),
             barriers: VecDeque::new(),

@@ -16,7 +16,7 @@ pub use arguments::{Action, parse_arguments};
 /// Descriptors kept free of clients: listeners, the log, snapshots and replication.
 const RESERVED_FILES: usize = 32;
 /// A shard's loop needs an epoll instance and a waker, and the shard up to three data files.
-const RESERVED_FILES_PER_SHARD: usize = 5;
+const RESERVED_FILES_PER_SHARD: usize = 6;
 
 /// One shard for each core that the affinity mask and the cgroup quota allow. `prepare` reads it
 /// first, since a pinned thread would count one core.

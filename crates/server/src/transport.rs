@@ -2,6 +2,10 @@
 //!
 //! Invariant: bytes that `write` has accepted are sent in order, by it or by a later `flush`.
 
+mod ring;
+
+pub use ring::{MAX_SOCKETS, READ_BYTES, Ring};
+
 use socket2::Socket;
 use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -22,6 +26,20 @@ pub enum Received {
     /// All that there was, which may be nothing. The next bytes will raise an event.
     All,
     End,
+}
+
+impl Received {
+    /// The outcome of a read of at most `most` bytes.
+    #[inline]
+    pub fn of(count: io::Result<usize>, most: usize) -> Self {
+        match count {
+            Ok(0) => Self::End,
+            // A short read emptied the socket, so no call is spent on finding that out.
+            Ok(count) if count < most => Self::All,
+            Ok(_) => Self::Some,
+            Err(error) => outcome_of(error),
+        }
+    }
 }
 
 /// Connects, and returns a link that blocks for at most `timeout` at a time.
@@ -54,6 +72,12 @@ impl Link {
         self.socket.as_raw_fd()
     }
 
+    /// The descriptor, if bytes go through it as they are.
+    #[inline]
+    pub fn plain_fd(&self) -> Option<RawFd> {
+        self.tls.is_none().then(|| self.fd())
+    }
+
     pub fn block_for(&self, timeout: Duration) -> io::Result<()> {
         self.socket.set_nonblocking(false)?;
         self.socket.set_read_timeout(Some(timeout))?;
@@ -74,16 +98,10 @@ impl Link {
             return receive_tls(tls, &self.socket, buffer, most).unwrap_or_else(outcome_of);
         }
         buffer.reserve(most);
-        match self.socket.recv(&mut buffer.spare_capacity_mut()[..most]) {
-            Ok(0) => Received::End,
-            Ok(count) => {
-                // SAFETY: the kernel has written this many bytes of the spare capacity.
-                unsafe { buffer.set_len(buffer.len() + count) };
-                // A short read emptied the socket, so no call is spent on finding that out.
-                if count < most { Received::All } else { Received::Some }
-            }
-            Err(error) => outcome_of(error),
-        }
+        let count = self.socket.recv(&mut buffer.spare_capacity_mut()[..most]);
+        // SAFETY: the kernel has written this many bytes of the spare capacity.
+        unsafe { buffer.set_len(buffer.len() + count.as_ref().unwrap_or(&0)) };
+        Received::of(count, most)
     }
 
     /// Tells a TLS peer that the end is meant.

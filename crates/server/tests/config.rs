@@ -207,6 +207,6 @@ fn a_pattern_finds_the_settings_of_redis_7_and_our_own() {
     let odd = &names(Server::start(BINARY, "")) ^ &names(Peer::Redis74.start(""));
     assert_eq!(
         Vec::from_iter(odd),
-        ["metrics-port", "pin-threads", "shards", "spread-connections"]
+        ["io-uring", "metrics-port", "pin-threads", "shards", "spread-connections"]
     );
 }

@@ -4,6 +4,7 @@
 
 use crate::transport::{Link, Received};
 use shardwell_resp::{Framer, RequestLimits};
+use std::io;
 use std::ops::Range;
 
 /// How much one connection adds to a batch, unless a single request is longer.
@@ -27,6 +28,7 @@ pub struct Input {
     has_ended: bool,
     /// What has been read since the loop last asked.
     received_bytes: usize,
+    last_read_bytes: usize,
 }
 
 /// Where in a batch a connection's requests were put.
@@ -76,10 +78,29 @@ impl Input {
     fn receive(&mut self, link: &mut Link, buffer: &mut Vec<u8>, most: usize) {
         let before = buffer.len();
         let received = link.receive(buffer, most);
-        self.received_bytes += buffer.len() - before;
+        self.note(received, buffer.len() - before);
+    }
+
+    #[inline]
+    fn note(&mut self, received: Received, count: usize) {
+        (self.received_bytes, self.last_read_bytes) = (self.received_bytes + count, count);
         self.has_ended = received == Received::End;
-        self.is_readable = received == Received::Some
-            || received == Received::All && self.is_hung_up && buffer.len() > before;
+        self.is_readable =
+            received == Received::Some || received == Received::All && self.is_hung_up && count > 0;
+    }
+
+    /// Whether a read is due that will probably bring less than `most`. If so, the caller must make
+    /// it, and call [`Input::end_short_read`].
+    #[inline]
+    pub fn begin_short_read(&mut self, most: usize) -> bool {
+        self.bytes() == 0 && self.last_read_bytes < most && std::mem::take(&mut self.is_readable)
+    }
+
+    #[inline]
+    pub fn end_short_read(&mut self, bytes: io::Result<&[u8]>, most: usize) {
+        self.buffer.extend_from_slice(bytes.as_deref().unwrap_or_default());
+        self.has_request = self.bytes() > 0;
+        self.note(Received::of(bytes.map(<[u8]>::len), most), self.bytes());
     }
 
     /// Reads from the socket into the leftover.
@@ -112,6 +133,7 @@ impl Input {
         }
         if self.is_readable {
             self.receive(link, batch, WINDOW_BYTES);
+            self.last_read_bytes = batch.len() - first;
         }
         Window { range: first..batch.len(), is_copy: false }
     }

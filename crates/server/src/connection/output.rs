@@ -91,7 +91,7 @@ impl Output {
 
     /// The bytes written, unless writing must stop for now or for good.
     #[inline]
-    fn account(&mut self, written: io::Result<usize>) -> Option<usize> {
+    pub fn account(&mut self, written: io::Result<usize>) -> Option<usize> {
         match written {
             Ok(count) => {
                 self.written_bytes += count;

@@ -18,20 +18,34 @@ impl EventLoop {
         for segment in 0..batch.segments() {
             self.deliver_segment(&mut batch, segment, durable);
         }
+        self.send_staged();
         self.planner.recycle(batch);
     }
 
+    /// Follow with [`EventLoop::send_staged`].
     pub(super) fn deliver_segment(&mut self, batch: &mut Batch, segment: usize, durable: u64) {
         let (engine, token) = (&*self.server.engine, batch.token(segment));
         let connection =
             self.seats.get_mut(token).expect("a connection stays until its batch is back");
         let is_killed = connection.session.client().is_closed();
-        match batch.replies(segment, &mut connection.session, engine, durable, &mut self.scratch) {
-            _ if is_killed => self.scratch.clear(SCRATCH_BYTES),
+        let whole =
+            batch.replies(segment, &mut connection.session, engine, durable, &mut self.scratch);
+        connection.is_staged = !is_killed
+            && connection.output.bytes() == 0
+            && !self.scratch.has_shared()
+            && self.bursts.as_mut().zip(connection.link.plain_fd()).is_some_and(
+                |(bursts, socket)| {
+                    bursts.stage(token, socket, whole.unwrap_or(self.scratch.unshared()))
+                },
+            );
+        match whole {
+            _ if is_killed || connection.is_staged => self.scratch.clear(SCRATCH_BYTES),
             Some(bytes) => connection.output.send_bytes(&mut connection.link, bytes),
             None => {}
         }
-        self.attend(token);
+        if !connection.is_staged {
+            self.attend(token);
+        }
     }
 
     /// Brings a connection up to date after anything that concerns it. Replies that are in the

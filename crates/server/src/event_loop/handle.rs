@@ -63,6 +63,8 @@ pub struct LoopHandle {
     pub busy_nanos: Counter,
     cpu_clock: OnceLock<libc::clockid_t>,
     pub connections: AtomicUsize,
+    /// Whether the other loops have next to nothing to do.
+    pub is_alone: AtomicBool,
     /// The requests and replies that its connections hold, and the most that one of them holds.
     pub buffer_bytes: AtomicUsize,
     pub(super) largest_buffer_bytes: AtomicUsize,
@@ -80,6 +82,7 @@ impl LoopHandle {
             busy_nanos: Counter::default(),
             cpu_clock: OnceLock::new(),
             connections: 0.into(),
+            is_alone: false.into(),
             buffer_bytes: 0.into(),
             largest_buffer_bytes: 0.into(),
         };

@@ -20,18 +20,22 @@ impl EventLoop {
 
     /// Gives each connection that is ready now one turn.
     pub(super) fn plan_connections(&mut self) {
-        let mut left = self.ready.len();
+        let (mut left, mut read) = (self.ready.len(), 0);
         while left > 0 && self.may_plan_connections() {
             let Some(mut batch) = self.planner.begin() else {
                 self.intake_stalled = true;
                 return;
             };
+            batch.set_alone(self.handle.is_alone.load(Relaxed));
             while left > 0
                 && batch.weight() < BATCH_OPS
                 && batch.input.len() < BATCH_BYTES
                 && batch.segments() < BATCH_CONNECTIONS
             {
-                left -= 1;
+                if read == 0 {
+                    read = self.read_ahead(left);
+                }
+                (left, read) = (left - 1, read - 1);
                 if let Some(token) = self.ready.pop_front() {
                     self.plan_connection(&mut batch, token, Parked::No);
                 }
@@ -85,7 +89,7 @@ impl EventLoop {
         } else if connection.parked == unpark {
             connection.parked = Parked::No;
         }
-        if connection.session.is_in_batch() {
+        if connection.session.is_in_batch() || connection.is_staged {
             return;
         }
 
@@ -146,6 +150,7 @@ impl EventLoop {
     }
 
     fn submit(&mut self, batch: Box<Batch>) {
+        self.send_staged();
         // The driver is away only inside a busy script, and then no batch needs a shard.
         let send = |parcel| self.driver.as_mut().expect("the driver is here").send(parcel);
         match self.planner.stamp(batch, now_ms(), send) {

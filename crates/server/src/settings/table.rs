@@ -106,6 +106,7 @@ table! {
         shards: usize = "0", int(0, MAX_SHARDS as i128), [Fixed];
         pin_threads: bool = "yes", yes_no, [Fixed];
         spread_connections: bool = "no", yes_no, [Fixed];
+        io_uring: bool = "yes", yes_no, [Fixed];
         metrics_port: u16 = "0", int(0, PORT), [Fixed];
 
         // Network
