@@ -94,7 +94,7 @@ fn set_access(args: &Args) -> Access {
 
 fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, value) = (args.key()?, args.bytes()?);
-    if args.is_empty() {
+    if args.remaining() == 0 {
         write(db, key, value, Ttl::Clear);
         reply.ok();
         return Ok(());
