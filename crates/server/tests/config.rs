@@ -174,7 +174,7 @@ fn a_daemon_writes_its_pid_and_log_files() {
 fn maxclients_shrinks_to_the_open_file_limit() {
     let launch = Launch::new(BINARY).wrapper("prlimit --nofile=64:200");
     let server = launch.flags("--shards 2 --maxclients 4000000000").start();
-    assert_eq!(get(&mut server.client(), "maxclients"), "158");
+    assert_eq!(get(&mut server.client(), "maxclients"), "156");
     assert!(
         server.client().call("CONFIG SET maxclients 4000000000").is_error("ERR CONFIG SET failed")
     );

@@ -36,6 +36,27 @@ fn an_http_request_runs_nothing() {
 }
 
 #[test]
+fn many_clients_at_once_get_their_own_replies_with_and_without_io_uring() {
+    for choice in ["yes", "no"] {
+        let server = start(&format!("--io-uring {choice}"));
+        let mut clients: Vec<_> = (0..100).map(|_| server.client()).collect();
+        for round in 0..20 {
+            // The sizes straddle what one short read or one staged reply holds.
+            let value = |client: usize| client.to_string().repeat(1 + client * round * 3);
+            for (index, client) in clients.iter_mut().enumerate() {
+                client.send_raw(
+                    format!("SET k{index} {}\r\nGET k{index}\r\n", value(index)).as_bytes(),
+                );
+            }
+            for (index, client) in clients.iter_mut().enumerate() {
+                assert_eq!(client.read(), "OK");
+                assert!(client.read().text() == value(index), "io-uring {choice}");
+            }
+        }
+    }
+}
+
+#[test]
 fn requests_may_be_split_anywhere() {
     let server = start("");
     let mut client = server.client();
@@ -94,7 +115,9 @@ fn each_limit_closes_the_connection_that_is_over_it() {
     let server = start(
         "--client-query-buffer-limit 1mb --client-output-buffer-limit 'pubsub 1mb 0 0' --maxclients 3",
     );
-    let (mut admin, mut talker, mut deaf) = (server.client(), server.client(), server.client());
+    let mut admin = server.client();
+    wait_until("the start-up probe has gone", || admin.info_int("connected_clients") == 1);
+    let (mut talker, mut deaf) = (server.client(), server.client());
     deaf.must("SUBSCRIBE news");
     assert!(server.client().read().is_error("ERR max number of clients"));
 
