@@ -10,7 +10,7 @@ pub mod info;
 mod introspection;
 mod latency;
 mod memory;
-mod migrate;
+pub mod migrate;
 mod slowlog;
 
 use crate::settings::Settings;

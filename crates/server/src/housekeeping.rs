@@ -18,5 +18,6 @@ pub fn run(server: &'static Server) {
         persistence::tick(server);
         replication::tick(server);
         server.observer.tick(server);
+        server.idle_targets.close_old();
     }
 }

@@ -1,6 +1,7 @@
 //! What all of the server's threads share. It lives as long as the process.
 
 use crate::acl::Acl;
+use crate::commands::migrate::IdleTargets;
 use crate::event_loop::{EventLoop, LoopHandle, Message};
 use crate::feeder::Feeder;
 use crate::listen::Listeners;
@@ -43,6 +44,7 @@ pub struct Server {
     pub loops: Box<[LoopHandle]>,
     pub acl: Acl,
     pub feeder: Feeder,
+    pub idle_targets: IdleTargets,
     pub janitor: Janitor,
     pub listeners: Listeners,
     pub observer: Observer,
@@ -93,6 +95,7 @@ impl Server {
             feeder: Feeder::new(&engine),
             janitor: Janitor::start().map_err(fail)?,
             shutdown: Requests::on_signals().map_err(fail)?,
+            idle_targets: IdleTargets::default(),
             pause: Pause::default(),
             stats: ConnectionStats::default(),
             started: Instant::now(),

@@ -3,13 +3,16 @@
 //! Invariant: a key is deleted only after the target has said that it has it. The command holds its
 //! keys' shards until then, so no write to them falls between the copy and the deletion.
 
+mod target;
+
+pub use target::IdleTargets;
+
 use crate::server::Server;
-use crate::transport::{Link, dial};
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Access, Args, Command, Error, Key, Keys, Keyspace, Result};
 use shardwell_resp::{Reply, write_command};
-use std::io::{BufRead, BufReader, Read, Write};
 use std::time::Duration;
+use target::{Address, Target};
 
 pub const COMMANDS: &[Command] = &[Command::new("migrate", -6, migrate)
     .flags(&[Write, Dangerous])
@@ -26,10 +29,6 @@ const OPTIONS_AT: usize = 6;
 const DEFAULT_TIMEOUT_MS: u64 = 1000;
 /// Keys are sent in rounds of about this size, so that neither side buffers them all.
 const ROUND_BYTES: usize = 256 << 10;
-const MAX_REPLY_BYTES: u64 = 4 << 10;
-const CANNOT_CONNECT: Error = Error::fixed("IOERR error or timeout connecting to the client");
-const CANNOT_WRITE: Error = Error::fixed("IOERR error or timeout writing to target instance");
-const CANNOT_READ: Error = Error::fixed("IOERR error or timeout reading to target instance");
 
 #[derive(Default)]
 struct Options<'a> {
@@ -83,6 +82,10 @@ fn migrate(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
     let timeout_ms = u64::try_from(timeout_ms).ok().filter(|ms| *ms > 0);
     let timeout = Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
 
+    let login = options.login.iter().map(|word| word.to_vec()).collect();
+    let (server, address) =
+        (Server::of(db), Address { host: host.into(), port: port.into(), login });
+
     let (mut target, mut refusal) = (None, None);
     let mut keys = options.key_positions(args).map(|at| args.key_from(&args[at]));
     loop {
@@ -92,10 +95,7 @@ fn migrate(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
         }
         let target = match &mut target {
             Some(target) => target,
-            None => {
-                let connected = Target::connect(Server::of(db), host, port, timeout);
-                target.insert(connected.ok_or(CANNOT_CONNECT)?.greet(&options.login, target_db)?)
-            }
+            None => target.insert(Target::open(server, &address, target_db, timeout)?),
         };
         target.send(&requests)?;
         for key in sent {
@@ -106,8 +106,9 @@ fn migrate(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
             }
         }
     }
+    let has_sent = target.map(|target| server.idle_targets.keep(target)).is_some();
     refusal.map_or(Ok(()), Err)?;
-    reply.status(if target.is_some() { "OK" } else { "NOKEY" });
+    reply.status(if has_sent { "OK" } else { "NOKEY" });
     Ok(())
 }
 
@@ -128,46 +129,4 @@ fn next_round<'k>(
         sent.push(key);
     }
     (requests, sent)
-}
-
-struct Target(BufReader<Link>);
-
-impl Target {
-    fn connect(server: &Server, host: &[u8], port: &[u8], timeout: Duration) -> Option<Self> {
-        let (host, port) = (str::from_utf8(host).ok()?, str::from_utf8(port).ok()?.parse().ok()?);
-        let link = dial(host, port, timeout, server.tls.connect(host).ok()?).ok()?;
-        Some(Self(BufReader::new(link)))
-    }
-
-    /// No key is sent before these have succeeded, or it could land in the wrong database.
-    fn greet(mut self, login: &[&[u8]], db: i64) -> Result<Self> {
-        let mut requests = Vec::new();
-        if !login.is_empty() {
-            write_command(&mut requests, [&[&b"AUTH"[..]], login].concat());
-        }
-        write_command(&mut requests, ["SELECT", &db.to_string()]);
-        self.send(&requests)?;
-        for _ in 0..1 + usize::from(!login.is_empty()) {
-            self.next_refusal()?.map_or(Ok(()), Err)?;
-        }
-        Ok(self)
-    }
-
-    fn send(&mut self, requests: &[u8]) -> Result<()> {
-        let link = self.0.get_mut();
-        link.write_all(requests).and_then(|()| link.flush()).or(Err(CANNOT_WRITE))
-    }
-
-    /// Reads one reply. `None` is success.
-    fn next_refusal(&mut self) -> Result<Option<Error>> {
-        let mut line = Vec::new();
-        (&mut self.0).take(MAX_REPLY_BYTES).read_until(b'\n', &mut line).or(Err(CANNOT_READ))?;
-        match line.strip_suffix(b"\r\n") {
-            Some(b"+OK") => Ok(None),
-            Some([b'-', cause @ ..]) => {
-                Ok(Some(Error::quoting("ERR Target instance replied with error: ", cause, "")))
-            }
-            _ => Err(CANNOT_READ),
-        }
-    }
 }

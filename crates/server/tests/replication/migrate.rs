@@ -1,6 +1,6 @@
 //! MIGRATE.
 
-use crate::{catch_up, pair, start};
+use crate::{catch_up, info, pair, start};
 use shardwell_rig::{Peer, free_port};
 use std::net::TcpListener;
 
@@ -25,13 +25,30 @@ fn keys_move_with_their_lifetimes_and_leave_the_replica_too() {
     catch_up(&replica, &source);
     assert_eq!(replica.client().call("KEYS *"), ["c"]);
 
-    to.must("CONFIG SET requirepass secret");
+    assert_eq!(from.call(migrate("c 4 5000 COPY REPLACE")), "OK");
+    to.pipeline(["CONFIG SET requirepass secret", "CLIENT KILL TYPE normal"]);
     assert!(
         from.call(migrate("c 4 5000 REPLACE"))
             .is_error("ERR Target instance replied with error: NOAUTH")
     );
     assert_eq!(from.call(migrate("c 4 5000 REPLACE AUTH2 default secret")), "OK");
     assert_eq!(from.call("DBSIZE"), 0);
+}
+
+#[test]
+fn a_link_is_reused_but_not_without_its_password() {
+    let (source, target) = (start(""), start(""));
+    let (mut from, mut to) = (source.client(), target.client());
+    let migrate = |rest: &str| format!("MIGRATE 127.0.0.1 {} a 0 5000 {rest}", target.port());
+    from.must("SET a 1");
+    to.pipeline(["CONFIG SET requirepass secret", "CONFIG RESETSTAT"]);
+    for _ in 0..3 {
+        assert_eq!(from.call(migrate("COPY REPLACE AUTH secret")), "OK");
+    }
+    assert!(to.call("INFO stats").text().contains("total_connections_received:1\r"));
+    assert_eq!(info(&source, "migrate_cached_sockets"), "1");
+    let refusal = "ERR Target instance replied with error: NOAUTH";
+    assert!(from.call(migrate("REPLACE")).is_error(refusal));
 }
 
 #[test]

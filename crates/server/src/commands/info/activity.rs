@@ -47,6 +47,7 @@ pub fn stats(db: &mut Keyspace, out: &mut Section) {
     // Snapshots do not fork.
     out.field("latest_fork_usec", 0);
     out.field("total_forks", 0);
+    out.field("migrate_cached_sockets", server.idle_targets.count());
 
     let traffic = || server.loops.iter().map(|handle| &handle.traffic);
     out.field("total_error_replies", engine.total(|tally| &tally.error_replies));
