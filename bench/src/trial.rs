@@ -132,9 +132,9 @@ pub fn efficiency_of(server: &Server, running: Running) -> Result<(f64, Report)>
     Ok((served as f64 / cpu_seconds, report))
 }
 
-/// Resident bytes once background work has had a moment to settle.
+/// Resident bytes at rest. All the servers trim their buffers after about two idle seconds.
 pub fn resting_bytes(server: &Server) -> f64 {
-    sleep(Duration::from_millis(300));
+    sleep(Duration::from_millis(2500));
     server.resident_bytes() as f64
 }
 

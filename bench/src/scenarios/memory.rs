@@ -76,7 +76,5 @@ fn idle_connections(trial: &Trial) -> Result<Vec<Figure>> {
     for client in &mut clients {
         client.must("PING");
     }
-    // Redis trims a connection's buffers after two idle seconds.
-    std::thread::sleep(std::time::Duration::from_secs(3));
     Ok(vec![lower("bytes per connection", (resting_bytes(&server) - empty) / count as f64)])
 }

@@ -1,15 +1,17 @@
 //! One database of one shard: a segmented hash table of entries, and the memory behind them.
 //!
-//! All of the engine's `unsafe` code is here, behind [`Table`]'s safe interface.
+//! All of the engine's `unsafe` code is here, behind the safe interfaces of [`Table`] and [`Handle`].
 #![allow(unsafe_code)]
 
 mod entry;
 mod expires;
+mod handle;
 mod segment;
 mod slab;
 mod table;
 
 pub use entry::{ACCESS_BITS, Entry, Marks};
+pub use handle::{Buffer, Form, Handle};
 pub use table::{Place, Table};
 
 /// Starts loading the cache line at `address`, which need not be valid.

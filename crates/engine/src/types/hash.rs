@@ -16,16 +16,11 @@ use super::packed::{Either, Element, Item, Packed};
 use super::zset::{Order, SortedSet};
 use super::{Collection, Limits};
 use crate::memory::allocated;
+use crate::store::{Form, Handle};
 
+/// The small form is field, value, field, value.
 #[derive(Clone, Debug)]
-pub struct Hash(Form);
-
-#[derive(Clone, Debug)]
-enum Form {
-    /// Field, value, field, value.
-    Plain(Packed),
-    Boxed(Box<Boxed>),
-}
+pub struct Hash(Handle<Packed, Boxed>);
 
 /// A hash that is large, or has had a deadline.
 #[derive(Clone, Debug)]
@@ -44,7 +39,7 @@ enum Fields<P, D> {
 
 impl Default for Hash {
     fn default() -> Self {
-        Self(Form::Plain(Packed::default()))
+        Self(Handle::small(Packed::default()))
     }
 }
 
@@ -61,13 +56,13 @@ impl Collection for Hash {
             Fields::Small(packed) => packed.heap_bytes(),
             Fields::Large(dict) => allocated(size_of::<Dict>()) + dict.heap_bytes(),
         };
-        let Form::Boxed(boxed) = &self.0 else { return fields };
+        let Form::Large(boxed) = self.0.form() else { return fields };
         fields + allocated(size_of::<Boxed>()) + boxed.deadlines.heap_bytes()
     }
 
     fn encoding(&self) -> &'static str {
-        match (&self.0, self.fields()) {
-            (Form::Plain(_), _) => "listpack",
+        match (self.0.form(), self.fields()) {
+            (Form::Small(_), _) => "listpack",
             (_, Fields::Small(_)) => "listpackex",
             (_, Fields::Large(_)) => "hashtable",
         }
@@ -83,7 +78,7 @@ impl Hash {
         let (pairs, []) = elements.as_chunks() else { return None };
         let (entries, value) = (limits.hash_max_listpack_entries, limits.hash_max_listpack_value);
         if let Some(packed) = Packed::default().with_records(elements, 2, entries, value) {
-            return Some(Self(Form::Plain(packed)));
+            return Some(Self(Handle::small(packed)));
         }
         let mut hash = Self::default();
         let dict = hash.enlarge();
@@ -179,7 +174,7 @@ impl Hash {
 
     /// Returns whether the field had a deadline.
     pub fn clear_deadline(&mut self, field: &[u8]) -> bool {
-        let Form::Boxed(boxed) = &mut self.0 else { return false };
+        let Form::Large(boxed) = self.0.form_mut() else { return false };
         let had_one = boxed.earliest.is_some() && boxed.deadlines.remove(field);
         if had_one {
             boxed.find_earliest();
@@ -203,16 +198,16 @@ impl Hash {
     }
 
     fn timed(&self) -> Option<&Boxed> {
-        match &self.0 {
-            Form::Boxed(boxed) if boxed.earliest.is_some() => Some(boxed),
+        match self.0.form() {
+            Form::Large(boxed) if boxed.earliest.is_some() => Some(boxed),
             _ => None,
         }
     }
 
     fn fields(&self) -> Fields<&Packed, &Dict> {
-        match &self.0 {
-            Form::Plain(packed) => Fields::Small(packed),
-            Form::Boxed(boxed) => match &boxed.fields {
+        match self.0.form() {
+            Form::Small(packed) => Fields::Small(packed),
+            Form::Large(boxed) => match &boxed.fields {
                 Fields::Small(packed) => Fields::Small(packed),
                 Fields::Large(dict) => Fields::Large(dict),
             },
@@ -220,9 +215,9 @@ impl Hash {
     }
 
     fn fields_mut(&mut self) -> Fields<&mut Packed, &mut Dict> {
-        match &mut self.0 {
-            Form::Plain(packed) => Fields::Small(packed),
-            Form::Boxed(boxed) => match &mut boxed.fields {
+        match self.0.form_mut() {
+            Form::Small(packed) => Fields::Small(packed),
+            Form::Large(boxed) => match &mut boxed.fields {
                 Fields::Small(packed) => Fields::Small(packed),
                 Fields::Large(dict) => Fields::Large(dict),
             },
@@ -230,12 +225,14 @@ impl Hash {
     }
 
     fn boxed(&mut self) -> &mut Boxed {
-        if let Form::Plain(packed) = &mut self.0 {
+        if let Form::Small(packed) = self.0.form_mut() {
             let fields = Fields::Small(std::mem::take(packed));
             let boxed = Boxed { fields, deadlines: SortedSet::default(), earliest: None };
-            self.0 = Form::Boxed(Box::new(boxed));
+            self.0 = Handle::large(Box::new(boxed));
         }
-        let Form::Boxed(boxed) = &mut self.0 else { unreachable!("it has just been converted") };
+        let Form::Large(boxed) = self.0.form_mut() else {
+            unreachable!("it has just been converted")
+        };
         boxed
     }
 

@@ -13,6 +13,7 @@ use std::slice;
 use self::chain::Chain;
 use super::packed::{Element, PackedDeque};
 use super::{Collection, Limits};
+use crate::store::{Form, Handle};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
@@ -21,13 +22,7 @@ pub enum End {
 }
 
 #[derive(Clone, Debug)]
-pub struct List(Form);
-
-#[derive(Clone, Debug)]
-enum Form {
-    Packed(PackedDeque),
-    Chain(Box<Chain>),
-}
+pub struct List(Handle<PackedDeque, Chain>);
 
 /// How much one node may hold.
 #[derive(Clone, Copy)]
@@ -109,8 +104,8 @@ impl List {
         let fill = Fill::new(limits);
         self.make_room(strings.clone(), fill);
         for element in strings.map(Element::new) {
-            match &mut self.0 {
-                Form::Packed(node) if can_hold(node, element) => push_on(node, end, element),
+            match self.0.form_mut() {
+                Form::Small(node) if can_hold(node, element) => push_on(node, end, element),
                 _ => self.chain().push(end, element, fill),
             }
         }
@@ -124,9 +119,9 @@ impl List {
         limits: &Limits,
         take: impl FnOnce(Element) -> R,
     ) -> Option<R> {
-        let taken = match &mut self.0 {
-            Form::Packed(node) => pop_from(node, end, take),
-            Form::Chain(chain) => chain.pop(end, take),
+        let taken = match self.0.form_mut() {
+            Form::Small(node) => pop_from(node, end, take),
+            Form::Large(chain) => chain.pop(end, take),
         };
         self.repack(limits);
         taken
@@ -164,9 +159,9 @@ impl List {
             node.shrink_to_fit();
             removed
         };
-        let removed = match &mut self.0 {
-            Form::Packed(node) => remove(node, most),
-            Form::Chain(chain) => chain.remove_from_nodes(from, most, remove),
+        let removed = match self.0.form_mut() {
+            Form::Small(node) => remove(node, most),
+            Form::Large(chain) => chain.remove_from_nodes(from, most, remove),
         };
         if removed > 0 {
             self.repack(limits);
@@ -180,9 +175,9 @@ impl List {
 
     /// The elements from `index` on. Getting there takes a step per node from the nearer end.
     pub fn iter_from(&self, index: usize) -> impl Iterator<Item = Element<'_>> {
-        let (node, within) = match &self.0 {
-            Form::Packed(_) => (0, index),
-            Form::Chain(chain) => chain.locate(index),
+        let (node, within) = match self.0.form() {
+            Form::Small(_) => (0, index),
+            Form::Large(chain) => chain.locate(index),
         };
         let mut nodes = self.nodes();
         let first = nodes.nth(node).map(|node| node.iter_from(within));
@@ -190,26 +185,26 @@ impl List {
     }
 
     fn nodes(&self) -> impl DoubleEndedIterator<Item = &PackedDeque> {
-        let (front, back) = match &self.0 {
-            Form::Packed(node) => (slice::from_ref(node), &[][..]),
-            Form::Chain(chain) => chain.nodes(),
+        let (front, back) = match self.0.form() {
+            Form::Small(node) => (slice::from_ref(node), &[][..]),
+            Form::Large(chain) => chain.nodes(),
         };
         front.iter().chain(back)
     }
 
     fn cut_keeping_form(&mut self, end: End, count: usize) {
         let count = count.min(self.len());
-        match &mut self.0 {
-            Form::Packed(node) => cut_from(node, end, count),
-            Form::Chain(chain) => chain.cut(end, count),
+        match self.0.form_mut() {
+            Form::Small(node) => cut_from(node, end, count),
+            Form::Large(chain) => chain.cut(end, count),
         }
     }
 
     fn splice(&mut self, index: usize, removed: usize, bytes: &[u8], limits: &Limits) {
         let (element, fill) = (Element::new(bytes), Fill::new(limits));
         self.make_room(std::iter::once(bytes), fill);
-        match &mut self.0 {
-            Form::Packed(node) if can_hold(node, element) => {
+        match self.0.form_mut() {
+            Form::Small(node) if can_hold(node, element) => {
                 node.remove(index..index + removed);
                 node.insert(index, element);
                 node.shrink_to_fit();
@@ -221,7 +216,7 @@ impl List {
     /// Becomes a chain if one node cannot take these too.
     #[inline]
     fn make_room<'a>(&mut self, strings: impl Iterator<Item = &'a [u8]>, fill: Fill) {
-        if let Form::Packed(node) = &self.0 {
+        if let Form::Small(node) = self.0.form() {
             let (count, bytes) =
                 strings.fold((0, 0), |(count, bytes), string| (count + 1, bytes + string.len()));
             if !fill.allows(node, count, bytes) {
@@ -233,52 +228,52 @@ impl List {
     /// The list as a chain, which it becomes if it was not.
     #[inline]
     fn chain(&mut self) -> &mut Chain {
-        if let Form::Packed(node) = &mut self.0 {
-            self.0 = Form::Chain(Box::new(Chain::of(std::mem::take(node))));
+        if let Form::Small(node) = self.0.form_mut() {
+            self.0 = Handle::large(Box::new(Chain::of(std::mem::take(node))));
         }
-        match &mut self.0 {
-            Form::Chain(chain) => chain,
-            Form::Packed(_) => unreachable!("converted above"),
+        match self.0.form_mut() {
+            Form::Large(chain) => chain,
+            Form::Small(_) => unreachable!("converted above"),
         }
     }
 
     #[inline]
     fn repack(&mut self, limits: &Limits) {
-        if let Form::Chain(chain) = &mut self.0
+        if let Form::Large(chain) = self.0.form_mut()
             && let Some(node) = chain.take_only_node(|node| Fill::new(limits).is_half_empty(node))
         {
-            self.0 = Form::Packed(node);
+            self.0 = Handle::small(node);
         }
     }
 }
 
 impl Default for List {
     fn default() -> Self {
-        Self(Form::Packed(PackedDeque::default()))
+        Self(Handle::small(PackedDeque::default()))
     }
 }
 
 impl Collection for List {
     #[inline]
     fn len(&self) -> usize {
-        match &self.0 {
-            Form::Packed(node) => node.len(),
-            Form::Chain(chain) => chain.len(),
+        match self.0.form() {
+            Form::Small(node) => node.len(),
+            Form::Large(chain) => chain.len(),
         }
     }
 
     #[inline]
     fn heap_bytes(&self) -> usize {
-        match &self.0 {
-            Form::Packed(node) => node.heap_bytes(),
-            Form::Chain(chain) => chain.heap_bytes(),
+        match self.0.form() {
+            Form::Small(node) => node.heap_bytes(),
+            Form::Large(chain) => chain.heap_bytes(),
         }
     }
 
     fn encoding(&self) -> &'static str {
-        match self.0 {
-            Form::Packed(_) => "listpack",
-            Form::Chain(_) => "quicklist",
+        match self.0.form() {
+            Form::Small(_) => "listpack",
+            Form::Large(_) => "quicklist",
         }
     }
 }

@@ -17,13 +17,15 @@ pub use element::{Element, Item};
 pub(super) use element::{int_width, read_int};
 
 use crate::memory::allocated;
+use crate::store::Buffer;
 
 /// Three bytes of count, then the mark.
 const HEADER: usize = 4;
 
 /// Byte strings, back to back. Places in it are byte offsets, which any change makes stale.
 #[derive(Clone, Debug, Default)]
-pub struct Packed(Box<[u8]>);
+#[repr(transparent)]
+pub struct Packed(Buffer);
 
 impl Packed {
     /// The most elements that the header can count.
@@ -117,13 +119,13 @@ impl Packed {
     }
 
     /// A byte for the owner's use, zero at first. With it an owner can tell its own layouts of the
-    /// body from this one, and keep them all behind the same 16-byte handle.
+    /// body from this one, and keep them all behind the same handle.
     pub(super) fn mark(&self) -> u8 {
         self.0.get(HEADER - 1).copied().unwrap_or(0)
     }
 
     pub(super) fn marked(mark: u8) -> Self {
-        Self(Box::new([0, 0, 0, mark]))
+        Self(Box::<[u8]>::from([0, 0, 0, mark]).into())
     }
 
     pub(super) fn body(&self) -> &[u8] {
@@ -134,9 +136,10 @@ impl Packed {
     /// the new element count.
     pub(super) fn reshape(&mut self, range: Range<usize>, size: usize, len: usize) -> &mut [u8] {
         if self.0.is_empty() {
-            self.0 = vec![0; HEADER + size].into();
+            self.0 = vec![0; HEADER + size].into_boxed_slice().into();
         } else {
-            make_gap(&mut self.0, HEADER + range.start..HEADER + range.end, size);
+            self.0
+                .edit(|bytes| _ = make_gap(bytes, HEADER + range.start..HEADER + range.end, size));
         }
         self.0[..3].copy_from_slice(&len.to_le_bytes()[..3]);
         &mut self.0[HEADER + range.start..][..size]

@@ -13,43 +13,38 @@ use super::dict::{Dict, Draw};
 use super::packed::{Either, Element, Item, Packed};
 use super::{Collection, Limits};
 use crate::memory::allocated;
+use crate::store::{Form, Handle};
 
 /// The marks of a buffer that is not [`ints`].
 const UNDECIDED: u8 = 0;
 const STRINGS: u8 = u8::MAX;
 
 #[derive(Clone, Debug)]
-pub struct Set(Form);
-
-#[derive(Clone, Debug)]
-enum Form {
-    Small(Packed),
-    Large(Box<Dict>),
-}
+pub struct Set(Handle<Packed, Dict>);
 
 impl Default for Set {
     fn default() -> Self {
-        Self(Form::Small(Packed::default()))
+        Self(Handle::small(Packed::default()))
     }
 }
 
 impl Collection for Set {
     fn len(&self) -> usize {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => packed.len(),
             Form::Large(dict) => dict.len(),
         }
     }
 
     fn heap_bytes(&self) -> usize {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => packed.heap_bytes(),
             Form::Large(dict) => allocated(size_of::<Dict>()) + dict.heap_bytes(),
         }
     }
 
     fn encoding(&self) -> &'static str {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) if is_ints(packed) => "intset",
             Form::Small(_) => "listpack",
             Form::Large(_) => "hashtable",
@@ -64,7 +59,7 @@ impl Set {
         let packed = ints::from_elements(members, limits.set_max_intset_entries)
             .or_else(|| Packed::marked(STRINGS).with_records(members, 1, entries, value));
         if let Some(packed) = packed {
-            return Some(Self(Form::Small(packed)));
+            return Some(Self(Handle::small(packed)));
         }
         let mut set = Self::default();
         let dict = set.enlarge();
@@ -73,7 +68,7 @@ impl Set {
 
     /// Picks the form for `count` members that are about to be added, starting with `first`.
     pub fn prepare_for(&mut self, first: &[u8], count: usize, limits: &Limits) {
-        let Form::Small(packed) = &mut self.0 else { return };
+        let Form::Small(packed) = self.0.form_mut() else { return };
         let suits_ints = count <= limits.set_max_intset_entries;
         if packed.mark() == UNDECIDED {
             let is_int = matches!(Element::new(first), Element::Int(_));
@@ -85,7 +80,7 @@ impl Set {
     }
 
     pub fn contains(&self, member: &[u8]) -> bool {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) if is_ints(packed) => index_among_ints(packed, member).is_some(),
             Form::Small(packed) => packed.find(member, 1).is_some(),
             Form::Large(dict) => dict.find(member).is_ok(),
@@ -94,10 +89,10 @@ impl Set {
 
     /// Returns whether the member is new.
     pub fn insert(&mut self, member: &[u8], limits: &Limits) -> bool {
-        if matches!(&self.0, Form::Small(packed) if packed.mark() == UNDECIDED) {
+        if matches!(self.0.form(), Form::Small(packed) if packed.mark() == UNDECIDED) {
             self.prepare_for(member, 1, limits);
         }
-        if let Form::Small(packed) = &mut self.0
+        if let Form::Small(packed) = self.0.form_mut()
             && let Some(is_new) = insert_small(packed, member, limits)
         {
             return is_new;
@@ -107,7 +102,7 @@ impl Set {
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {
-        match &mut self.0 {
+        match self.0.form_mut() {
             Form::Small(packed) if is_ints(packed) => {
                 index_among_ints(packed, member).map(|index| ints::remove(packed, index)).is_some()
             }
@@ -118,7 +113,7 @@ impl Set {
 
     /// Removes a random member, which it lends to `take`. The set must not be empty.
     pub fn pop(&mut self, rng: &mut Rng, take: impl FnOnce(&[u8])) {
-        match &mut self.0 {
+        match self.0.form_mut() {
             Form::Small(packed) if is_ints(packed) => {
                 let index = rng.usize(..packed.len());
                 take(&Element::Int(ints::get(packed, index)).item());
@@ -141,7 +136,7 @@ impl Set {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Item<'_>> {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => Either::Left(elements(packed).map(Element::item)),
             Form::Large(dict) => Either::Right(dict.iter().map(|(member, _)| member.into())),
         }
@@ -149,7 +144,7 @@ impl Set {
 
     /// See [`Dict::scan`]. The compact forms are visited whole.
     pub fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8])) -> u64 {
-        if let Form::Large(dict) = &self.0 {
+        if let Form::Large(dict) = self.0.form() {
             return dict.scan(cursor, count, |member, _| visit(member));
         }
         self.iter().for_each(|member| visit(&member));
@@ -157,7 +152,7 @@ impl Set {
     }
 
     pub fn draw(&self, draw: Draw, rng: &mut Rng, mut visit: impl FnMut(&[u8])) {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) if is_ints(packed) => {
                 let visit = |index| visit(&Element::Int(ints::get(packed, index)).item());
                 draw.among(0..packed.len(), packed.len(), rng, visit);
@@ -170,12 +165,14 @@ impl Set {
     }
 
     fn enlarge(&mut self) -> &mut Dict {
-        if let Form::Small(packed) = &self.0 {
+        if let Form::Small(packed) = self.0.form() {
             let mut dict = Box::<Dict>::default();
             elements(packed).for_each(|member| _ = dict.insert(&member.item(), &[]));
-            self.0 = Form::Large(dict);
+            self.0 = Handle::large(dict);
         }
-        let Form::Large(dict) = &mut self.0 else { unreachable!("it has just been converted") };
+        let Form::Large(dict) = self.0.form_mut() else {
+            unreachable!("it has just been converted")
+        };
         dict
     }
 }

@@ -20,15 +20,10 @@ use large::{Large, score_of};
 use super::dict::Draw;
 use super::packed::{Either, Element, Item, Packed};
 use super::{Collection, Limits};
+use crate::store::{Form, Handle};
 
 #[derive(Clone, Debug)]
-pub struct SortedSet(Form);
-
-#[derive(Clone, Debug)]
-enum Form {
-    Small(Packed),
-    Large(Box<Large>),
-}
+pub struct SortedSet(Handle<Packed, Large>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -65,27 +60,27 @@ pub enum Change {
 
 impl Default for SortedSet {
     fn default() -> Self {
-        Self(Form::Small(Packed::default()))
+        Self(Handle::small(Packed::default()))
     }
 }
 
 impl Collection for SortedSet {
     fn len(&self) -> usize {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => packed.len() / 2,
             Form::Large(large) => large.scores().len(),
         }
     }
 
     fn heap_bytes(&self) -> usize {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => packed.heap_bytes(),
             Form::Large(large) => large.heap_bytes(),
         }
     }
 
     fn encoding(&self) -> &'static str {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(_) => "listpack",
             Form::Large(_) => "skiplist",
         }
@@ -98,7 +93,7 @@ impl SortedSet {
         let mut members = members.to_vec();
         Self::sort(&mut members);
         if let Some(packed) = small::from_sorted(&members, limits) {
-            return Some(Self(Form::Small(packed)));
+            return Some(Self(Handle::small(packed)));
         }
         let mut set = Self::default();
         let large = set.enlarge();
@@ -124,7 +119,7 @@ impl SortedSet {
     }
 
     pub fn score(&self, member: &[u8]) -> Option<f64> {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => small::find(packed, member).map(|(_, _, score)| score),
             Form::Large(large) => large.scores().get(member).map(score_of),
         }
@@ -132,7 +127,7 @@ impl SortedSet {
 
     /// The member's ascending rank, and its score.
     pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => {
                 small::find(packed, member).map(|(rank, _, score)| (rank, score))
             }
@@ -144,7 +139,7 @@ impl SortedSet {
 
     /// How many members pass `test`, which passes all up to some rank and no others.
     pub fn count_by_score(&self, test: impl Fn(f64) -> bool) -> usize {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => small::iter(packed).take_while(|pair| test(pair.1)).count(),
             Form::Large(large) => large.count_while(|entry, _| test(entry.score())),
         }
@@ -152,7 +147,7 @@ impl SortedSet {
 
     /// Like [`Self::count_by_score`], for a set whose scores are all the same.
     pub fn count_by_member(&self, test: impl Fn(&[u8]) -> bool) -> usize {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => packed.pairs().take_while(|pair| test(&pair.0.item())).count(),
             Form::Large(large) => large.count_while(|entry, spill| test(entry.member(spill))),
         }
@@ -170,7 +165,7 @@ impl SortedSet {
         limits: &Limits,
         decide: impl FnOnce(Option<f64>) -> Option<f64>,
     ) -> Change {
-        let packed = match &mut self.0 {
+        let packed = match self.0.form_mut() {
             Form::Small(packed) => packed,
             Form::Large(large) => return large.update(member, decide),
         };
@@ -187,7 +182,7 @@ impl SortedSet {
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {
-        match &mut self.0 {
+        match self.0.form_mut() {
             Form::Small(packed) => packed.remove_record(member, 2),
             Form::Large(large) => large.remove(member),
         }
@@ -195,7 +190,7 @@ impl SortedSet {
 
     /// Removes the members at `ranks`, which must exist.
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
-        match &mut self.0 {
+        match self.0.form_mut() {
             Form::Small(packed) => {
                 let place = packed.iter().skipping(2 * ranks.start).place();
                 packed.splice(place, 2 * ranks.len(), &[]);
@@ -215,7 +210,7 @@ impl SortedSet {
         ranks: Range<usize>,
         order: Order,
     ) -> impl Iterator<Item = (Item<'_>, f64)> {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => Either::Left(small::range(packed, ranks, order)),
             Form::Large(large) => Either::Right(
                 large.range(ranks, order).map(|(member, score)| (member.into(), score)),
@@ -225,7 +220,7 @@ impl SortedSet {
 
     /// See [`Dict::scan`](super::dict::Dict::scan). The compact form is visited whole.
     pub fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], f64)) -> u64 {
-        if let Form::Large(large) = &self.0 {
+        if let Form::Large(large) = self.0.form() {
             return large
                 .scores()
                 .scan(cursor, count, |member, value| visit(member, score_of(value)));
@@ -235,7 +230,7 @@ impl SortedSet {
     }
 
     pub fn draw(&self, draw: Draw, rng: &mut Rng, mut visit: impl FnMut(&[u8], f64)) {
-        match &self.0 {
+        match self.0.form() {
             Form::Small(packed) => {
                 let visit = |(member, score): (Element, f64)| visit(&member.item(), score);
                 draw.among(small::iter(packed), self.len(), rng, visit);
@@ -247,14 +242,16 @@ impl SortedSet {
     }
 
     fn enlarge(&mut self) -> &mut Large {
-        if let Form::Small(packed) = &self.0 {
+        if let Form::Small(packed) = self.0.form() {
             let mut large = Box::new(Large::new());
             for (member, score) in small::iter(packed) {
                 large.update(&member.item(), |_| Some(score));
             }
-            self.0 = Form::Large(large);
+            self.0 = Handle::large(large);
         }
-        let Form::Large(large) = &mut self.0 else { unreachable!("it has just been converted") };
+        let Form::Large(large) = self.0.form_mut() else {
+            unreachable!("it has just been converted")
+        };
         large
     }
 }

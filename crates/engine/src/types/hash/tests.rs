@@ -47,7 +47,7 @@ fn every_form_behaves_like_a_map_with_deadlines() {
 }
 
 #[test]
-fn handles_are_two_words() {
+fn handles_are_one_word() {
     let sizes = [size_of::<Hash>(), size_of::<crate::types::set::Set>(), size_of::<SortedSet>()];
-    assert_eq!(sizes, [2 * size_of::<usize>(); 3]);
+    assert_eq!(sizes, [size_of::<usize>(); 3]);
 }

@@ -108,5 +108,5 @@ fn a_long_list_costs_little_more_than_its_elements() {
     let mut list = List::default();
     (0..100_000).for_each(|_| list.push(End::Front, b"ten bytes!", &Limits::default()));
     assert!(list.heap_bytes() < 100_000 * 12 * 101 / 100, "{}", list.heap_bytes());
-    assert_eq!(size_of::<List>(), 16);
+    assert_eq!(size_of::<List>(), 8);
 }

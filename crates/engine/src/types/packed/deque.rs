@@ -9,7 +9,9 @@
 use std::ops::Range;
 
 use super::element::{Element, size_at, size_before, trailer_size};
+use super::make_gap;
 use crate::memory::allocated;
+use crate::store::Buffer;
 use crate::types::list::listpack;
 
 /// The header is four `u16`s, at these offsets.
@@ -23,7 +25,8 @@ const MAX_BUFFER: usize = u16::MAX as usize;
 
 /// Byte strings in one buffer. Add to it only what [`Self::can_hold`].
 #[derive(Clone, Debug, Default)]
-pub struct PackedDeque(Box<[u8]>);
+#[repr(transparent)]
+pub struct PackedDeque(Buffer);
 
 impl PackedDeque {
     /// A deque of one element, of any size.
@@ -32,7 +35,7 @@ impl PackedDeque {
         if deque.can_hold(element.size_in_deque(), listpack::bytes(element)) {
             deque.push_back(element);
         } else {
-            deque.0 = vec![0; HEADER + element.size_in_deque()].into();
+            deque.0 = vec![0; HEADER + element.size_in_deque()].into_boxed_slice().into();
             element.write_with_trailer(&mut deque.0[HEADER..]);
             deque.set_field(LEN, 1);
         }
@@ -238,11 +241,8 @@ impl PackedDeque {
         let Range { start, end } = self.span();
         let total = end - start + size;
         if HEADER + total > self.0.len() {
-            let mut bytes = std::mem::take(&mut self.0).into_vec();
-            let capacity = allocated(HEADER + total).min(MAX_BUFFER);
-            bytes.reserve_exact(capacity - bytes.len());
-            bytes.resize(capacity, 0);
-            self.0 = bytes.into_boxed_slice();
+            let (len, capacity) = (self.0.len(), allocated(HEADER + total).min(MAX_BUFFER));
+            self.0.edit(|bytes| _ = make_gap(bytes, len..len, capacity - len));
         }
         if offset == 0 && end > start {
             let new_start = self.0.len() - total;
