@@ -170,13 +170,15 @@ impl EventLoop {
     }
 
     fn read_messages(&mut self) {
+        // Replies go first, so that a publisher's next requests gather while its messages are sent.
+        let mut with_mail = Vec::new();
         for message in self.handle.take_messages() {
             match message {
                 Message::Finished(batch) => {
                     self.in_flight -= 1;
                     self.deliver(batch);
                 }
-                Message::Attend(token) => self.attend(token),
+                Message::Attend(token) => with_mail.push(token),
                 Message::Arrive(connection) => self.seat(connection),
                 Message::Shed { to, share } => self.shed(to, share),
                 Message::Task(reach, task) => self.tasks.push_back((reach, task)),
@@ -184,6 +186,7 @@ impl EventLoop {
                 Message::Resume => self.resume(),
             }
         }
+        with_mail.into_iter().for_each(|token| self.attend(token));
     }
 
     fn resume(&mut self) {

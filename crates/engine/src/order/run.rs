@@ -15,6 +15,7 @@ use crate::shard::Shard;
 use crate::store::Table;
 use crate::tally::Tally;
 use crate::trail::Commit;
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use shardwell_resp::Reply;
 use std::ops::Range;
@@ -239,12 +240,20 @@ pub(super) fn post_letters(batch: &mut Batch) {
         return;
     }
     let sources = batch.parts.iter_mut().map(Mutex::get_mut).map(|part| &part.trail.posts);
-    let mut posts: Vec<_> =
-        sources.flat_map(|posts| posts.list.iter().map(|post| (post, &posts.bytes))).collect();
-    // Each client's letters go in together, under one lock. A woken command's reply comes before the
-    // pushes that it caused.
-    posts.sort_by_key(|(post, _)| (post.client.id, post.place, !post.resumes));
-    for posts in posts.chunk_by(|(one, _), (other, _)| one.client.id == other.client.id) {
+    // Each client's letters go in together, under one lock.
+    let (mut groups, mut group_of) = (Vec::<Vec<_>>::new(), HashMap::new());
+    for posts in sources {
+        for post in &posts.list {
+            let group = *group_of.entry(post.client.id).or_insert_with(|| {
+                groups.push(Vec::new());
+                groups.len() - 1
+            });
+            groups[group].push((post, &posts.bytes));
+        }
+    }
+    for mut posts in groups {
+        // A woken command's reply comes before the pushes that it caused.
+        posts.sort_by_key(|(post, _)| (post.place, !post.resumes));
         posts[0].0.client.post(posts.iter().map(|(post, bytes)| {
             let position = Position { batch: batch.stamp.number, place: post.place };
             (
