@@ -133,6 +133,14 @@ impl Input {
         }
         if self.is_readable {
             self.receive(link, batch, WINDOW_BYTES);
+            // A long request is read on where it lies, so that it need not be moved.
+            let mut framer = Framer::default();
+            while self.is_readable
+                && (WINDOW_BYTES..MAX_READ_BYTES / 2).contains(&(batch.len() - first))
+                && framer.advance(&batch[first..], limits) == Ok(None)
+            {
+                self.receive(link, batch, batch.len() - first);
+            }
             self.last_read_bytes = batch.len() - first;
         }
         Window { range: first..batch.len(), is_copy: false }

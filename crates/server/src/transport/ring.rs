@@ -12,9 +12,9 @@ use std::os::fd::RawFd;
 
 /// The most sockets in one call.
 pub const MAX_SOCKETS: usize = 32;
-/// The most that is read from one socket. It is no power of two, so that the buffers' first lines
-/// do not compete for one place in the processor's cache.
-pub const READ_BYTES: usize = (8 << 10) + 320;
+/// The most that is read from one socket: more costs more to copy than a call of its own. It is no
+/// power of two, so that the buffers' first lines do not compete for one place in the cache.
+pub const READ_BYTES: usize = (3 << 10) + 320;
 
 pub struct Ring {
     queues: IoUring,
