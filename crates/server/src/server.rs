@@ -72,7 +72,7 @@ pub fn spawn(name: impl Into<String>, work: impl FnOnce() + Send + 'static) -> s
 impl Server {
     pub fn start(settings: Settings) -> Result<&'static Self, String> {
         let fail = |error: std::io::Error| format!("cannot start: {error}");
-        crate::memory::configure_allocator();
+        crate::memory::configure_allocator(!settings.disable_thp);
         let seed =
             getrandom::u64().map_err(|error| format!("cannot seed the hash function: {error}"))?;
         let commands = commands::table(&settings)?;

@@ -171,6 +171,15 @@ fn a_daemon_writes_its_pid_and_log_files() {
 }
 
 #[test]
+fn huge_pages_are_off_unless_allowed() {
+    let status = |pid: u32| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let has_them = |pid| !status(pid).contains("THP_enabled:\t0");
+    assert!(!has_them(Server::start(BINARY, "").pid()));
+    let allowed = Server::start(BINARY, "--disable-thp no");
+    assert_eq!(has_them(allowed.pid()), has_them(std::process::id()));
+}
+
+#[test]
 fn maxclients_shrinks_to_the_open_file_limit() {
     let launch = Launch::new(BINARY).wrapper("prlimit --nofile=64:200");
     let server = launch.flags("--shards 2 --maxclients 4000000000").start();

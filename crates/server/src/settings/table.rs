@@ -107,6 +107,7 @@ table! {
         pin_threads: bool = "yes", yes_no, [Fixed];
         spread_connections: bool = "no", yes_no, [Fixed];
         io_uring: bool = "yes", yes_no, [Fixed];
+        disable_thp: bool = "yes", yes_no, [Immutable];
         metrics_port: u16 = "0", int(0, PORT), [Fixed];
 
         // Network
@@ -265,7 +266,6 @@ table! {
         cluster_require_full_coverage = "yes", yes_no;
         crash_log_enabled = "yes", yes_no;
         crash_memcheck_enabled = "yes", yes_no;
-        disable_thp = "yes", yes_no, [Immutable];
         dynamic_hz = "yes", yes_no;
         enable_module_command = "no", Allowed::parse, [Immutable];
         hide_user_data_from_log = "no", yes_no;
