@@ -107,7 +107,6 @@ table! {
         pin_threads: bool = "yes", yes_no, [Fixed];
         spread_connections: bool = "no", yes_no, [Fixed];
         io_uring: bool = "yes", yes_no, [Fixed];
-        disable_thp: bool = "yes", yes_no, [Immutable];
         metrics_port: u16 = "0", int(0, PORT), [Fixed];
 
         // Network
@@ -167,6 +166,7 @@ table! {
         maxmemory_policy: Policy = "noeviction", from_str;
         maxmemory_samples: usize = "5", int(1, 64);
         maxmemory_clients: ClientMemory = "0", ClientMemory::parse;
+        disable_thp: bool = "yes", yes_no, [Immutable];
         lfu_log_factor: u32 = "10", int(0, INT);
         lfu_decay_time: u32 = "1", int(0, INT);
         notify_keyspace_events: EventClasses = "", from_str;
