@@ -50,6 +50,8 @@ pub enum Flag {
     WhileSubscribed,
     /// CLIENT REPLY does not silence it.
     AlwaysReplies,
+    /// All it does is reply with its key's string, so a run of them can share their checks.
+    Fetches,
 }
 
 /// What a command needs in order to run.

@@ -11,5 +11,6 @@ pub use inline::{UnbalancedQuotes, split_words};
 pub use number::{DoubleText, format_double, parse_float, parse_int};
 pub use reply::{Open, Piece, Reply, SHARED_FROM_BYTES, Shared, write_command};
 pub use request::{
-    Framer, Head, Parsed, ProtocolError, RequestLimits, Span, parse_request, split_inline,
+    Framer, Head, HeadPattern, Parsed, ProtocolError, RequestLimits, Span, parse_request,
+    split_inline,
 };

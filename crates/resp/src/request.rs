@@ -111,6 +111,7 @@ pub fn parse_request(
 
 /// The start of a request in its usual form: an array with a short name. A caller can look at the
 /// name, and leave all other cases to [`parse_request`].
+#[derive(Clone, Copy)]
 pub struct Head<'a> {
     pub name: &'a [u8],
     /// The number of arguments, the name included.
@@ -125,6 +126,15 @@ impl<'a> Head<'a> {
         let (count @ 1.., at) = short_length(input, at, b'*')? else { return None };
         let (len, name_start) = short_length(input, at, b'$')?;
         Some(Self { name: input.get(name_start..name_start + len)?, count, input, name_start })
+    }
+
+    /// What finds this head again without parsing, if it is short. It must have been parsed at `at`.
+    #[inline(always)]
+    pub fn pattern(&self, at: usize) -> Option<HeadPattern> {
+        let (bytes, name_offset) = (sixteen_bytes(self.input, at)?, self.name_start - at);
+        let spare_bytes = 16usize.checked_sub(name_offset + self.name.len())?;
+        let (mask, name_len, count) = (u128::MAX >> (8 * spare_bytes), self.name.len(), self.count);
+        Some(HeadPattern { bytes: bytes & mask, mask, name_offset, name_len, count })
     }
 
     /// Adds the spans of the whole request, and returns where the next starts. It adds nothing if
@@ -146,6 +156,32 @@ impl<'a> Head<'a> {
         }
         Some(end)
     }
+}
+
+/// The bytes of a [`Head`]. A pipeline mostly repeats one command.
+#[derive(Clone, Copy)]
+pub struct HeadPattern {
+    bytes: u128,
+    mask: u128,
+    name_offset: usize,
+    name_len: usize,
+    count: usize,
+}
+
+impl HeadPattern {
+    /// What [`Head::parse`] would give, if the request at `at` starts with the same bytes.
+    #[inline(always)]
+    pub fn find<'a>(&self, input: &'a [u8], at: usize) -> Option<Head<'a>> {
+        sixteen_bytes(input, at).filter(|bytes| bytes & self.mask == self.bytes)?;
+        let name_start = at + self.name_offset;
+        let name = input.get(name_start..name_start + self.name_len)?;
+        Some(Head { name, count: self.count, input, name_start })
+    }
+}
+
+#[inline(always)]
+fn sixteen_bytes(input: &[u8], at: usize) -> Option<u128> {
+    input.get(at..)?.first_chunk().copied().map(u128::from_le_bytes)
 }
 
 /// Appends the words of the line `input[line]` to `input`, unquoted, and their spans to `spans`.

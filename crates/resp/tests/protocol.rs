@@ -123,3 +123,17 @@ proptest! {
         prop_assert_eq!(parse_float(&format_double(value)), Some(value));
     }
 }
+
+#[test]
+fn a_head_s_pattern_finds_only_the_same_name_and_count() {
+    let first = b"*2\r\n$3\r\nGET\r\n$1\r\na\r\n";
+    let pattern = shardwell_resp::Head::parse(first, 0).unwrap().pattern(0).unwrap();
+    for at in 0..first.len() {
+        let mut input = [&first[..], first].concat();
+        input[first.len() + at] ^= 1;
+        let found = pattern.find(&input, first.len()).map(|head| (head.name, head.count));
+        assert_eq!(found, (at >= b"*2\r\n$3\r\nGET".len()).then_some((&b"GET"[..], 2)), "{at}");
+    }
+    let long = b"*2\r\n$9\r\nRANDOMKEY\r\n$1\r\na\r\n";
+    assert!(shardwell_resp::Head::parse(long, 0).unwrap().pattern(0).is_none());
+}

@@ -57,6 +57,26 @@ fn many_clients_at_once_get_their_own_replies_with_and_without_io_uring() {
 }
 
 #[test]
+fn a_long_run_of_gets_is_answered_and_counted_like_single_ones() {
+    let server = start("");
+    let mut client = server.client();
+    client.pipeline([
+        "SET text v",
+        "SET int 7",
+        "RPUSH list v",
+        "SET due v PXAT 1",
+        "CONFIG RESETSTAT",
+    ]);
+    let gets = ["text", "int", "absent", "list", "due"].map(|key| format!("GET {key}"));
+    for replies in client.pipeline(gets.iter().cycle().take(500)).chunks(gets.len()) {
+        assert_eq!(replies[..2], ["v", "7"]);
+        assert!(replies[2].is_null() && replies[3].is_error("WRONGTYPE") && replies[4].is_null());
+    }
+    assert_eq!((client.info_int("keyspace_hits"), client.info_int("keyspace_misses")), (300, 200));
+    assert!(client.call("INFO commandstats").text().contains("cmdstat_get:calls=500,"));
+}
+
+#[test]
 fn requests_may_be_split_anywhere() {
     let server = start("");
     let mut client = server.client();

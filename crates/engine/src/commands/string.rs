@@ -18,7 +18,7 @@ pub const FAMILY: Family = Family {
 };
 
 const GET: Command = Command::new("get", 2, get)
-    .flags(&[ReadOnly, Fast])
+    .flags(&[ReadOnly, Fast, Fetches])
     .keys(&[Keys::at(1, Access::READ)])
     .doc("1.0.0", "key", "Gives a key's string.");
 

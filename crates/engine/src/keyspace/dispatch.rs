@@ -4,10 +4,11 @@
 //! logged and shown to monitors here and nowhere else.
 
 use super::{Keyspace, Running};
-use crate::client::Is;
+use crate::client::{Is, Mode};
 use crate::command::{Args, Command, Flag, Group};
 use crate::error::{Error, Result};
 use crate::host::{Call, Caller};
+use crate::key::Key;
 use crate::trail::{EventKind, Targets};
 use shardwell_resp::Reply;
 
@@ -44,6 +45,26 @@ impl<'a> Keyspace<'a> {
         }
         drop(self.run_handler(command, args, reply, Caller::Client));
         calls.add(u64::from(counts & !self.running.blocked));
+    }
+
+    /// Runs one client's consecutive calls of a [`Flag::Fetches`] command, and notes where each reply
+    /// ends. It stops before any call that needs more than a reply, and returns how many it ran.
+    #[inline(always)]
+    pub(crate) fn execute_fetches<'k>(
+        &self,
+        command: &Command,
+        mode: Mode,
+        calls: impl Iterator<Item = (Key<'k>, &'k mut usize)>,
+        reply: &mut Reply,
+    ) -> usize {
+        if !self.is_sampled(command) || mode.is(Is::Tracking) || self.must_settle() {
+            return 0;
+        }
+        let tally = &self.held.tally.commands[command.id].calls;
+        let until_timed = tally.get().wrapping_neg() % TIMING_SAMPLE;
+        let count = self.reply_strings(mode, calls, until_timed as usize, reply);
+        tally.add(count as u64);
+        count
     }
 
     #[inline(never)]

@@ -6,7 +6,7 @@ use super::{Holdings, Keyspace};
 use crate::client::{Is, Mode};
 use crate::command::{Args, Flag};
 use crate::error::{Error, Result};
-use crate::key::Key;
+use crate::key::{Key, shard_of};
 use crate::notify::Class;
 use crate::shard::access;
 use crate::store::{Entry, Marks, Place};
@@ -36,6 +36,28 @@ fn touch<'e>(
         entry.set_marks(Marks { access, ..marks });
     }
     entry
+}
+
+/// Replies with an entry's string, or with null. Returns false if it holds another type.
+#[inline(always)]
+fn reply_entry(found: Option<Entry>, reply: &mut Reply) -> bool {
+    #[inline(never)]
+    fn reply_other(entry: Entry, reply: &mut Reply) -> bool {
+        entry.value().as_string().map(|string| Str::reply(Some(string), reply)).is_some()
+    }
+
+    // Deep in a lookup the compiler takes this for rare, and makes a call of each small copy.
+    #[inline(never)]
+    fn reply_text(text: &[u8], reply: &mut Reply) {
+        reply.bulk(text);
+    }
+
+    match found.map(|entry| (entry, entry.text())) {
+        Some((_, Some(text))) => reply_text(text, reply),
+        Some((entry, None)) => return reply_other(entry, reply),
+        None => reply.null(),
+    }
+    true
 }
 
 impl Keyspace<'_> {
@@ -181,21 +203,45 @@ impl Keyspace<'_> {
     /// nothing, if it holds another type.
     #[inline(always)]
     pub(crate) fn reply_string(&mut self, key: Key, reply: &mut Reply) -> bool {
-        #[inline(never)]
-        fn reply_other(entry: Entry, reply: &mut Reply) -> bool {
-            entry.value().as_string().map(|string| Str::reply(Some(string), reply)).is_some()
-        }
-
         if self.is_frozen() && self.is_hash_veiled(key) {
             reply.null();
             return true;
         }
-        match self.use_entry(key, Purpose::Read).map(|(_, entry)| (entry, entry.text())) {
-            Some((_, Some(text))) => reply.bulk(text),
-            Some((entry, None)) => return reply_other(entry, reply),
-            None => reply.null(),
+        reply_entry(self.use_entry(key, Purpose::Read).map(|(_, entry)| entry), reply)
+    }
+
+    /// The same for at most `most` keys in turn, noting where each reply ends. It stops before a key
+    /// that may be due or holds another type, and returns the number of replies.
+    #[inline(always)]
+    pub(super) fn reply_strings<'k>(
+        &self,
+        mode: Mode,
+        mut keys: impl Iterator<Item = (Key<'k>, &'k mut usize)>,
+        most: usize,
+        reply: &mut Reply,
+    ) -> usize {
+        let (held, now, db) = (&self.held, self.now(), mode.db());
+        // LFU draws a random number, which must depend on the command's place.
+        if held.rules.events.has(Class::KeyMiss) || held.rules.policy.is_lfu() {
+            return 0;
         }
-        true
+        let (shards, mut count, mut misses) = (&*held.shards, 0, 0);
+        while count < most
+            && let Some((key, end)) = keys.next()
+            && let table = &shards[shard_of(key.hash, shards.len())].dbs[db]
+            && !table.may_be_due_at(key.hash, now)
+            && let found = table.lookup(key).map(|(_, entry)| entry)
+            && reply_entry(found, reply)
+        {
+            match found {
+                Some(entry) => _ = touch(entry, mode, held, &mut fastrand::Rng::with_seed(0)),
+                None => misses += 1,
+            }
+            (*end, count) = (reply.position(), count + 1);
+        }
+        held.tally.hits.add(count as u64 - misses);
+        held.tally.misses.add(misses);
+        count
     }
 
     /// Whether the key is a hash of which a frozen server shows no field.

@@ -13,14 +13,14 @@ use super::sequencer::Stamp;
 use super::session::{Session, State};
 use super::station::{Parcel, Share};
 use crate::client::{Is, Mode};
-
+use crate::command::Command;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::host::Host;
 use crate::key::shard_of;
 use crate::rules::Rules;
 use crate::tally::Tally;
-use shardwell_resp::{Head, Parsed, RequestLimits, parse_request, split_inline};
+use shardwell_resp::{Head, HeadPattern, Parsed, RequestLimits, parse_request, split_inline};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -276,14 +276,24 @@ impl Planner {
         let (Engine { commands, hasher, shards, .. }, mut at) = (&*self.engine, range.start);
         let Batch { input, spans, ops, contexts, parts, db, touched, .. } = batch;
         let (input, context, db) = (&input[..range.end], contexts.len() as u32 - 1, *db);
-        while ops.len() < most_ops
-            && let Some(head) = Head::parse(input, at)
-            && let Some(command) = commands.find(head.name)
-            && command.is_plain
-            && command.takes(head.count)
-            && let first = spans.len()
-            && let Some(end) = head.finish(limits, spans)
-        {
+        let mut last: Option<(HeadPattern, &'static Command)> = None;
+        while ops.len() < most_ops {
+            let (head, command) = if let Some((pattern, command)) = &last
+                && let Some(head) = pattern.find(input, at)
+            {
+                (head, *command)
+            } else if let Some(head) = Head::parse(input, at)
+                && let Some(command) = commands.find(head.name)
+                && command.is_plain
+                && command.takes(head.count)
+            {
+                last = head.pattern(at).map(|pattern| (pattern, command));
+                (head, command)
+            } else {
+                break;
+            };
+            let first = spans.len();
+            let Some(end) = head.finish(limits, spans) else { break };
             let hash = hasher.key(spans[first + 1].of(input)).hash;
             let (op, shard) = (ops.len() as u32, shard_of(hash, *shards));
             let steps = &mut parts[shard].get_mut().steps;

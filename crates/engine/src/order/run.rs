@@ -5,10 +5,11 @@
 use super::batch::{Batch, Op, Part, Step};
 use super::station::Resident;
 use crate::client::{Is, Letter, Position};
+use crate::command::Flag;
 use crate::engine::Engine;
 use crate::host::{Caller, Host};
 use crate::hub::{Hub, Outbox};
-use crate::key::shard_of;
+use crate::key::{Key, shard_of};
 use crate::keyspace::{Holdings, Keyspace};
 use crate::rules::Rules;
 use crate::shard::Shard;
@@ -174,12 +175,16 @@ fn run_ops<'a>(
     prefetch(db, steps, 0..SLOTS_AHEAD, 0..0);
     prefetch(db, steps, 0..0, 0..ENTRIES_AHEAD);
     ends.resize(steps.len(), 0);
-    for (at, (step, end)) in steps.iter().zip(ends).enumerate() {
-        if at % GROUP == 0 {
-            let (slots, entries) = (at + SLOTS_AHEAD, at + ENTRIES_AHEAD);
-            prefetch(db, steps, slots..slots + GROUP, entries..entries + GROUP);
-        }
+    let mut at = 0;
+    while let Some(step) = steps.get(at) {
         let op = &ops[step.op as usize];
+        if op.command.is_some_and(|command| command.has(Flag::Fetches))
+            && let count @ 1.. = run_fetches(db, batch, &steps[at..], at, reply, &mut ends[at..])
+        {
+            at += count;
+            continue;
+        }
+        look_ahead(db, &steps[at..], at);
         if let Some(command) = op.command {
             let (context, spans) = (
                 &contexts[op.context as usize],
@@ -194,10 +199,46 @@ fn run_ops<'a>(
                 db.execute_op(command, &mut args, reply, op.counts);
             }
         }
-        *end = reply.position();
-        if db.must_settle() && steps.get(at + 1).is_none_or(|next| next.op > op.unit) {
+        (ends[at], at) = (reply.position(), at + 1);
+        if db.must_settle() && steps.get(at).is_none_or(|next| next.op > op.unit) {
             db.settle();
         }
+    }
+}
+
+/// Runs as many steps as repeat the first one's command for the same client, and can take the short
+/// way. `at` is the first one's index in its part.
+#[inline(never)]
+fn run_fetches(
+    db: &Keyspace,
+    batch: &Batch,
+    steps: &[Step],
+    at: usize,
+    reply: &mut Reply,
+    ends: &mut [usize],
+) -> usize {
+    let (ops, spans, input) = (&batch.ops[..], &batch.spans[..], &batch.input[..]);
+    let Op { command: Some(command), context, .. } = ops[steps[0].op as usize] else { return 0 };
+    let mode = batch.contexts[context as usize].mode;
+    reply.set_resp3(mode.is(Is::Resp3));
+    let calls = steps.iter().zip(ends).enumerate().map_while(
+        #[inline(always)]
+        |(index, (step, end))| {
+            let op = &ops[step.op as usize];
+            op.command.filter(|other| std::ptr::eq(*other, command) && op.context == context)?;
+            look_ahead(db, &steps[index..], at + index);
+            let bytes = spans[op.spans.start as usize + 1].of(input);
+            step.is_keyed.then_some((Key { bytes, hash: step.hash }, end))
+        },
+    );
+    db.execute_fetches(command, mode, calls, reply)
+}
+
+/// Called before each step, with the steps from it on.
+#[inline(always)]
+fn look_ahead(db: &Keyspace, steps: &[Step], at: usize) {
+    if at.is_multiple_of(GROUP) {
+        prefetch(db, steps, SLOTS_AHEAD..SLOTS_AHEAD + GROUP, ENTRIES_AHEAD..ENTRIES_AHEAD + GROUP);
     }
 }
 
