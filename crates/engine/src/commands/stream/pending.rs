@@ -54,7 +54,7 @@ fn xnack(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             if count > args.remaining() {
                 return Err(Error::fixed("ERR number of IDs doesn't match numids"));
             }
-            ids = Some(args.take(count).map(parse_id).collect::<Result<Vec<_>>>()?);
+            ids = Some(args.take(count).collect::<Vec<_>>());
         } else if args.remaining() > 1 && args.eat("RETRYCOUNT") {
             let negative = Error::fixed("ERR Invalid RETRYCOUNT value, must be >= 0");
             retry_count = Some(u64::try_from(args.int()?).or(Err(negative))?);
@@ -65,6 +65,7 @@ fn xnack(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         }
     }
     let ids = ids.ok_or(Error::fixed("ERR syntax error, expected IDS keyword"))?;
+    let ids = ids.into_iter().map(parse_id).collect::<Result<Vec<_>>>()?;
 
     let mut released = 0;
     stream.edit_group(name, |group, entries| {
