@@ -24,7 +24,7 @@ fn adapt(name: &str, folder: &Path, replacements: &[(&str, String)]) -> PathBuf 
 }
 
 /// Runs the command mix on `servers[0]`, while each of the others follows the one before it.
-fn check_chain(servers: &[&Server], has_field_lifetimes: bool) {
+fn check_chain(servers: &[&Server], has_field_lifetimes: bool, pipeline: usize) {
     let is_allowed = |command: &Vec<Vec<u8>>| {
         let name = command[0].to_ascii_uppercase();
         has_field_lifetimes || !name.starts_with(b"HEXPIRE") && !name.starts_with(b"HPEXPIRE")
@@ -35,7 +35,9 @@ fn check_chain(servers: &[&Server], has_field_lifetimes: bool) {
         std::thread::scope(|scope| {
             for (client, mix) in &mut writers {
                 let commands: Vec<_> = mix.batch(400).into_iter().filter(is_allowed).collect();
-                scope.spawn(move || client.commands(&commands));
+                scope.spawn(move || {
+                    commands.chunks(pipeline).for_each(|some| _ = client.commands(some))
+                });
             }
         })
     };
@@ -60,7 +62,7 @@ fn check_chain(servers: &[&Server], has_field_lifetimes: bool) {
 fn a_peer_follows_the_whole_command_mix() {
     for peer in Peer::ALL {
         // Valkey cannot read a snapshot in which hash fields have lifetimes.
-        check_chain(&[&start("--shards 4"), &peer.start(PEER_FLAGS)], peer != Peer::Valkey91);
+        check_chain(&[&start("--shards 4"), &peer.start(PEER_FLAGS)], peer != Peer::Valkey91, 400);
     }
 }
 
@@ -68,7 +70,9 @@ fn a_peer_follows_the_whole_command_mix() {
 #[ignore = "needs a peer"]
 fn shardwell_follows_a_peer_through_the_whole_command_mix() {
     for peer in Peer::ALL {
-        check_chain(&[&peer.start(PEER_FLAGS), &start("--shards 4")], true);
+        // Valkey 9.1 sometimes leaves the rest of a pipeline unread after a command that blocked.
+        let pipeline = if peer == Peer::Valkey91 { 1 } else { 400 };
+        check_chain(&[&peer.start(PEER_FLAGS), &start("--shards 4")], true, pipeline);
     }
 }
 
@@ -77,7 +81,7 @@ fn shardwell_follows_a_peer_through_the_whole_command_mix() {
 fn shardwell_passes_on_a_stream_between_two_peers() {
     let [first, last] = ["--repl-diskless-sync no", ""]
         .map(|flags| Peer::Redis74.start(&format!("{PEER_FLAGS} {flags}")));
-    check_chain(&[&first, &start("--shards 3"), &last], true);
+    check_chain(&[&first, &start("--shards 3"), &last], true, 400);
 }
 
 #[test]
