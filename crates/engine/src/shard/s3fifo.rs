@@ -16,6 +16,9 @@ use std::collections::VecDeque;
 
 /// The small queue's share of the keys is one in this many.
 const SMALL_SHARE: usize = 16;
+/// Many short fingerprints catch more returning keys than a few long ones. At 8 bits, one new key
+/// in 255 skips its probation by chance.
+const GHOSTS_PER_KEY: usize = 4;
 /// A hand that has met no unused key after this many takes the next.
 const MAX_HAND_STEPS: usize = 512;
 
@@ -24,18 +27,18 @@ pub struct Queues {
     /// Hashes, with the database in place of the shard bits. Deleted keys are skipped at the head.
     small: VecDeque<u64>,
     /// Fingerprints, by hash. A later ghost overwrites an earlier one.
-    ghosts: Vec<u16>,
+    ghosts: Vec<u8>,
 }
 
 impl Queues {
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.small.capacity() * 8 + self.ghosts.capacity() * 2
+        self.small.capacity() * 8 + self.ghosts.capacity()
     }
 
-    fn ghost(&mut self, hash: u64) -> Option<(&mut u16, u16)> {
-        let index = ((hash >> 32) * self.ghosts.len() as u64) >> 32;
-        Some((self.ghosts.get_mut(index as usize)?, (hash >> 16) as u16 | 1))
+    fn ghost(&mut self, hash: u64) -> Option<(&mut u8, u8)> {
+        let index = (u128::from(hash) * self.ghosts.len() as u128) >> 64;
+        Some((self.ghosts.get_mut(index as usize)?, ((hash >> 16) as u8).max(1)))
     }
 }
 
@@ -83,8 +86,8 @@ impl Shard {
 
     pub(super) fn next_fifo_victim(&mut self, rng: &mut fastrand::Rng) -> Option<(usize, Place)> {
         let keys = self.keys();
-        if !(keys / 2..=keys * 2).contains(&self.queues.ghosts.len()) {
-            self.queues.ghosts = vec![0; keys];
+        if !(keys / 2..=keys * 2).contains(&(self.queues.ghosts.len() / GHOSTS_PER_KEY)) {
+            self.queues.ghosts = vec![0; keys * GHOSTS_PER_KEY];
         }
         while self.queues.small.len() > keys / SMALL_SHARE {
             if let Some((head, place)) = self.end_probation() {
