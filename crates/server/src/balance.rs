@@ -20,6 +20,9 @@ const MARGIN: f64 = 0.3;
 const ROOM_TO_JOIN: f64 = 0.75;
 /// With less than this it gives them back.
 const ROOM_TO_STAY: f64 = 0.55;
+/// With reads this long, wake-ups and waits count for little, and any room on a core is of use.
+const BULK_BYTES_PER_READ: u64 = 2 << 10;
+const ROOM_FOR_BULK: f64 = 0.15;
 /// Two loops that together are less busy than this become one.
 const LIGHT: f64 = 0.4;
 /// A loop works alone while all others together are less busy than this.
@@ -34,6 +37,14 @@ struct Load {
     busy: f64,
     /// What it used of its core, and what nobody used.
     room: f64,
+    is_bulk: bool,
+}
+
+impl Load {
+    /// The room that a core needs for this loop's traffic, if other traffic needs `usual`.
+    fn room_needed(&self, usual: f64) -> f64 {
+        if self.is_bulk { ROOM_FOR_BULK } else { usual }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -61,7 +72,10 @@ pub fn run(server: &'static Server, cores: &[usize]) {
             server
                 .loops
                 .iter()
-                .map(|handle| [handle.busy_nanos.get(), handle.cpu_nanos()])
+                .map(|handle| {
+                    let reads = [&handle.traffic.reads, &handle.traffic.read_bytes];
+                    [handle.busy_nanos.get(), handle.cpu_nanos(), reads[0].get(), reads[1].get()]
+                })
                 .collect::<Vec<_>>(),
         )
     };
@@ -71,9 +85,10 @@ pub fn run(server: &'static Server, cores: &[usize]) {
         let now = sample();
         let (began, counters_before) = std::mem::replace(&mut before, now.clone());
         let elapsed = (now.0 - began).as_nanos() as f64;
-        let share = |index: usize, counter: usize| {
-            now.1[index][counter].saturating_sub(counters_before[index][counter]) as f64 / elapsed
+        let growth = |index: usize, counter: usize| {
+            now.1[index][counter].saturating_sub(counters_before[index][counter])
         };
+        let share = |index: usize, counter: usize| growth(index, counter) as f64 / elapsed;
 
         // A quiet server does not ask the kernel, and takes every core to be free.
         let idle_now =
@@ -93,6 +108,7 @@ pub fn run(server: &'static Server, cores: &[usize]) {
             connections: server.loops[index].connections.load(Relaxed),
             busy: share(index, 0),
             room: share(index, 1) + idle(core).unwrap_or(1.0),
+            is_bulk: growth(index, 3) > growth(index, 2) * BULK_BYTES_PER_READ,
         };
         let loads: Vec<_> = cores.iter().enumerate().map(load).collect();
 
@@ -118,7 +134,8 @@ fn spread(loads: &[Load]) -> Vec<Move> {
     let mut by_load: Vec<_> = loads.iter().enumerate().collect();
     by_load.sort_by(|(_, one), (_, other)| one.busy.total_cmp(&other.busy));
     let full = by_load.iter().rev().filter(|(_, load)| load.busy >= FULL && load.connections > 1);
-    let helpers = by_load.iter().filter(|(_, load)| load.room >= ROOM_TO_JOIN);
+    let needed = full.clone().map(|(_, load)| load.room_needed(ROOM_TO_JOIN)).fold(0.0, f64::max);
+    let helpers = by_load.iter().filter(|(_, load)| load.room >= needed);
     let pairs =
         full.zip(helpers).filter(|((_, full), (_, helper))| helper.busy + MARGIN <= full.busy);
     pairs
@@ -136,7 +153,8 @@ fn gather(loads: &[Load]) -> Option<Move> {
     in_use.sort_by(|(_, one), (_, other)| one.busy.total_cmp(&other.busy));
     let &(to, _) = in_use.iter().find(|(_, load)| load.room >= ROOM_TO_JOIN)?;
     let should_leave = |(from, load): &&(usize, &Load)| {
-        *from != to && (load.room < ROOM_TO_STAY || load.busy + loads[to].busy < LIGHT)
+        *from != to
+            && (load.room < load.room_needed(ROOM_TO_STAY) || load.busy + loads[to].busy < LIGHT)
     };
     in_use.iter().find(should_leave).map(|&(from, _)| Move { from, to, share: None })
 }
@@ -146,7 +164,7 @@ mod tests {
     use super::*;
 
     fn loads<const N: usize>(figures: [(usize, f64, f64); N]) -> [Load; N] {
-        figures.map(|(connections, busy, room)| Load { connections, busy, room })
+        figures.map(|(connections, busy, room)| Load { connections, busy, room, is_bulk: false })
     }
 
     #[test]
@@ -155,6 +173,14 @@ mod tests {
         assert_eq!(spread(&loads), [Move { from: 0, to: 2, share: Some(0.5) }]);
         assert_eq!(spread(&loads[..2]), []);
         assert_eq!(gather(&loads), None);
+    }
+
+    #[test]
+    fn bulk_traffic_uses_even_a_crowded_core() {
+        let bulk = |figures| loads(figures).map(|load| Load { is_bulk: load.busy > 0.0, ..load });
+        let help = [Move { from: 0, to: 1, share: Some(0.5) }];
+        assert_eq!(spread(&bulk([(50, 1.0, 1.0), (0, 0.0, 0.3)])), help);
+        assert_eq!(gather(&bulk([(9, 0.9, 1.0), (9, 0.9, 0.4)])), None);
     }
 
     #[test]
