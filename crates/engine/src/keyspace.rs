@@ -33,7 +33,7 @@ use crate::key::{Key, shard_of};
 use crate::order::{Context, Stamp};
 use crate::rules::Rules;
 use crate::shard::Shard;
-use crate::store::Table;
+use crate::store::{Hint, Table};
 use crate::tally::Tally;
 use crate::trail::{Targets, Trail};
 use crate::types::Limits;
@@ -90,6 +90,8 @@ pub struct Keyspace<'a> {
     place: u32,
     /// The last op of the command or transaction that is running.
     unit: u32,
+    /// For the first key of the batch's running command.
+    hint: Hint,
     targets: Targets,
     rng: fastrand::Rng,
     /// Whether anything has changed since the view last settled.
@@ -113,6 +115,7 @@ impl<'a> Keyspace<'a> {
             running: Running::new(None, Caller::Client),
             place: 0,
             unit: 0,
+            hint: Hint::NONE,
             targets: Targets::BOTH,
             unsettled: false,
             ready: VecDeque::new(),
@@ -124,7 +127,15 @@ impl<'a> Keyspace<'a> {
 
     /// Turns to the next command of a batch. `salt` makes its random choices its own.
     #[inline]
-    pub(crate) fn turn_to(&mut self, context: &'a Context, place: u32, unit: u32, salt: u32) {
+    pub(crate) fn turn_to(
+        &mut self,
+        context: &'a Context,
+        place: u32,
+        unit: u32,
+        salt: u32,
+        hint: Hint,
+    ) {
+        self.hint = hint;
         (self.context, self.mode, self.place, self.unit) = (context, context.mode, place, unit);
         self.rng.seed(self.held.stamp.seed ^ u64::from(salt));
     }

@@ -9,6 +9,7 @@ use crate::command::{Args, Command, Flag, Group};
 use crate::error::{Error, Result};
 use crate::host::{Call, Caller};
 use crate::key::Key;
+use crate::store::Hint;
 use crate::trail::{EventKind, Targets};
 use shardwell_resp::Reply;
 
@@ -54,7 +55,7 @@ impl<'a> Keyspace<'a> {
         &self,
         command: &Command,
         mode: Mode,
-        calls: impl Iterator<Item = (Key<'k>, &'k mut usize)>,
+        calls: impl Iterator<Item = (Key<'k>, &'k Hint, &'k mut usize)>,
         reply: &mut Reply,
     ) -> usize {
         if !self.is_sampled(command) || mode.is(Is::Tracking) || self.must_settle() {

@@ -9,11 +9,14 @@ use crate::error::{Error, Result};
 use crate::key::{Key, shard_of};
 use crate::notify::Class;
 use crate::shard::access;
-use crate::store::{Entry, Marks, Place};
+use crate::store::{BURST_KEYS, Entry, Hint, Marks, Place, search_ahead};
 use crate::types::Collection;
 use crate::types::hash::Hash;
 use crate::value::{Stored, Str, ValueRef};
 use shardwell_resp::Reply;
+
+/// Of one command's keys, this many bursts are loaded ahead. More would not stay in the cache.
+const MOST_BURSTS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
@@ -88,7 +91,7 @@ impl Keyspace<'_> {
         {
             return self.use_entry_with_care(key, purpose);
         }
-        let found = self.held.shards[shard].dbs[db].lookup(key);
+        let found = self.held.shards[shard].dbs[db].lookup_with(key, &self.hint);
         if purpose == Purpose::Read && self.counts_lookups() {
             if found.is_some() { &self.held.tally.hits } else { &self.held.tally.misses }.add(1);
         }
@@ -147,15 +150,14 @@ impl Keyspace<'_> {
     #[inline]
     pub(crate) fn prefetch(&self, args: &Args, step: usize) {
         if args.remaining() > step {
-            let (mut hashes, mut count) = ([0; 128], 0);
-            let table = |hash| self.table(Key { bytes: &[], hash });
-            while let Some((slot, key)) =
-                hashes.get_mut(count).zip(args.get(args.cursor() + count * step))
-            {
-                (*slot, count) = (self.key(key).hash, count + 1);
-                table(*slot).prefetch_slots(*slot);
+            let mut keys = args.clone().step_by(step).map(|key| self.key(key)).peekable();
+            for _ in 0..MOST_BURSTS {
+                let hashes = keys.by_ref().take(BURST_KEYS).map(|key| (self.table(key), key.hash));
+                search_ahead(hashes, &mut [Hint::NONE; BURST_KEYS]);
+                if keys.peek().is_none() {
+                    break;
+                }
             }
-            hashes[..count].iter().for_each(|hash| table(*hash).prefetch_entry(*hash));
         }
     }
 
@@ -216,7 +218,7 @@ impl Keyspace<'_> {
     pub(super) fn reply_strings<'k>(
         &self,
         mode: Mode,
-        mut keys: impl Iterator<Item = (Key<'k>, &'k mut usize)>,
+        mut keys: impl Iterator<Item = (Key<'k>, &'k Hint, &'k mut usize)>,
         most: usize,
         reply: &mut Reply,
     ) -> usize {
@@ -227,10 +229,10 @@ impl Keyspace<'_> {
         }
         let (shards, mut count, mut misses) = (&*held.shards, 0, 0);
         while count < most
-            && let Some((key, end)) = keys.next()
+            && let Some((key, hint, end)) = keys.next()
             && let table = &shards[shard_of(key.hash, shards.len())].dbs[db]
             && !table.may_be_due_at(key.hash, now)
-            && let found = table.lookup(key).map(|(_, entry)| entry)
+            && let found = table.lookup_with(key, hint).map(|(_, entry)| entry)
             && reply_entry(found, reply)
         {
             match found {

@@ -13,19 +13,15 @@ use crate::key::{Key, shard_of};
 use crate::keyspace::{Holdings, Keyspace};
 use crate::rules::Rules;
 use crate::shard::Shard;
-use crate::store::Table;
+use crate::store::{BURST_KEYS, Hint, search_ahead};
 use crate::tally::Tally;
 use crate::trail::Commit;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use shardwell_resp::Reply;
-use std::ops::Range;
 
-/// How many steps ahead of the running one slots are loaded, and then the entries that they name.
-const SLOTS_AHEAD: usize = 16;
-const ENTRIES_AHEAD: usize = 8;
-/// Loads are started for this many steps at a time.
-const GROUP: usize = 4;
+/// How many steps ahead of the running one an entry is brought to the nearest cache.
+const NEAR: usize = 2;
 
 pub(super) struct Runner<'a> {
     pub engine: &'a Engine,
@@ -172,26 +168,30 @@ fn run_ops<'a>(
 ) {
     let (ops, spans, contexts) = (&batch.ops[..], &batch.spans[..], &batch.contexts[..]);
     let mut args = batch.args(0..0, &db.engine().hasher);
-    prefetch(db, steps, 0..SLOTS_AHEAD, 0..0);
-    prefetch(db, steps, 0..0, 0..ENTRIES_AHEAD);
+    let mut hints = [Hint::NONE; BURST_KEYS + NEAR];
     ends.resize(steps.len(), 0);
-    let mut at = 0;
+    let (mut at, mut burst) = (0, 0..0);
     while let Some(step) = steps.get(at) {
-        let op = &ops[step.op as usize];
+        if at == burst.end {
+            burst = at..steps.len().min(at + BURST_KEYS);
+            search(db, &steps[burst.clone()], &mut hints);
+        }
+        let (op, hints) = (&ops[step.op as usize], &hints[at - burst.start..]);
         if op.command.is_some_and(|command| command.has(Flag::Fetches))
-            && let count @ 1.. = run_fetches(db, batch, &steps[at..], at, reply, &mut ends[at..])
+            && let count @ 1.. =
+                run_fetches(db, batch, &steps[at..burst.end], hints, reply, &mut ends[at..])
         {
             at += count;
             continue;
         }
-        look_ahead(db, &steps[at..], at);
+        hints[NEAR].draw_near();
         if let Some(command) = op.command {
             let (context, spans) = (
                 &contexts[op.context as usize],
                 &spans[op.spans.start as usize..op.spans.end as usize],
             );
             args.restart(spans, step.is_keyed.then_some(step.hash));
-            db.turn_to(context, step.op * 2 + 1, op.unit, spans[0].start);
+            db.turn_to(context, step.op * 2 + 1, op.unit, spans[0].start, hints[0]);
             reply.set_resp3(context.mode.is(Is::Resp3));
             if op.part == Op::LOCAL {
                 db.show_to_monitors(command, &args, Caller::Client);
@@ -207,13 +207,13 @@ fn run_ops<'a>(
 }
 
 /// Runs as many steps as repeat the first one's command for the same client, and can take the short
-/// way. `at` is the first one's index in its part.
+/// way. There are [`NEAR`] more hints than steps.
 #[inline(never)]
 fn run_fetches(
     db: &Keyspace,
     batch: &Batch,
     steps: &[Step],
-    at: usize,
+    hints: &[Hint],
     reply: &mut Reply,
     ends: &mut [usize],
 ) -> usize {
@@ -221,51 +221,30 @@ fn run_fetches(
     let Op { command: Some(command), context, .. } = ops[steps[0].op as usize] else { return 0 };
     let mode = batch.contexts[context as usize].mode;
     reply.set_resp3(mode.is(Is::Resp3));
-    let calls = steps.iter().zip(ends).enumerate().map_while(
+    let calls = steps.iter().zip(ends).zip(hints.iter().zip(&hints[NEAR..])).map_while(
         #[inline(always)]
-        |(index, (step, end))| {
+        |((step, end), (hint, later_hint))| {
             let op = &ops[step.op as usize];
             op.command.filter(|other| std::ptr::eq(*other, command) && op.context == context)?;
-            look_ahead(db, &steps[index..], at + index);
+            later_hint.draw_near();
             let bytes = spans[op.spans.start as usize + 1].of(input);
-            step.is_keyed.then_some((Key { bytes, hash: step.hash }, end))
+            step.is_keyed.then_some((Key { bytes, hash: step.hash }, hint, end))
         },
     );
     db.execute_fetches(command, mode, calls, reply)
 }
 
-/// Called before each step, with the steps from it on.
-#[inline(always)]
-fn look_ahead(db: &Keyspace, steps: &[Step], at: usize) {
-    if at.is_multiple_of(GROUP) {
-        prefetch(db, steps, SLOTS_AHEAD..SLOTS_AHEAD + GROUP, ENTRIES_AHEAD..ENTRIES_AHEAD + GROUP);
-    }
-}
-
-/// Starts loading the slots of some steps, and the entries of others. A step without a key has a
-/// hash and a database all the same.
+/// Finds hints for a burst of steps. A step without a key has a hash and a database all the same.
 #[inline(never)]
-fn prefetch(db: &Keyspace, steps: &[Step], slots: Range<usize>, entries: Range<usize>) {
-    let within = |range: Range<usize>| {
-        steps.get(range.start..range.end.min(steps.len())).unwrap_or_default()
-    };
-    let (slots, entries) = (within(slots), within(entries));
+fn search(db: &Keyspace, steps: &[Step], hints: &mut [Hint]) {
+    let steps = steps.iter().map(|step| (usize::from(step.db), step.hash));
     match db.shards() {
         [] => {}
-        [shard] => prefetch_in(slots, entries, |step| &shard.dbs[usize::from(step.db)]),
-        shards => prefetch_in(slots, entries, |step| {
-            &shards[shard_of(step.hash, shards.len())].dbs[usize::from(step.db)]
-        }),
-    }
-}
-
-#[inline(always)]
-fn prefetch_in<'a>(slots: &[Step], entries: &[Step], table: impl Fn(&Step) -> &'a Table) {
-    for step in slots {
-        table(step).prefetch_slots(step.hash);
-    }
-    for step in entries {
-        table(step).prefetch_entry(step.hash);
+        [shard] => search_ahead(steps.map(|(db, hash)| (&shard.dbs[db], hash)), hints),
+        shards => search_ahead(
+            steps.map(|(db, hash)| (&shards[shard_of(hash, shards.len())].dbs[db], hash)),
+            hints,
+        ),
     }
 }
 

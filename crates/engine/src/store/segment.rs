@@ -20,7 +20,7 @@ pub struct Slot(u64);
 
 impl Slot {
     /// Sorts after every other slot.
-    const EMPTY: Self = Self(u64::MAX);
+    pub const EMPTY: Self = Self(u64::MAX);
     const TIMED: u64 = 1;
     const ADDRESS: u64 = (1 << 48) - 8;
 
@@ -130,18 +130,8 @@ impl Segment {
     /// The index of the first slot with this tag, or of where it would go.
     #[inline(always)]
     pub fn seek(&self, tag: u16) -> usize {
-        let (mut index, floor) = (self.home(tag), u64::from(tag) << 48);
-        // The slot is nearly always this close, and halving has no branch to mispredict. Slots past
-        // a gap have later homes, so they are not below the floor either.
-        if let Some(near) = self.slots.get(index..index + 8) {
-            let mut below = 4 * usize::from(near[3].0 < floor);
-            below += 2 * usize::from(near[below + 1].0 < floor);
-            index += below + usize::from(near[below].0 < floor);
-        }
-        while self.slots[index].0 < floor {
-            index += 1;
-        }
-        index
+        let home = self.home(tag);
+        home + seek_in(&self.slots[home..], tag)
     }
 
     /// The first slot with this tag for which `test` gives something, with its index.
@@ -199,4 +189,21 @@ impl Segment {
     pub fn heap_bytes(&self) -> usize {
         allocated(self.slots.capacity() * size_of::<Slot>()) + self.expires.heap_bytes()
     }
+}
+
+/// How far the first slot with this tag, or its place, lies from its home, where `slots` start.
+#[inline(always)]
+pub fn seek_in(slots: &[Slot], tag: u16) -> usize {
+    let (mut index, floor) = (0, u64::from(tag) << 48);
+    // The slot is nearly always this close, and halving has no branch to mispredict. Slots past
+    // a gap have later homes, so they are not below the floor either.
+    if let Some(near) = slots.first_chunk::<8>() {
+        index = 4 * usize::from(near[3].0 < floor);
+        index += 2 * usize::from(near[index + 1].0 < floor);
+        index += usize::from(near[index].0 < floor);
+    }
+    while slots[index].0 < floor {
+        index += 1;
+    }
+    index
 }

@@ -3,14 +3,17 @@
 //! Invariant: every occupied slot points to a live entry in this table's slab, and no other slot
 //! points to it. That is what makes the `unsafe` code here and in the submodules sound.
 
+mod burst;
 mod resize;
 #[cfg(test)]
 mod tests;
 mod walk;
 
+pub use burst::{BURST_KEYS, Hint, search_ahead};
+
 use super::entry::{Entry, Layout, Marks};
 use super::expires::Expires;
-use super::prefetch;
+use super::prefetch::prefetch;
 use super::segment::{Segment, Slot};
 use super::slab::{self, Slab};
 use crate::key::{Key, KeyHasher};

@@ -5,7 +5,7 @@
 
 use super::Table;
 use crate::store::expires::{Expires, GROUPS};
-use crate::store::prefetch;
+use crate::store::prefetch::prefetch;
 use crate::store::segment::{MAX_SLOTS, Segment, Slot};
 
 impl Table {

@@ -6,7 +6,7 @@ use super::{Place, Table};
 use crate::key::Key;
 use crate::store::entry::Entry;
 use crate::store::expires::{Expires, GROUPS};
-use crate::store::prefetch;
+use crate::store::prefetch::prefetch;
 use crate::store::segment::Slot;
 
 /// How many slots ahead of a walk entries are prefetched.
