@@ -38,6 +38,7 @@ use crate::tally::Tally;
 use crate::trail::{Targets, Trail};
 use crate::types::Limits;
 use crate::types::hash::Hash;
+use shardwell_resp::Shared;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -52,6 +53,8 @@ pub(crate) struct Holdings<'a> {
     pub hub: Option<&'a mut Hub>,
     pub trail: &'a mut Trail,
     pub stamp: Stamp,
+    /// An argument that may be stored without a copy.
+    pub long_argument: Option<&'a Shared>,
 }
 
 /// The command that is running, and what it has done so far.
@@ -142,7 +145,7 @@ impl<'a> Keyspace<'a> {
 
     /// The same view at the same place, for another client.
     fn for_context<'b>(&'b mut self, context: &'b Context) -> Keyspace<'b> {
-        let Holdings { engine, host, tally, rules, shards, hub, trail, stamp } = &mut self.held;
+        let Holdings { engine, host, tally, rules, shards, hub, trail, stamp, .. } = &mut self.held;
         let held = Holdings {
             engine,
             host: *host,
@@ -152,6 +155,7 @@ impl<'a> Keyspace<'a> {
             hub: hub.as_deref_mut(),
             trail,
             stamp: *stamp,
+            long_argument: None,
         };
         Keyspace { place: self.place, unit: self.unit, ..Keyspace::new(held, context) }
     }

@@ -4,11 +4,14 @@ use crate::memory::allocated;
 use crate::notify::Class;
 use crate::types::Collection;
 use crate::types::{hash::Hash, list::List, set::Set, stream::Stream, zset::SortedSet};
-use shardwell_resp::{Reply, SHARED_FROM_BYTES, Shared, parse_int};
+use shardwell_resp::{Excerpt, Reply, SHARED_FROM_BYTES, Shared, parse_int};
 use std::borrow::Cow;
 use std::io::Write;
 use std::ops::Deref;
 use std::sync::Arc;
+
+/// A longer string that has a buffer keeps it, although a copy would be quicker to send.
+const MAX_RECOPIED_BYTES: usize = 4 << 20;
 
 /// The types that TYPE tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -194,12 +197,18 @@ impl<'a> Value<'a> {
     #[inline]
     pub(crate) fn fit_for_entry(self) -> Self {
         match self {
-            Self::Text(text) if text.len() >= SHARED_FROM_BYTES => {
-                Self::Raw(Arc::new(text.into_owned()))
-            }
+            Self::Text(text) if text.len() >= SHARED_FROM_BYTES => Self::Raw(share(text)),
             value => value,
         }
     }
+}
+
+#[inline(never)]
+fn share(text: Cow<[u8]>) -> Shared {
+    Arc::new(match text {
+        Cow::Owned(text) if text.len() > MAX_RECOPIED_BYTES => text.into(),
+        text => Excerpt::copy_of(&text),
+    })
 }
 
 impl<'a> ValueRef<'a> {
@@ -222,11 +231,11 @@ impl<'a> ValueRef<'a> {
 
 impl Collection for Shared {
     fn len(&self) -> usize {
-        Vec::len(self)
+        <[u8]>::len(self)
     }
 
     fn heap_bytes(&self) -> usize {
-        allocated(size_of::<(usize, usize, Vec<u8>)>()) + allocated(self.capacity())
+        allocated(size_of::<(usize, usize, Excerpt)>()) + allocated(self.buffer().capacity())
     }
 
     fn encoding(&self) -> &'static str {

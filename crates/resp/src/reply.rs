@@ -3,14 +3,9 @@
 //! Invariant: status and error lines never hold a line break, whatever text they are given.
 
 use crate::number::format_double;
+use crate::shared::{SHARED_FROM_BYTES, Shared};
 use std::ops::Range;
 use std::sync::Arc;
-
-/// A string that replies can refer to without copying it.
-pub type Shared = Arc<Vec<u8>>;
-
-/// Shorter strings are cheaper to copy than to share.
-pub const SHARED_FROM_BYTES: usize = 12 << 10;
 
 /// A buffer of replies.
 #[derive(Debug, Default)]
@@ -96,7 +91,7 @@ impl Reply {
     /// A bulk string that, if it is long, is sent without being copied.
     pub fn bulk_shared(&mut self, string: &Shared) {
         if string.len() < SHARED_FROM_BYTES {
-            return self.bulk(&**string);
+            return self.bulk(&string[..]);
         }
         header(&mut self.bytes, b'$', string.len());
         self.shared.push((self.bytes.len(), Arc::clone(string)));

@@ -226,6 +226,15 @@ impl Framer {
         result
     }
 
+    /// After [`Framer::advance`] found `input` too short: where the argument that is arriving will
+    /// lie, by its header. Without a header, the range is empty and at the end of `input`.
+    pub fn arriving(&self, input: &[u8], limits: RequestLimits) -> Range<usize> {
+        match (self.arguments_left > 0).then(|| long_bulk_header(input, self.scanned, limits)) {
+            Some(Ok(Some((len, start)))) => start..start + len + 2,
+            _ => input.len()..input.len(),
+        }
+    }
+
     fn scan(&mut self, input: &[u8], limits: RequestLimits) -> Step<usize> {
         if input.first() != Some(&b'*') {
             return Ok(match inline_line(input, 0)? {

@@ -81,7 +81,8 @@ fn doubles_are_laid_out_as_redis_does() {
 
 #[test]
 fn shared_strings_keep_their_place_in_an_aggregate() {
-    let (mut reply, long) = (Reply::new(true), Arc::new(vec![b'x'; SHARED_FROM_BYTES]));
+    let (mut reply, long) =
+        (Reply::new(true), Arc::new(Excerpt::copy_of(&[b'x'; SHARED_FROM_BYTES])));
     reply.error("ERR two\r\nlines");
     let open = reply.open();
     reply.bulk_shared(&long);

@@ -185,7 +185,7 @@ fn bitop(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if result.is_empty() {
         db.delete(target);
     } else {
-        db.set_string(target, Value::Raw(Arc::new(result)), Ttl::Clear, "set");
+        db.set_string(target, Value::Raw(Arc::new(result.into())), Ttl::Clear, "set");
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ impl From<Corrupt> for Error {
 fn read<'a>(db: &'a mut Keyspace, key: Key) -> Result<Option<Sketch<&'a [u8]>>> {
     let sketch = db.string(key)?.map(|string| match string {
         Str::Text(bytes) => Sketch::new(bytes),
-        Str::Raw(bytes) => Sketch::new(bytes.as_slice()),
+        Str::Raw(bytes) => Sketch::new(&bytes[..]),
         Str::Digits { .. } => None,
     });
     sketch.map(|sketch| sketch.ok_or(NOT_A_SKETCH)).transpose()

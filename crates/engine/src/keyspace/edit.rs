@@ -68,7 +68,11 @@ impl<'a> Keyspace<'a> {
         if let value @ (ValueRef::Int(_) | ValueRef::Text(_)) = entry.value() {
             let (bytes, deadline) = (value.as_string().map(|text| text.to_vec()), entry.deadline());
             shard.save_before_change(db, place);
-            shard.dbs[db].replace(place, Value::Raw(Arc::new(bytes.unwrap_or_default())), deadline);
+            shard.dbs[db].replace(
+                place,
+                Value::Raw(Arc::new(bytes.unwrap_or_default().into())),
+                deadline,
+            );
         }
         self.open(key, place, false)
     }
@@ -163,7 +167,7 @@ impl<T: Stored> Edit<'_, '_, T> {
 impl Edit<'_, '_, Shared> {
     /// The string's bytes, padded with zeros to at least `len`.
     pub fn bytes(&mut self, len: usize) -> &mut Vec<u8> {
-        let bytes = Arc::make_mut(self);
+        let bytes = Arc::make_mut(self).to_mut();
         if len > bytes.capacity() {
             let slack = if bytes.is_empty() {
                 0

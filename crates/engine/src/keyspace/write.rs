@@ -11,6 +11,7 @@ use crate::rules::Policy;
 use crate::shard::access;
 use crate::store::{Marks, Place};
 use crate::value::{Stored, Type, Value, ValueRef};
+use std::sync::Arc;
 
 /// Values that hold more than this are freed off the loop.
 const FREE_IN_PLACE_BYTES: usize = 64 << 10;
@@ -35,6 +36,12 @@ impl Keyspace<'_> {
     #[inline]
     pub(crate) fn set(&mut self, key: Key, value: Value, ttl: Ttl) -> Option<i64> {
         let (db, new_type) = (self.mode.db(), value.as_ref().type_of());
+        let value = match (&value, self.held.long_argument) {
+            (Value::Text(text), Some(long)) if std::ptr::eq(&**text, &long[..]) => {
+                Value::Raw(Arc::clone(long))
+            }
+            _ => value,
+        };
         let found = self.use_entry(key, Purpose::Write);
         let (place, old_deadline) =
             (found.map(|(place, _)| place), found.and_then(|(_, entry)| entry.deadline()));

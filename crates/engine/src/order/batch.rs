@@ -13,12 +13,14 @@ use crate::keyspace::{Keyspace, Watch};
 use crate::rules::Rules;
 use crate::trail::{KEEP_BYTES, Trail};
 use parking_lot::Mutex;
-use shardwell_resp::{Reply, Span};
+use shardwell_resp::{Excerpt, Reply, Shared, Span};
 use std::ops::Range;
 use std::sync::Arc;
 
 /// A pooled batch keeps input and reply buffers up to this size.
 const KEEP_BUFFER_BYTES: usize = 2 << 20;
+/// A shorter argument is copied, and the input's buffer is used again.
+const LONG_ARGUMENT_BYTES: usize = 64 << 10;
 
 /// What a task needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +130,8 @@ pub(super) struct Segment {
 pub struct Batch {
     /// The requests. Whoever plans the batch adds them here, under 4 GiB in all.
     pub input: Vec<u8>,
+    /// If the input is little but one argument, this takes it over at the stamp.
+    pub(super) long_argument: Option<Shared>,
     pub(super) spans: Vec<Span>,
     pub(super) ops: Vec<Op>,
     pub(super) contexts: Vec<Context>,
@@ -202,9 +206,27 @@ impl Batch {
         self.parts.len() - 1
     }
 
+    /// The bytes that spans refer to.
+    #[inline]
+    pub(super) fn requests(&self) -> &[u8] {
+        self.long_argument.as_ref().map_or(&self.input, |long| long.buffer())
+    }
+
+    /// Lets commands keep the input's buffer, if one argument nearly fills it.
+    pub(super) fn share_long_argument(&mut self) {
+        let least = self.input.capacity() - self.input.capacity() / 16;
+        if self.input.len() >= least.max(LONG_ARGUMENT_BYTES)
+            && let Some(span) = self.spans.iter().find(|span| span.len as usize >= least)
+        {
+            let range = span.start as usize..span.start as usize + span.len as usize;
+            let long = Excerpt::new(std::mem::take(&mut self.input), range);
+            self.long_argument = Some(Arc::new(long));
+        }
+    }
+
     #[inline]
     pub(super) fn args<'a>(&'a self, spans: Range<u32>, hasher: &'a KeyHasher) -> Args<'a> {
-        Args::new(&self.input, &self.spans[spans.start as usize..spans.end as usize], hasher)
+        Args::new(self.requests(), &self.spans[spans.start as usize..spans.end as usize], hasher)
     }
 
     /// Gives the hub's part a step for every op, in order.
@@ -233,6 +255,7 @@ impl Batch {
             self.parts[part].get_mut().clear();
         }
         self.local.clear();
+        self.long_argument = None;
         self.input.clear();
         self.input.shrink_to(KEEP_BUFFER_BYTES);
         self.spans.clear();

@@ -371,6 +371,7 @@ impl Planner {
         if batch.contexts.is_empty() {
             batch.contexts.push(Context::new(&engine.system, Mode::default()));
         }
+        batch.share_long_argument();
 
         let (number, now_ms) = engine.sequencer.stamp(&mut batch, now_ms, &mut self.turns);
         self.presence.leave();

@@ -103,6 +103,7 @@ impl Runner<'_> {
             hub,
             trail,
             stamp: batch.stamp,
+            long_argument: batch.long_argument.as_ref(),
         };
         let mut db = Keyspace::new(held, &batch.contexts[0]);
         db.catch_up();
@@ -137,8 +138,8 @@ impl Runner<'_> {
         if batch.rules.logging {
             // What ran on all shards at once may go into any shard's log.
             let any_shard = batch.stamp.number as usize % hub_part;
-            let parts =
-                batch.parts.iter_mut().map(|part| &part.get_mut().trail.effects).enumerate();
+            let mut own_parts = std::mem::take(&mut batch.parts);
+            let parts = own_parts.iter_mut().map(|part| &part.get_mut().trail.effects).enumerate();
             let parts = parts.filter(|(_, effects)| !effects.is_empty());
             let commit = Commit {
                 parts: parts
@@ -149,10 +150,11 @@ impl Runner<'_> {
                 upstream: batch
                     .segments
                     .iter()
-                    .filter_map(|segment| Some(&batch.input[segment.upstream.clone()?]))
+                    .filter_map(|segment| Some(&batch.requests()[segment.upstream.clone()?]))
                     .collect(),
             };
             batch.log_position = self.host.commit(&commit);
+            batch.parts = own_parts;
         }
         post_letters(batch);
     }
@@ -217,7 +219,7 @@ fn run_fetches(
     reply: &mut Reply,
     ends: &mut [usize],
 ) -> usize {
-    let (ops, spans, input) = (&batch.ops[..], &batch.spans[..], &batch.input[..]);
+    let (ops, spans, input) = (&batch.ops[..], &batch.spans[..], batch.requests());
     let Op { command: Some(command), context, .. } = ops[steps[0].op as usize] else { return 0 };
     let mode = batch.contexts[context as usize].mode;
     reply.set_resp3(mode.is(Is::Resp3));

@@ -1,9 +1,10 @@
 //! Requests that have arrived, but are not in a batch yet.
 //!
-//! Invariant: memory follows the bytes that have arrived, never a length that was only declared.
+//! Invariant: memory follows the bytes that have arrived. A length that was only declared reserves
+//! three times as much at most, or one read's worth.
 
 use crate::transport::{Link, Received};
-use shardwell_resp::{Framer, RequestLimits};
+use shardwell_resp::{Framer, LEAD_BYTES, RequestLimits};
 use std::io;
 use std::ops::Range;
 
@@ -11,6 +12,8 @@ use std::ops::Range;
 const WINDOW_BYTES: usize = 64 << 10;
 /// A shorter leftover is put in front of the next read, and parsed again.
 const SHORT_BYTES: usize = 16 << 10;
+/// Room for what follows a long argument. A read that leaves some of it shows the socket to be empty.
+const SPARE_BYTES: usize = 1 << 10;
 /// The most that one read takes, so that a flood cannot starve other connections.
 const MAX_READ_BYTES: usize = 2 << 20;
 
@@ -42,6 +45,12 @@ impl Input {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.buffer.len() - self.start
+    }
+
+    /// Whether a long request is arriving. An empty batch can take its buffer instead of a copy.
+    #[inline]
+    pub fn wants_own_batch(&self) -> bool {
+        self.bytes() >= SHORT_BYTES && !self.has_request
     }
 
     #[inline]
@@ -110,7 +119,7 @@ impl Input {
             buffer.drain(..std::mem::take(&mut self.start));
         }
         let (before, spare) = (buffer.len(), buffer.capacity() - buffer.len());
-        let most = if spare >= SHORT_BYTES { spare } else { (before * 4).max(SHORT_BYTES) };
+        let most = if spare >= SPARE_BYTES { spare } else { (before * 4).max(SHORT_BYTES) };
         self.receive(link, &mut buffer, most.min(MAX_READ_BYTES));
         self.has_request |= buffer.len() > before;
         if buffer.len() > self.start {
@@ -133,15 +142,15 @@ impl Input {
         }
         if self.is_readable {
             self.receive(link, batch, WINDOW_BYTES);
-            // A long request is read on where it lies, so that it need not be moved.
+            // A request that is nearly there is read on where it lies, so that it need not be moved.
             let mut framer = Framer::default();
-            while self.is_readable
-                && (WINDOW_BYTES..MAX_READ_BYTES / 2).contains(&(batch.len() - first))
+            if self.is_readable
                 && framer.advance(&batch[first..], limits) == Ok(None)
+                && framer.arriving(&batch[first..], limits).end < 2 * WINDOW_BYTES
             {
-                self.receive(link, batch, batch.len() - first);
+                self.receive(link, batch, WINDOW_BYTES);
+                self.last_read_bytes = batch.len() - first;
             }
-            self.last_read_bytes = batch.len() - first;
         }
         Window { range: first..batch.len(), is_copy: false }
     }
@@ -154,6 +163,7 @@ impl Input {
     ) -> Window {
         let mut framed = self.framer.advance(&self.buffer[self.start..], limits);
         if framed == Ok(None) && self.is_readable {
+            self.make_room(self.framer.arriving(&self.buffer[self.start..], limits));
             self.absorb(link);
             framed = self.framer.advance(&self.buffer[self.start..], limits);
         }
@@ -173,6 +183,19 @@ impl Input {
         }
         batch.extend_from_slice(&self.buffer[self.start..][..len]);
         Window { range: first..first + len, is_copy: true }
+    }
+
+    /// Grows the leftover towards the end of an argument, and no further if that is most of the
+    /// request: the keyspace may then keep the buffer as it is.
+    fn make_room(&mut self, argument: Range<usize>) {
+        let (arrived, missing) = (self.bytes(), argument.end - self.bytes());
+        if self.buffer.capacity() - self.buffer.len() < missing.min(MAX_READ_BYTES) + SPARE_BYTES {
+            let room = missing.min((3 * arrived).max(MAX_READ_BYTES)).max(argument.start);
+            let mut buffer = Vec::with_capacity(LEAD_BYTES + arrived + room + SPARE_BYTES);
+            buffer.resize(LEAD_BYTES, 0);
+            buffer.extend_from_slice(&self.buffer[self.start..]);
+            (self.buffer, self.start) = (buffer, LEAD_BYTES);
+        }
     }
 
     /// Keeps what the planner did not take: the window from `end` on. `is_drained` says that no

@@ -115,8 +115,8 @@ impl Output {
                 .and_then(Arc::get_mut)
                 .filter(|last| last.len() + piece.len() <= CHUNK_BYTES)
             {
-                Some(last) => last.extend_from_slice(piece),
-                None => self.chunks.push_back(Arc::new(piece.to_vec())),
+                Some(last) => last.to_mut().extend_from_slice(piece),
+                None => self.chunks.push_back(Arc::new(piece.to_vec().into())),
             }
             self.bytes += piece.len();
         }

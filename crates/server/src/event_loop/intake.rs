@@ -31,6 +31,7 @@ impl EventLoop {
                 && batch.weight() < BATCH_OPS
                 && batch.input.len() < BATCH_BYTES
                 && batch.segments() < BATCH_CONNECTIONS
+                && (batch.input.is_empty() || !self.next_wants_own_batch())
             {
                 if read == 0 {
                     read = self.read_ahead(left);
@@ -42,6 +43,11 @@ impl EventLoop {
             }
             self.submit(batch);
         }
+    }
+
+    fn next_wants_own_batch(&mut self) -> bool {
+        let next = self.ready.front().and_then(|token| self.seats.get_mut(*token));
+        next.is_some_and(|connection| connection.input.wants_own_batch())
     }
 
     /// Tasks and barriers each have a batch of their own.

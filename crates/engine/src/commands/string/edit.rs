@@ -124,5 +124,5 @@ fn write_at(
     let mut string = db.edit_string(key)?;
     string.bytes(end)[offset..end].copy_from_slice(bytes);
     string.changed(event);
-    Ok(Vec::len(&string))
+    Ok(string.len())
 }

@@ -244,6 +244,7 @@ impl Planner {
         let (engine, stamp, mut rules) =
             (&*self.engine, Stamp::new(0, host.now_ms(), 0), self.rules);
         let held = Holdings {
+            long_argument: None,
             engine,
             host,
             tally: &self.tally,
