@@ -6,13 +6,19 @@
 //! have little to do, or little of their core, give theirs back.
 
 mod cores;
+mod sample;
 
 use crate::event_loop::Message;
 use crate::server::Server;
+use cores::Rooms;
+use sample::Sample;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+/// The kernel's figures for a shorter time are too coarse.
 const INTERVAL: Duration = Duration::from_millis(100);
+/// How often in an interval the loops' own figures are looked at.
+const GLANCES: u32 = 4;
 /// A loop this busy looks for help, from one that is less busy by the margin.
 const FULL: f64 = 0.8;
 const MARGIN: f64 = 0.3;
@@ -20,11 +26,11 @@ const MARGIN: f64 = 0.3;
 const ROOM_TO_JOIN: f64 = 0.75;
 /// With less than this it gives them back.
 const ROOM_TO_STAY: f64 = 0.55;
-/// With reads this long, wake-ups and waits count for little, and any room on a core is of use.
-const BULK_BYTES_PER_READ: u64 = 2 << 10;
+/// For traffic that comes in long reads, any room on a core is of use.
 const ROOM_FOR_BULK: f64 = 0.15;
 /// Two loops that together are less busy than this become one.
 const LIGHT: f64 = 0.4;
+const QUIET: f64 = LIGHT / 2.0;
 /// A loop works alone while all others together are less busy than this.
 const NEGLIGIBLE: f64 = 0.1;
 /// Connections are gathered only after this many intervals in which that looked right.
@@ -66,67 +72,62 @@ pub fn home_for(server: &Server, client_id: u64) -> usize {
 
 /// `cores` has the core of each loop.
 pub fn run(server: &'static Server, cores: &[usize]) {
-    let sample = || {
-        (
-            Instant::now(),
-            server
-                .loops
-                .iter()
-                .map(|handle| {
-                    let reads = [&handle.traffic.reads, &handle.traffic.read_bytes];
-                    [handle.busy_nanos.get(), handle.cpu_nanos(), reads[0].get(), reads[1].get()]
-                })
-                .collect::<Vec<_>>(),
-        )
+    let loops = &server.loops[..];
+    let carry_out = |moves: Vec<Move>| {
+        for Move { from, to, share } in moves {
+            for index in [from, to] {
+                loops[index].is_alone.store(false, Relaxed);
+            }
+            loops[from].send(Message::Shed { to, share });
+        }
     };
-    let (mut before, mut idle_before, mut gathering_for) = (sample(), None, 0);
+    let (mut latest, mut rooms_before, mut gathering_for) = (Sample::of(loops), None, 0);
+    let mut rooms = vec![1.0; loops.len()];
     loop {
-        std::thread::sleep(INTERVAL);
-        let now = sample();
-        let (began, counters_before) = std::mem::replace(&mut before, now.clone());
-        let elapsed = (now.0 - began).as_nanos() as f64;
-        let growth = |index: usize, counter: usize| {
-            now.1[index][counter].saturating_sub(counters_before[index][counter])
-        };
-        let share = |index: usize, counter: usize| growth(index, counter) as f64 / elapsed;
+        let (first, mut has_moved) = (latest.clone(), false);
+        for _ in 0..GLANCES {
+            std::thread::sleep(INTERVAL / GLANCES);
+            let before = std::mem::replace(&mut latest, Sample::of(loops));
+            let moves = spread_bulk(&latest.loads_since(&before, &rooms));
+            has_moved |= !moves.is_empty();
+            carry_out(moves);
+        }
 
         // A quiet server does not ask the kernel, and takes every core to be free.
-        let idle_now =
-            (0..cores.len()).any(|index| share(index, 0) > LIGHT / 2.0).then(cores::idle_nanos);
-        let idle_then = std::mem::replace(&mut idle_before, idle_now.clone());
-        if idle_now.is_some() && idle_then.is_none() {
+        let is_quiet = latest.loads_since(&first, &rooms).iter().all(|load| load.busy <= QUIET);
+        let rooms_now = (!is_quiet).then(|| Rooms::of(loops, cores));
+        let rooms_then = std::mem::replace(&mut rooms_before, rooms_now);
+        rooms = match (&rooms_before, rooms_then) {
+            (Some(now), Some(then)) => now.since(&then),
+            (Some(_), None) => continue,
+            (None, _) => vec![1.0; loops.len()],
+        };
+        if has_moved {
             continue;
         }
-        let idle = |core: &usize| {
-            Some(
-                idle_now.as_ref()?.get(core)?.saturating_sub(*idle_then.as_ref()?.get(core)?)
-                    as f64
-                    / elapsed,
-            )
-        };
-        let load = |(index, core): (usize, _)| Load {
-            connections: server.loops[index].connections.load(Relaxed),
-            busy: share(index, 0),
-            room: share(index, 1) + idle(core).unwrap_or(1.0),
-            is_bulk: growth(index, 3) > growth(index, 2) * BULK_BYTES_PER_READ,
-        };
-        let loads: Vec<_> = cores.iter().enumerate().map(load).collect();
+        let loads = latest.loads_since(&first, &rooms);
 
         let total: f64 = loads.iter().map(|load| load.busy).sum();
-        for (handle, load) in server.loops.iter().zip(&loads) {
+        for (handle, load) in loops.iter().zip(&loads) {
             handle.is_alone.store(total - load.busy < NEGLIGIBLE, Relaxed);
         }
 
-        let mut moves = spread(&loads);
         let gathering = gather(&loads);
         gathering_for = if gathering.is_some() { gathering_for + 1 } else { 0 };
         if gathering_for >= PATIENCE {
-            (moves, gathering_for) = (gathering.into_iter().collect(), 0);
+            gathering_for = 0;
+            carry_out(gathering.into_iter().collect());
+        } else {
+            carry_out(spread(&loads));
         }
-        moves.into_iter().for_each(|Move { from, to, share }| {
-            server.loops[from].send(Message::Shed { to, share })
-        });
     }
+}
+
+/// The moves that need not wait for the end of an interval: of bulk traffic, to an unused loop.
+fn spread_bulk(loads: &[Load]) -> Vec<Move> {
+    let mut moves = spread(loads);
+    moves.retain(|Move { from, to, .. }| loads[*from].is_bulk && loads[*to].connections == 0);
+    moves
 }
 
 /// Pairs the fullest loops with the emptiest.
@@ -181,6 +182,15 @@ mod tests {
         let help = [Move { from: 0, to: 1, share: Some(0.5) }];
         assert_eq!(spread(&bulk([(50, 1.0, 1.0), (0, 0.0, 0.3)])), help);
         assert_eq!(gather(&bulk([(9, 0.9, 1.0), (9, 0.9, 0.4)])), None);
+    }
+
+    #[test]
+    fn only_bulk_traffic_moves_at_a_glance_and_only_to_an_unused_loop() {
+        let bulk = |figures| loads(figures).map(|load| Load { is_bulk: true, ..load });
+        let (unused, in_use) = ([(50, 1.0, 1.0), (0, 0.0, 1.0)], [(50, 1.0, 1.0), (1, 0.0, 1.0)]);
+        assert_eq!(spread_bulk(&bulk(unused)), [Move { from: 0, to: 1, share: Some(0.5) }]);
+        assert_eq!(spread_bulk(&bulk(in_use)), []);
+        assert_eq!(spread_bulk(&loads(unused)), []);
     }
 
     #[test]

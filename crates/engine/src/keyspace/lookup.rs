@@ -228,9 +228,11 @@ impl Keyspace<'_> {
             return 0;
         }
         let (shards, mut count, mut misses) = (&*held.shards, 0, 0);
+        let only_table = if let [shard] = shards { Some(&shard.dbs[db]) } else { None };
         while count < most
             && let Some((key, hint, end)) = keys.next()
-            && let table = &shards[shard_of(key.hash, shards.len())].dbs[db]
+            && let table =
+                only_table.unwrap_or_else(|| &shards[shard_of(key.hash, shards.len())].dbs[db])
             && !table.may_be_due_at(key.hash, now)
             && let found = table.lookup_with(key, hint).map(|(_, entry)| entry)
             && reply_entry(found, reply)

@@ -6,7 +6,7 @@
 mod admission;
 mod transactions;
 
-use super::batch::{Batch, Context, Keep, Op, Reach, Segment, Step, Task};
+use super::batch::{Batch, Context, Keep, Op, Reach, Segment, Task};
 use super::driver::Driver;
 use super::gate::Presence;
 use super::sequencer::Stamp;
@@ -17,7 +17,6 @@ use crate::command::Command;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::host::Host;
-use crate::key::shard_of;
 use crate::rules::Rules;
 use crate::tally::Tally;
 use shardwell_resp::{Head, HeadPattern, Parsed, RequestLimits, parse_request, split_inline};
@@ -273,9 +272,9 @@ impl Planner {
         most_ops: usize,
         limits: RequestLimits,
     ) -> usize {
-        let (Engine { commands, hasher, shards, .. }, mut at) = (&*self.engine, range.start);
-        let Batch { input, spans, ops, contexts, parts, db, touched, .. } = batch;
-        let (input, context, db) = (&input[..range.end], contexts.len() as u32 - 1, *db);
+        let (commands, mut at, first_op) = (self.engine.commands, range.start, batch.ops.len());
+        let Batch { input, spans, ops, contexts, .. } = batch;
+        let (input, context) = (&input[..range.end], contexts.len() as u32 - 1);
         let mut last: Option<(HeadPattern, &'static Command)> = None;
         while ops.len() < most_ops {
             let (head, command) = if let Some((pattern, command)) = &last
@@ -294,26 +293,19 @@ impl Planner {
             };
             let first = spans.len();
             let Some(end) = head.finish(limits, spans) else { break };
-            let hash = hasher.key(spans[first + 1].of(input)).hash;
-            let (op, shard) = (ops.len() as u32, shard_of(hash, *shards));
-            let steps = &mut parts[shard].get_mut().steps;
-            let step = steps.len() as u32;
-            steps.push(Step { hash, op, db, is_keyed: true });
             ops.push(Op {
                 command: Some(command),
                 spans: first as u32..spans.len() as u32,
                 context,
-                unit: op,
-                part: shard as u16,
-                step,
+                unit: ops.len() as u32,
+                part: 0,
+                step: 0,
                 keep: Keep::Whole,
                 counts: true,
             });
-            if step == 0 {
-                touched.push(shard);
-            }
             at = end;
         }
+        batch.route_plain(first_op, &self.engine);
         at
     }
 

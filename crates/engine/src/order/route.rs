@@ -64,6 +64,39 @@ impl Batch {
         });
     }
 
+    /// Routes the ops from `first` on, whose one key is their first argument. In a loop of their own
+    /// their hashes overlap.
+    #[inline(never)]
+    pub(super) fn route_plain(&mut self, first: usize, engine: &Engine) {
+        let (input, spans, db) = (&self.input[..], &self.spans[..], self.db);
+        let step_of = |op: &Op| {
+            let hash = engine.hasher.key(spans[op.spans.start as usize + 1].of(input)).hash;
+            Step { hash, op: op.unit, db, is_keyed: true }
+        };
+        let ops = &mut self.ops[first..];
+        if let [only, _hub] = &mut self.parts[..] {
+            let steps = &mut only.get_mut().steps;
+            if steps.is_empty() && !ops.is_empty() {
+                self.touched.push(0);
+            }
+            let first_step = steps.len();
+            return steps.extend(ops.iter_mut().enumerate().map(|(index, op)| {
+                op.step = (first_step + index) as u32;
+                step_of(op)
+            }));
+        }
+        for op in ops {
+            let step = step_of(op);
+            let shard = shard_of(step.hash, engine.shards);
+            let steps = &mut self.parts[shard].get_mut().steps;
+            (op.part, op.step) = (shard as u16, steps.len() as u32);
+            steps.push(step);
+            if op.step == 0 {
+                self.touched.push(shard);
+            }
+        }
+    }
+
     /// Adds an op whose reply has just been written to the local part.
     pub(super) fn push_local(&mut self, request: Option<&Request>, is_silent: bool) {
         let (index, step) = (self.ops.len() as u32, self.local.ends.len() as u32);

@@ -1,12 +1,39 @@
-//! How idle each core has been, from `/proc/stat`.
+//! How much of each core other processes leave to its loop.
 
+use crate::event_loop::LoopHandle;
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 /// The kernel reports in hundredths of a second on every architecture that we run on.
 const NANOS_PER_TICK: u64 = 10_000_000;
 
-/// By core. It is empty if the kernel does not tell.
-pub fn idle_nanos() -> BTreeMap<usize, u64> {
+/// For each loop, the time that it has used of its core and that nobody has, up to one moment.
+pub struct Rooms {
+    at: Instant,
+    /// Absent if the kernel does not tell.
+    nanos: Vec<Option<u64>>,
+}
+
+impl Rooms {
+    /// `cores` has the core of each loop.
+    pub fn of(loops: &[LoopHandle], cores: &[usize]) -> Self {
+        let idle = idle_nanos();
+        let room = |(handle, core): (&LoopHandle, _)| Some(handle.cpu_nanos() + idle.get(core)?);
+        Self { at: Instant::now(), nanos: loops.iter().zip(cores).map(room).collect() }
+    }
+
+    /// As shares of the time since `earlier`. An unknown core counts as free.
+    pub fn since(&self, earlier: &Self) -> Vec<f64> {
+        let elapsed = (self.at - earlier.at).as_nanos() as f64;
+        let share = |(now, then): (&Option<u64>, &Option<u64>)| {
+            now.zip(*then).map_or(1.0, |(now, then)| now.saturating_sub(then) as f64 / elapsed)
+        };
+        self.nanos.iter().zip(&earlier.nanos).map(share).collect()
+    }
+}
+
+/// By core, from `/proc/stat`.
+fn idle_nanos() -> BTreeMap<usize, u64> {
     let core = |line: &str| {
         let mut fields = line.strip_prefix("cpu")?.split(' ');
         let core = fields.next()?.parse().ok()?;
