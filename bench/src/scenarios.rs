@@ -6,6 +6,7 @@ mod latency;
 mod memory;
 mod persistence;
 mod replication;
+mod stock;
 mod throughput;
 
 use anyhow::Result;
@@ -68,6 +69,7 @@ pub fn all(cores: usize) -> Vec<Scenario> {
         ("core", throughput::core()),
         ("workloads", throughput::workloads()),
         ("commands", commands::redis_benchmark()),
+        ("stock", stock::scenarios()),
         ("atomic", commands::atomic()),
         ("latency", latency::scenarios()),
         ("memory", memory::scenarios()),

@@ -1,6 +1,7 @@
 //! Resident memory, less that of the empty server.
 
 use anyhow::Result;
+use shardwell_rig::Server;
 
 use super::{Figure, ONE_CORE, Scenario, lower};
 use crate::load::{Load, only, set_line};
@@ -39,33 +40,43 @@ fn collections(name: &str, line: String, count: u64, label: &'static str) -> Sce
 }
 
 /// Bytes per key at each of these sizes, and the worst wait in milliseconds on the way.
-fn grow(trial: &Trial, options: &str, sizes: &[u64], pipeline: usize) -> Result<(Vec<f64>, f64)> {
-    let server = trial.start("");
+fn grow(
+    trial: &Trial,
+    server: &Server,
+    options: &str,
+    sizes: &[u64],
+    pipeline: usize,
+) -> Result<(Vec<f64>, f64)> {
     let empty = server.resident_bytes() as f64;
     let (mut keys, mut figures, mut worst_ms) = (0, Vec::new(), 0.0_f64);
     for size in sizes.iter().map(|&size| trial.scaled(size)) {
         let sweep = trial.sweep(only(&set_line(options), VALUE_BYTES), keys, size);
         let report = Load { pipeline, ..sweep }.run(server.port())?;
         (keys, worst_ms) = (size, worst_ms.max(report.latency_ms(100.0)));
-        figures.push((resting_bytes(&server) - empty) / keys as f64);
+        figures.push((resting_bytes(server) - empty) / keys as f64);
     }
     Ok((figures, worst_ms))
 }
 
 /// A mean over one doubling, since a table's share depends on how recently it grew.
 fn strings(trial: &Trial, options: &str) -> Result<Vec<Figure>> {
-    let (figures, _) = grow(trial, options, &[MILLION, 4 * MILLION / 3, 5 * MILLION / 3], 64)?;
+    let sizes = [MILLION, 4 * MILLION / 3, 5 * MILLION / 3];
+    let (figures, _) = grow(trial, &trial.start(""), options, &sizes, 64)?;
     Ok(vec![lower("bytes per key", figures.iter().sum::<f64>() / figures.len() as f64)])
 }
 
 fn growth(trial: &Trial) -> Result<Vec<Figure>> {
-    let (figures, worst_ms) = grow(trial, "", &[1, 2, 5, 10, 20].map(|count| count * MILLION), 32)?;
+    let (server, sizes) = (trial.start(""), [1, 2, 5, 10, 20].map(|count| count * MILLION));
+    let (figures, worst_ms) = grow(trial, &server, "", &sizes, 32)?;
+    // Nothing grows now, so what remains of the worst wait is the host's.
+    let (_, resting_ms) = grow(trial, &server, "", &sizes[4..], 32)?;
     let extreme = |pick: fn(f64, f64) -> f64| figures.iter().copied().fold(figures[0], pick);
     Ok(vec![
         lower("bytes per key at 1M keys", figures[0]),
         lower("bytes per key at 20M keys", figures[4]),
         lower("most over least bytes per key", extreme(f64::max) / extreme(f64::min)),
         lower("worst wait, ms", worst_ms),
+        lower("worst wait when all are set again, ms", resting_ms),
     ])
 }
 

@@ -248,8 +248,17 @@ impl Reply {
     }
 
     /// Adds the replies that lie between two positions of `other`.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, other: &Self, range: Range<usize>) {
+        if other.has_shared() {
+            self.append_pieces(other, range)
+        } else {
+            self.raw(&other.bytes[range])
+        }
+    }
+
+    #[inline(never)]
+    fn append_pieces(&mut self, other: &Self, range: Range<usize>) {
         other.pieces(range, |piece| match piece {
             Piece::Bytes(bytes) => self.raw(bytes),
             Piece::Shared(string) => self.shared.push((self.bytes.len(), Arc::clone(string))),

@@ -96,6 +96,27 @@ fn shared_strings_keep_their_place_in_an_aggregate() {
     );
 }
 
+#[test]
+fn an_excerpt_is_edited_without_the_rest_of_its_buffer() {
+    let mut excerpt = Excerpt::new(b"head value tail".to_vec(), 5..10);
+    assert_eq!(&*excerpt, b"value");
+    excerpt.to_mut().push(b's');
+    excerpt.to_mut().push(b'!');
+    assert_eq!(&*excerpt, b"values!");
+}
+
+#[test]
+fn the_framer_tells_where_an_arriving_argument_will_lie() {
+    let arriving = |input: &[u8]| {
+        let mut framer = Framer::default();
+        assert_eq!(framer.advance(input, LIMITS), Ok(None));
+        framer.arriving(input, LIMITS)
+    };
+    assert_eq!(arriving(b"*2\r\n$1\r\na\r\n$1000\r\nbc"), 18..1020);
+    assert_eq!(arriving(b"*2\r\n$1\r\na\r\n$10"), 14..14);
+    assert_eq!(arriving(b"GET k"), 5..5);
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -107,6 +128,7 @@ proptest! {
         write_command(&mut bytes, &args);
         for len in 0..bytes.len() {
             prop_assert_eq!(framer.advance(&bytes[..len], LIMITS), Ok(None));
+            prop_assert!((len..=bytes.len()).contains(&framer.arriving(&bytes[..len], LIMITS).end));
         }
         prop_assert_eq!(framer.advance(&bytes, LIMITS), Ok(Some(bytes.len())));
         prop_assert_eq!(parse(&bytes[..bytes.len() - 1]), Ok(None));

@@ -97,6 +97,54 @@ fn requests_may_be_split_anywhere() {
 }
 
 #[test]
+fn a_value_that_keeps_its_requests_buffer_shows_only_its_own_bytes() {
+    let primary = start("");
+    let replica = start(&format!("--replicaof 127.0.0.1 {}", primary.port()));
+    let (mut client, mut reader) = (primary.client(), replica.client());
+    wait_until("the replica is in step", || client.call("WAIT 1 100") == 1);
+    for len in [65_536, 200_000, 1 << 20, 9_000_000] {
+        let value: Vec<u8> = (0..len).map(|i| (i % 251) as u8).collect();
+        let set = encode(&[&b"SET"[..], b"k", &value, b"EX", b"100"]);
+        client.send_raw(&[&set[..], b"MEMORY USAGE k\r\nCOPY k twin REPLACE\r\n"].concat());
+        assert_eq!(client.read(), "OK");
+        assert!(client.read().int() < len * 13 / 10);
+        assert_eq!(client.read(), 1);
+        client.must("APPEND k end");
+        client.send_raw(&encode(&[&b"SET"[..], b"alone", &value]));
+        assert_eq!(client.read(), "OK");
+        client.must("SETRANGE alone 0 start");
+        assert_eq!(client.call("WAIT 1 0"), 1);
+        for client in [&mut client, &mut reader] {
+            assert!(client.call("GET twin").bytes() == value);
+            assert!(client.call("GET k").bytes() == [&value[..], b"end"].concat());
+            assert!(client.call("GET alone").bytes() == [b"start", &value[5..]].concat());
+        }
+    }
+}
+
+#[test]
+fn long_requests_from_many_clients_at_once_stay_apart() {
+    let server = start("");
+    let mut clients: Vec<_> = (0..8).map(|_| server.client()).collect();
+    let value = |client: usize| vec![b'a' + client as u8; 10_000 << client];
+    let request = |client: usize| {
+        let (key, value) = (client.to_string().into_bytes(), value(client));
+        [encode(&[&b"SET"[..], &key, &value]), encode(&[&b"MSET"[..], b"x", &value, &key, &value])]
+            .concat()
+    };
+    let requests: Vec<_> = (0..clients.len()).map(request).collect();
+    for piece in 0..10 {
+        for (client, bytes) in clients.iter_mut().zip(&requests) {
+            client.send_raw(&bytes[bytes.len() * piece / 10..bytes.len() * (piece + 1) / 10]);
+        }
+    }
+    for (index, client) in clients.iter_mut().enumerate() {
+        assert_eq!([client.read(), client.read()], ["OK", "OK"]);
+        assert!(client.call(format!("GET {index}")).bytes() == value(index));
+    }
+}
+
+#[test]
 fn a_declared_length_costs_nothing_until_its_bytes_arrive() {
     let server = start("--maxmemory 8mb --maxmemory-policy allkeys-lru");
     let (mut client, mut boaster) = (server.client(), server.client());

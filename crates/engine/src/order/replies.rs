@@ -11,7 +11,7 @@ const ARRAY_OF_ONE: usize = b"*1\r\n".len();
 
 impl Batch {
     /// The reply of an op, as a part's buffer and a range of it.
-    #[inline]
+    #[inline(always)]
     fn reply_of(&mut self, index: usize) -> (&Reply, Range<usize>) {
         let (op, hub_part) = (&self.ops[index], self.hub_part());
         let (part, step) = match op.part {

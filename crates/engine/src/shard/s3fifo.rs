@@ -7,12 +7,14 @@
 //! The main queue, which reinserts used keys, is a clock hand going round the table. Only the small
 //! queue and the ghosts take memory: under five bytes for each key.
 
+mod queue;
+
 use super::Shard;
 use super::access::{ON_PROBATION, USES};
 use crate::key::SHARD_BITS;
 use crate::rules::Policy;
 use crate::store::{Entry, Marks, Place};
-use std::collections::VecDeque;
+use queue::Queue;
 
 /// The small queue's share of the keys is one in this many.
 const SMALL_SHARE: usize = 16;
@@ -25,7 +27,7 @@ const MAX_HAND_STEPS: usize = 512;
 #[derive(Default)]
 pub struct Queues {
     /// Hashes, with the database in place of the shard bits. Deleted keys are skipped at the head.
-    small: VecDeque<u64>,
+    small: Queue,
     /// Fingerprints, by hash. A later ghost overwrites an earlier one.
     ghosts: Vec<u8>,
 }
@@ -33,7 +35,7 @@ pub struct Queues {
 impl Queues {
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.small.capacity() * 8 + self.ghosts.capacity()
+        self.small.bytes() + self.ghosts.capacity()
     }
 
     fn ghost(&mut self, hash: u64) -> Option<(&mut u8, u8)> {
@@ -56,11 +58,7 @@ impl Shard {
             self.end_probation();
             self.end_probation();
         }
-        let small = &mut self.queues.small;
-        if small.len() == small.capacity() {
-            small.reserve_exact(small.len() / 8 + 16);
-        }
-        small.push_back(hash & !SHARD_BITS | db as u64);
+        self.queues.small.push_back(hash & !SHARD_BITS | db as u64);
         ON_PROBATION
     }
 
@@ -68,10 +66,10 @@ impl Shard {
     fn end_probation(&mut self) -> Option<(u64, Place)> {
         let head = self.queues.small.pop_front()?;
         if let Some(ahead) = self.queues.small.get(8) {
-            self.dbs[(ahead & SHARD_BITS) as usize].prefetch_slots(*ahead);
+            self.dbs[(ahead & SHARD_BITS) as usize].prefetch_slots(ahead);
         }
         if let Some(ahead) = self.queues.small.get(4) {
-            self.dbs[(ahead & SHARD_BITS) as usize].prefetch_entry(*ahead);
+            self.dbs[(ahead & SHARD_BITS) as usize].prefetch_entry(ahead);
         }
         let table = &mut self.dbs[(head & SHARD_BITS) as usize];
         let is_head = |entry: Entry| {

@@ -110,3 +110,30 @@ fn keys_may_arrive_in_the_order_of_their_hashes() {
     }
     assert_eq!(content(&table), content(&source));
 }
+
+#[test]
+fn a_lookup_is_right_whatever_its_hint() {
+    let (mut table, hasher) = filled(300, 1);
+    let (other_table, mut rng) = (filled(300, 1).0, fastrand::Rng::with_seed(1));
+    for round in 0..100 {
+        let names = [(); BURST_KEYS].map(|()| format!("key:{}", rng.usize(..300 + round * 40)));
+        let keys = names.each_ref().map(|name| hasher.key(name.as_bytes()));
+        let mut hints = [Hint::NONE; BURST_KEYS];
+        let searched = if round % 10 == 9 { &other_table } else { &table };
+        search_ahead(keys.iter().map(|key| (searched, key.hash)), &mut hints);
+        for (index, key) in keys.into_iter().enumerate() {
+            for hint in [&hints[index], &hints[rng.usize(..BURST_KEYS)], &Hint::NONE] {
+                let found =
+                    |(place, entry): (Place, Entry)| (place.segment, place.index, entry.start());
+                assert_eq!(table.lookup_with(key, hint).map(found), table.lookup(key).map(found));
+            }
+            let value = Value::string(vec![b'v'; rng.usize(..50)]);
+            match table.find(key) {
+                Some(place) if rng.u8(..4) == 0 => drop(table.remove(place)),
+                Some(place) => drop(table.replace(place, value, None)),
+                None => drop(table.insert(key, value, None, Marks::default())),
+            }
+        }
+    }
+    assert!(table.segments.len() > 1);
+}
