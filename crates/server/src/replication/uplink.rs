@@ -84,6 +84,8 @@ fn timed_out() -> io::Error {
 }
 
 pub fn run(server: &'static Server, id: u64) {
+    // Whether the data can resume is known only once the batch that began this following commits.
+    server.run(Reach::Everything, |_| {});
     let uplink = Uplink { server, id };
     let (mut delay, mut costly_delay) = (Duration::ZERO, Duration::ZERO);
     while let Ok(primary) = uplink.with(|_, following| following.primary.clone()) {

@@ -108,10 +108,11 @@ fn shutdown_waits_for_a_replica_that_lags() {
 
 #[test]
 fn writes_in_the_transaction_that_demotes_a_primary_rule_out_resuming() {
-    let (old, new) = pair("--repl-ping-replica-period 3600");
+    let (old, new) = pair("--repl-ping-replica-period 3600 --enable-debug-command yes");
     new.client().must("REPLICAOF NO ONE");
     let demote = format!("REPLICAOF 127.0.0.1 {}", new.port());
-    old.client().pipeline(["MULTI", "SET lost 1", &demote, "EXEC"]);
+    // The link has time to come up before the transaction ends.
+    old.client().pipeline(["MULTI", "SET lost 1", &demote, "DEBUG SLEEP 0.2", "EXEC"]);
     await_info(&old, "master_link_status", "up");
     assert_eq!((old.client().call("DBSIZE").int(), syncs(&new)), (0, [1, 0]));
 }
