@@ -21,6 +21,7 @@ mod replication;
 mod server;
 mod settings;
 mod shutdown;
+mod threads;
 mod tls;
 mod transport;
 

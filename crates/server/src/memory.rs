@@ -1,7 +1,7 @@
 //! The allocator, and the thread that frees large values.
 #![allow(unsafe_code)]
 
-use crate::server::spawn;
+use crate::threads::spawn;
 use crossbeam_channel::Sender;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

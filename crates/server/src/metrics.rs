@@ -14,7 +14,8 @@ use shardwell_engine::{Keyspace, Reach};
 
 use crate::commands::info;
 use crate::listen::bind_all;
-use crate::server::{Server, spawn};
+use crate::server::Server;
+use crate::threads::spawn;
 
 const MAX_REQUESTS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8 << 10;

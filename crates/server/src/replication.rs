@@ -21,8 +21,9 @@ pub use sender::adopt;
 pub use sync::PeerState;
 pub use waits::{WAIT_COMMANDS, unblock};
 
-use crate::server::{Server, spawn};
+use crate::server::Server;
 use crate::settings::{OutputLimit, Settings};
+use crate::threads::spawn;
 use failover::Failover;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use replicas::Replica;

@@ -13,6 +13,7 @@ use crate::persistence::{self, Persistence};
 use crate::replication::{self, Replication};
 use crate::settings::Settings;
 use crate::shutdown::Requests;
+use crate::threads::spawn;
 use crate::tls::Tls;
 use crate::{commands, launch, logging, metrics};
 use parking_lot::{Mutex, RwLock};
@@ -21,9 +22,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Instant, SystemTime};
-
-/// Any thread may end up running a script, and Lua's deepest nesting takes about 2 MiB.
-const STACK_BYTES: usize = 8 << 20;
 
 /// A setting that could not be applied, and why.
 pub type Refused = (&'static str, String);
@@ -63,10 +61,6 @@ pub struct Server {
 /// Unix time in milliseconds.
 pub fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
-}
-
-pub fn spawn(name: impl Into<String>, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(work).map(drop)
 }
 
 impl Server {

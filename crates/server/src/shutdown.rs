@@ -3,8 +3,9 @@
 //! Invariant: writes are paused before the last save, so none is acknowledged and then lost.
 
 use crate::pause::{Paused, Purpose};
-use crate::server::{Server, spawn};
+use crate::server::Server;
 use crate::settings::ShutdownFlags;
+use crate::threads::spawn;
 use crate::{launch, persistence, replication};
 use crossbeam_channel::{Receiver, Sender};
 use shardwell_engine::Flag::*;

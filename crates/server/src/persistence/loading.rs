@@ -6,8 +6,9 @@
 use super::jobs::{Job, Outcome, Purpose};
 use super::{saving, sync_policy};
 use crate::launch;
-use crate::server::{Server, now_ms, spawn};
+use crate::server::{Server, now_ms};
 use crate::settings::Settings;
+use crate::threads::spawn;
 use shardwell_engine::{Args, Error, Keyspace, Reach};
 use shardwell_persist::{BadTail, Data, FOLDER, Folder, LoadOptions, Log, LogStart};
 use shardwell_persist::{Progress, RedisFiles, Store};

@@ -4,8 +4,9 @@
 //! primary is applied after it.
 
 use super::{State, new_id, uplink};
-use crate::server::{Server, spawn};
+use crate::server::Server;
 use crate::settings::Primary;
+use crate::threads::spawn;
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Client, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::Reply;

@@ -2,6 +2,7 @@
 
 use crate::{await_info, catch_up, content, fill, follow, info, mix, pair, point_at, start, syncs};
 use shardwell_rig::{Client, Server, Value, wait_until};
+use std::fs::read_to_string;
 use std::io::{BufRead, Read};
 
 /// Connects as a replica that never acknowledges, and skips the snapshot.
@@ -221,4 +222,19 @@ fn a_paused_replica_holds_its_primarys_writes_back() {
     reader.must("CLIENT UNPAUSE");
     assert_eq!(writer.call("WAIT 1 0"), 1);
     assert_eq!(reader.call("GET a"), "1");
+}
+
+#[test]
+fn a_link_is_not_confined_to_the_core_of_the_loop_that_set_it_up() {
+    let (primary, replica) = pair("--pin-threads yes");
+    let cores = |status: &str| {
+        status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap().to_owned()
+    };
+    for (server, name) in [(primary, "Name:\treplica\n"), (replica, "Name:\tprimary\n")] {
+        let process = std::path::PathBuf::from(format!("/proc/{}", server.pid()));
+        let tasks = process.join("task").read_dir().unwrap().flatten();
+        let mut threads = tasks.flat_map(|task| read_to_string(task.path().join("status")));
+        let link = threads.find(|status| status.starts_with(name)).unwrap();
+        assert_eq!(cores(&link), cores(&read_to_string(process.join("status")).unwrap()));
+    }
 }
