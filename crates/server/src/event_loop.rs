@@ -8,6 +8,7 @@ mod delivery;
 mod handle;
 mod intake;
 mod limits;
+mod linger;
 mod seats;
 mod timers;
 
@@ -21,6 +22,7 @@ use crate::settings::Settings;
 use crate::transport::Ring;
 use bursts::Bursts;
 use core_affinity::CoreId;
+use linger::Linger;
 use mio::{Events, Poll};
 use seats::Seats;
 use shardwell_engine::{Batch, Driver, Planner, Reach, Task};
@@ -52,6 +54,7 @@ pub struct EventLoop {
     /// Absent without io_uring.
     bursts: Option<Bursts>,
     timers: Timers,
+    linger: Linger,
     /// Connections with input to read or plan.
     ready: VecDeque<usize>,
     /// Connections whose next request is a barrier, or is held.
@@ -94,6 +97,7 @@ impl EventLoop {
             seats: Seats::default(),
             bursts: ring.and_then(Result::ok).map(Bursts::new),
             timers: Timers::default(),
+            linger: Linger::default(),
             ready: VecDeque::new(),
             barriers: VecDeque::new(),
             held: Vec::new(),
@@ -133,8 +137,13 @@ impl EventLoop {
 
     fn wait(&mut self, timeout: Duration) {
         // An interrupted wait is a wait with no events.
-        let _ =
-            self.handle.sleep(timeout, |timeout| self.poll.poll(&mut self.events, Some(timeout)));
+        let mut poll = |timeout| {
+            self.poll.poll(&mut self.events, Some(timeout)).is_ok() && !self.events.is_empty()
+        };
+        let look = || poll(Duration::ZERO) || self.handle.has_messages();
+        if timeout.is_zero() || !self.linger.finds_work(look) {
+            self.handle.sleep(timeout, poll);
+        }
         self.now_ms = now_ms();
         let events = std::mem::replace(&mut self.events, Events::with_capacity(0));
         for event in &events {

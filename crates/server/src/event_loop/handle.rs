@@ -115,6 +115,10 @@ impl LoopHandle {
         }
     }
 
+    pub(super) fn has_messages(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+
     /// The messages that are there now, and not those that keep coming.
     pub(super) fn take_messages(&self) -> impl Iterator<Item = Message> {
         self.inbox.try_iter().take(self.inbox.len())
