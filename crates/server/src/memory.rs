@@ -5,6 +5,7 @@ use crate::threads::spawn;
 use crossbeam_channel::Sender;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -30,6 +31,9 @@ pub fn release_unused() {
     unsafe { libmimalloc_sys::mi_collect(true) };
 }
 
+/// Freeing that takes this long has freed much.
+const LONG_JOB: Duration = Duration::from_millis(1);
+
 pub struct Janitor {
     garbage: Sender<Box<dyn Send>>,
     /// The number of values handed over, and of those freed.
@@ -43,7 +47,12 @@ impl Janitor {
         let counts = Arc::clone(&janitor.counts);
         spawn("janitor", move || {
             for item in bin {
+                let began = Instant::now();
                 drop(item);
+                // Or a loop would give it all back to the system, on its next allocation.
+                if began.elapsed() > LONG_JOB {
+                    release_unused();
+                }
                 counts[1].fetch_add(1, Relaxed);
             }
         })?;
