@@ -30,7 +30,7 @@ use shardwell_resp::Reply;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use timers::Timers;
 
 /// With few batches in flight, requests gather meanwhile and batches grow.
@@ -55,6 +55,7 @@ pub struct EventLoop {
     bursts: Option<Bursts>,
     timers: Timers,
     linger: Linger,
+    keeps_core_until: Instant,
     /// Connections with input to read or plan.
     ready: VecDeque<usize>,
     /// Connections whose next request is a barrier, or is held.
@@ -98,6 +99,7 @@ impl EventLoop {
             bursts: ring.and_then(Result::ok).map(Bursts::new),
             timers: Timers::default(),
             linger: Linger::default(),
+            keeps_core_until: Instant::now(),
             ready: VecDeque::new(),
             barriers: VecDeque::new(),
             held: Vec::new(),
@@ -120,7 +122,7 @@ impl EventLoop {
             || !self.ready.is_empty() && self.may_plan_connections()
             || !(self.tasks_stalled || self.tasks.is_empty() && self.barriers.is_empty());
         self.wait(if has_work { Duration::ZERO } else { self.time_to_next_timer() });
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         self.drive();
         self.fire_timers(began);
         self.plan_connections();

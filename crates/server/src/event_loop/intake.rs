@@ -6,6 +6,7 @@ use crate::host::ServerHost;
 use crate::server::now_ms;
 use shardwell_engine::{Batch, Is, Planning, Reach, Stop};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 /// A batch is closed at this size. Its data then stays in the core's cache, and the first clients
 /// have their replies while the loop reads the others.
@@ -42,6 +43,24 @@ impl EventLoop {
                 }
             }
             self.submit(batch);
+            if left > 0 {
+                self.give_way();
+            }
+        }
+    }
+
+    /// Lets another thread have the core between two batches. If the kernel took the core away in
+    /// the middle of a part, every loop would wait for that shard for a whole time slice.
+    fn give_way(&mut self) {
+        let has_company = self.server.loops.len() > 1 && !self.handle.is_alone.load(Relaxed);
+        if has_company
+            && self.driver.as_ref().is_some_and(|driver| !driver.has_work())
+            && let began = Instant::now()
+            && began >= self.keeps_core_until
+        {
+            std::thread::yield_now();
+            // Beside a process that never sleeps, this leaves the loop a third of the core.
+            self.keeps_core_until = began + began.elapsed() * 3 / 2;
         }
     }
 
