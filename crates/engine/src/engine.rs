@@ -5,7 +5,7 @@ use crate::command::{CommandTable, OwnedArgs};
 use crate::dataset::Dataset;
 use crate::error::Error;
 use crate::key::KeyHasher;
-use crate::order::{Gate, Sequencer, Stations};
+use crate::order::{Gate, Pockets, Sequencer, Stations};
 use crate::rules::Rules;
 use crate::script::Declarations;
 use crate::shard::Gauge;
@@ -22,6 +22,7 @@ pub struct Engine {
     pub(crate) hasher: KeyHasher,
     pub(crate) sequencer: Sequencer,
     pub(crate) stations: Stations,
+    pub(crate) pockets: Pockets,
     pub(crate) gate: Gate,
     /// The client that tasks run as.
     pub(crate) system: Arc<Client>,
@@ -66,6 +67,7 @@ impl Engine {
             sequencer: Sequencer::new(dataset.shards.len()),
             stations: Stations::new(dataset, &memory, &rules),
             memory,
+            pockets: Pockets::default(),
             gate: Gate::default(),
             system: Client::new(0, Mode::default(), ()),
             rules: rules.into(),

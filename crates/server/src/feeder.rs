@@ -76,6 +76,9 @@ impl Feeder {
             let planned = planner.plan(&mut batch, session, 0..offered.len(), planning, &mut host);
             let helpers = batch.weight() / OPS_PER_HELPER;
             let local = planner.stamp(batch, now_ms(), |parcel| driver.send(parcel));
+            if helpers > 0 {
+                driver.invite_help();
+            }
             // No connection has this token, but a loop that wakes looks at its shard.
             let owners = server.loops.iter().skip(1).take(helpers);
             owners.for_each(|owner| owner.send(Message::Attend(usize::MAX)));

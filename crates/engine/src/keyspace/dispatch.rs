@@ -48,7 +48,7 @@ impl<'a> Keyspace<'a> {
         calls.add(u64::from(counts & !self.running.blocked));
     }
 
-    /// Runs one client's consecutive calls of a [`Flag::Fetches`] command, and notes where each reply
+    /// Runs consecutive calls of a [`Flag::Fetches`] command in one mode, and notes where each reply
     /// ends. It stops before any call that needs more than a reply, and returns how many it ran.
     #[inline(always)]
     pub(crate) fn execute_fetches<'k>(

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::key::{Key, shard_of};
 use crate::notify::Class;
 use crate::shard::access;
-use crate::store::{BURST_KEYS, Entry, Hint, Marks, Place, search_ahead};
+use crate::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
 use crate::types::Collection;
 use crate::types::hash::Hash;
 use crate::value::{Stored, Str, ValueRef};
@@ -25,7 +25,7 @@ pub(super) enum Purpose {
     Write,
 }
 
-/// Records a use for the eviction policy. It always writes, since whether it must is unpredictable.
+/// Records a use for the eviction policy.
 #[inline(always)]
 fn touch<'e>(
     mut entry: Entry<'e>,
@@ -34,9 +34,8 @@ fn touch<'e>(
     rng: &mut fastrand::Rng,
 ) -> Entry<'e> {
     if !mode.is(Is::NoTouch) {
-        let marks = entry.marks();
-        let access = access::touched(marks.access, held.rules, held.stamp.now_seconds, rng);
-        entry.set_marks(Marks { access, ..marks });
+        let access = entry.marks().access;
+        entry.set_access(access::touched(access, held.rules, held.stamp.now_seconds, rng));
     }
     entry
 }

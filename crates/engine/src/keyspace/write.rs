@@ -134,7 +134,7 @@ impl Keyspace<'_> {
         };
         let table = self.table_mut(key);
         if let Some(place) = table.find(key) {
-            table.entry(place).set_marks(Marks { access, ..table.entry(place).marks() });
+            table.entry(place).set_access(access);
         }
     }
 

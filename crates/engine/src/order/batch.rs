@@ -12,6 +12,7 @@ use crate::key::KeyHasher;
 use crate::keyspace::{Keyspace, Watch};
 use crate::rules::Rules;
 use crate::trail::{KEEP_BYTES, Trail};
+use fixedbitset::FixedBitSet;
 use parking_lot::Mutex;
 use shardwell_resp::{Excerpt, Reply, Shared, Span};
 use std::ops::Range;
@@ -142,7 +143,7 @@ pub struct Batch {
     /// The database of the latest context.
     pub(super) db: u16,
     /// The shards whose parts have work.
-    pub(super) touched: Vec<usize>,
+    pub(super) touched: FixedBitSet,
     pub(super) uses_hub: bool,
     pub(super) lends: bool,
     pub(super) is_barrier: bool,
@@ -239,8 +240,8 @@ impl Batch {
             db: 0,
             is_keyed: false,
         }));
-        for part in self.touched.iter().chain([&hub_part]) {
-            self.parts[*part]
+        for part in self.touched.ones().chain([hub_part]) {
+            self.parts[part]
                 .get_mut()
                 .steps
                 .drain(..)
@@ -251,9 +252,10 @@ impl Batch {
 
     pub(super) fn clear(&mut self) {
         let hub_part = self.hub_part();
-        for part in self.touched.drain(..).chain([hub_part]) {
+        for part in self.touched.ones().chain([hub_part]) {
             self.parts[part].get_mut().clear();
         }
+        self.touched.clear();
         self.local.clear();
         self.long_argument = None;
         self.input.clear();

@@ -130,6 +130,7 @@ impl Planner {
         self.is_out_of_memory = self.engine.memory.is_exhausted(&self.rules);
         let mut batch = self.pool.pop().unwrap_or_default();
         batch.parts.resize_with(self.engine.shards + 1, Default::default);
+        batch.touched.grow(self.engine.shards);
         (batch.home, batch.rules) = (self.home, self.rules);
         batch
     }
@@ -333,7 +334,7 @@ impl Planner {
             return Some(task);
         }
         match reach {
-            Reach::Shard(shard) => batch.touched.push(shard),
+            Reach::Shard(shard) => batch.touched.insert(shard),
             Reach::Everything | Reach::Barrier => batch.lends = true,
         }
         batch.contexts.push(Context::new(&self.engine.system, Mode::default()));
@@ -349,11 +350,11 @@ impl Planner {
         mut send: impl FnMut(Parcel),
     ) -> Option<Box<Batch>> {
         let (engine, rules) = (&*self.engine, &self.rules);
-        let has_parts = !batch.touched.is_empty();
+        let has_parts = !batch.touched.is_clear();
         let has_commands = batch.ops.iter().any(|op| op.command.is_some()) && self.busy.is_none();
         batch.lends |= rules.monitoring && has_commands
             || has_parts && engine.memory.is_overrun(rules)
-            || batch.is_worth_lending(batch.touched.len());
+            || batch.is_worth_lending(batch.touched.count_ones(..));
         batch.uses_hub |= has_parts && (rules.logging || rules.has_events());
         if !has_parts && !batch.lends && !batch.uses_hub {
             self.presence.leave();

@@ -42,8 +42,8 @@ impl Batch {
         let (index, hub_part) = (self.ops.len() as u32, self.hub_part());
         let steps = &mut self.parts[part].get_mut().steps;
         let step = steps.len() as u32;
-        if step == 0 && part != hub_part {
-            self.touched.push(part);
+        if part != hub_part {
+            self.touched.insert(part);
         }
         steps.push(Step {
             hash: hash.unwrap_or(0),
@@ -76,8 +76,8 @@ impl Batch {
         let ops = &mut self.ops[first..];
         if let [only, _hub] = &mut self.parts[..] {
             let steps = &mut only.get_mut().steps;
-            if steps.is_empty() && !ops.is_empty() {
-                self.touched.push(0);
+            if !ops.is_empty() {
+                self.touched.insert(0);
             }
             let first_step = steps.len();
             return steps.extend(ops.iter_mut().enumerate().map(|(index, op)| {
@@ -91,9 +91,7 @@ impl Batch {
             let steps = &mut self.parts[shard].get_mut().steps;
             (op.part, op.step) = (shard as u16, steps.len() as u32);
             steps.push(step);
-            if op.step == 0 {
-                self.touched.push(shard);
-            }
+            self.touched.insert(shard);
         }
     }
 

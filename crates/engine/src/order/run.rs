@@ -43,7 +43,7 @@ impl Runner<'_> {
             }
             if batch.rules.has_events() {
                 let parts: Vec<_> =
-                    batch.touched.iter().map(|shard| batch.parts[*shard].lock()).collect();
+                    batch.touched.ones().map(|shard| batch.parts[shard].lock()).collect();
                 let mut events: Vec<_> = parts
                     .iter()
                     .flat_map(|part| {
@@ -208,7 +208,7 @@ fn run_ops<'a>(
     }
 }
 
-/// Runs as many steps as repeat the first one's command for the same client, and can take the short
+/// Runs as many steps as repeat the first one's command in the same mode, and can take the short
 /// way. There are [`NEAR`] more hints than steps.
 #[inline(never)]
 fn run_fetches(
@@ -219,15 +219,18 @@ fn run_fetches(
     reply: &mut Reply,
     ends: &mut [usize],
 ) -> usize {
-    let (ops, spans, input) = (&batch.ops[..], &batch.spans[..], batch.requests());
+    let (ops, spans, contexts) = (&batch.ops[..], &batch.spans[..], &batch.contexts[..]);
+    let input = batch.requests();
     let Op { command: Some(command), context, .. } = ops[steps[0].op as usize] else { return 0 };
-    let mode = batch.contexts[context as usize].mode;
+    let mode_of = |context: u32| contexts[context as usize].mode;
+    let mode = mode_of(context);
     reply.set_resp3(mode.is(Is::Resp3));
     let calls = steps.iter().zip(ends).zip(hints.iter().zip(&hints[NEAR..])).map_while(
         #[inline(always)]
         |((step, end), (hint, later_hint))| {
             let op = &ops[step.op as usize];
-            op.command.filter(|other| std::ptr::eq(*other, command) && op.context == context)?;
+            op.command
+                .filter(|other| std::ptr::eq(*other, command) && mode_of(op.context) == mode)?;
             later_hint.draw_near();
             let bytes = spans[op.spans.start as usize + 1].of(input);
             step.is_keyed.then_some((Key { bytes, hash: step.hash }, hint, end))
@@ -255,9 +258,9 @@ pub(super) fn post_letters(batch: &mut Batch) {
     let hub_part = batch.hub_part();
     if batch
         .touched
-        .iter()
-        .chain([&hub_part])
-        .all(|part| batch.parts[*part].get_mut().trail.posts.list.is_empty())
+        .ones()
+        .chain([hub_part])
+        .all(|part| batch.parts[part].get_mut().trail.posts.list.is_empty())
     {
         return;
     }

@@ -54,7 +54,8 @@ impl Sequencer {
         Self(Mutex::new(State { number: 0, now_ms: 0, turns, awaited, awaited_total: 0 }))
     }
 
-    /// Gives a batch its number and time, and adds its stations and its turns there to `turns`.
+    /// Gives a batch its number and time, and adds its stations, in rising order, and its turns there
+    /// to `turns`.
     pub(super) fn stamp(
         &self,
         batch: &mut Batch,
@@ -71,10 +72,10 @@ impl Sequencer {
             let writes = |step: &Step| {
                 batch.ops[step.op as usize].command.is_some_and(|command| command.has(Flag::Write))
             };
-            let mut wakes = |shard: &usize| {
-                batch.parts[*shard].get_mut().steps.iter().filter(is_awaited).any(writes)
+            let mut wakes = |shard: usize| {
+                batch.parts[shard].get_mut().steps.iter().filter(is_awaited).any(writes)
             };
-            batch.lends = batch.has_hidden_writes || batch.touched.iter().any(&mut wakes);
+            batch.lends = batch.has_hidden_writes || batch.touched.ones().any(&mut wakes);
         }
         batch.awaits.iter().for_each(|hash| state.awaited[awaited_slot(*hash)] += 1);
         state.awaited_total += batch.awaits.len();
@@ -86,7 +87,7 @@ impl Sequencer {
         if batch.lends {
             turns.extend((0..=hub).map(next_turn));
         } else {
-            turns.extend(batch.touched.iter().copied().map(&mut next_turn));
+            turns.extend(batch.touched.ones().map(&mut next_turn));
             batch.hub_turn = batch.uses_hub.then(|| next_turn(hub).1);
         }
         (state.number, state.now_ms)

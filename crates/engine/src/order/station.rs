@@ -1,6 +1,6 @@
 //! Where a shard, or the hub, waits for its next turn.
 //!
-//! Invariant: a station hands out work strictly by turn number, and none while its resident is lent.
+//! Invariant: turns are taken strictly by number, and a lend's turn lasts until the resident is back.
 
 use super::batch::Batch;
 use crate::dataset::Dataset;
@@ -8,9 +8,11 @@ use crate::hub::Hub;
 use crate::rules::Rules;
 use crate::shard::{Gauge, Shard};
 use crossbeam_channel::{Receiver, Sender};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
 
 pub(super) enum Resident {
     Shard(Box<Shard>),
@@ -40,34 +42,96 @@ impl Parcel {
     }
 }
 
-#[repr(align(128))]
+/// A turn writes only its first cache line, unless there is mail.
+#[repr(C, align(128))]
 pub(super) struct Station {
-    pub sender: Sender<Parcel>,
-    pub inbox: Receiver<Parcel>,
-    pub desk: Mutex<Desk>,
+    /// The turn that is running or due. Only the thread at the desk changes it.
+    turn: AtomicU64,
+    desk: Mutex<Desk>,
+    sender: Sender<Parcel>,
+    inbox: Receiver<Parcel>,
 }
 
-pub(super) struct Desk {
-    pub resident: Option<Resident>,
-    next_turn: u64,
-    /// Parcels by turn, from the next one on.
+struct Desk {
+    resident: Option<Resident>,
+    /// Mail by turn, from the present one on.
     waiting: VecDeque<Option<Share>>,
 }
 
-impl Desk {
-    pub fn file(&mut self, parcel: Parcel) {
-        let index = (parcel.turn - self.next_turn) as usize;
-        if index >= self.waiting.len() {
-            self.waiting.resize(index + 1, None);
-        }
-        self.waiting[index] = Some(parcel.share);
+impl Station {
+    fn new(resident: Resident) -> Self {
+        let (sender, inbox) = crossbeam_channel::unbounded();
+        let desk = Desk { resident: Some(resident), waiting: VecDeque::new() };
+        Self { turn: 0.into(), desk: desk.into(), sender, inbox }
     }
 
-    pub fn take_turn(&mut self) -> Option<Share> {
-        let share =
-            self.waiting.pop_front_if(|share| share.is_some() && self.resident.is_some())?;
-        self.next_turn += 1;
-        share
+    pub fn is_due(&self, turn: u64) -> bool {
+        self.turn.load(Relaxed) == turn
+    }
+
+    /// The sender must try to enter afterwards.
+    pub fn mail(&self, parcel: Parcel) {
+        self.sender.send(parcel).expect("a station keeps its inbox");
+        fence(SeqCst);
+    }
+
+    pub fn has_mail(&self) -> bool {
+        !self.inbox.is_empty()
+    }
+
+    pub fn try_enter(&self) -> Option<Visit<'_>> {
+        Some(Visit { station: self, desk: self.desk.try_lock()? })
+    }
+
+    /// Ends the turn of a lend. Returns what [`Visit::leave`] does.
+    #[must_use]
+    pub fn give_back(&self, resident: Resident) -> bool {
+        let mut visit = Visit { station: self, desk: self.desk.lock() };
+        visit.desk.resident = Some(resident);
+        visit.end_turn()
+    }
+}
+
+/// A thread's hold on a station.
+pub(super) struct Visit<'a> {
+    station: &'a Station,
+    desk: MutexGuard<'a, Desk>,
+}
+
+impl Visit<'_> {
+    /// Files the mail, and takes the share whose turn it is.
+    pub fn take_due(&mut self) -> Option<Share> {
+        let (waiting, due) = (&mut self.desk.waiting, self.station.turn.load(Relaxed));
+        for parcel in self.station.inbox.try_iter() {
+            let index = (parcel.turn - due) as usize;
+            if index >= waiting.len() {
+                waiting.resize(index + 1, None);
+            }
+            waiting[index] = Some(parcel.share);
+        }
+        waiting.front_mut()?.take()
+    }
+
+    pub fn resident(&mut self) -> &mut Option<Resident> {
+        &mut self.desk.resident
+    }
+
+    /// Returns what [`Visit::leave`] does.
+    #[must_use]
+    pub fn end_turn(mut self) -> bool {
+        self.desk.waiting.pop_front();
+        self.station.turn.store(self.station.turn.load(Relaxed) + 1, Relaxed);
+        self.leave()
+    }
+
+    /// Returns whether this thread must come back: mail is due, or its sender may have found the
+    /// station taken.
+    #[must_use]
+    pub fn leave(self) -> bool {
+        let is_due = self.desk.waiting.front().is_some_and(Option::is_some);
+        drop(self.desk);
+        fence(SeqCst);
+        is_due || self.station.has_mail()
     }
 }
 
@@ -82,18 +146,6 @@ impl Stations {
             shard.report(gauge, rules, count);
             Resident::Shard(shard)
         });
-        let station = |resident| {
-            let (sender, inbox) = crossbeam_channel::unbounded();
-            Station {
-                sender,
-                inbox,
-                desk: Mutex::new(Desk {
-                    resident: Some(resident),
-                    next_turn: 0,
-                    waiting: VecDeque::new(),
-                }),
-            }
-        };
-        Self(shards.chain([Resident::Hub(Box::default())]).map(station).collect())
+        Self(shards.chain([Resident::Hub(Box::default())]).map(Station::new).collect())
     }
 }

@@ -9,6 +9,7 @@
 
 use crate::value::{Value, ValueMut, ValueRef, with_handles};
 use shardwell_resp::SHARED_FROM_BYTES;
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
@@ -50,6 +51,17 @@ impl Header {
     #[inline(always)]
     fn marked(self, marks: Marks) -> Self {
         self.with(EPOCH, marks.epoch.into()).with(ACCESS, marks.access.into())
+    }
+
+    /// # Safety
+    /// `start` must be aligned to 4, and valid for a write of [`HEADER_BYTES`].
+    #[inline(always)]
+    unsafe fn write(self, start: NonNull<u8>) {
+        // SAFETY: the caller vouches for these six bytes.
+        unsafe {
+            start.cast::<u32>().write(self.0 as u32);
+            start.add(4).cast::<u16>().write((self.0 >> 32) as u16);
+        }
     }
 }
 
@@ -180,11 +192,20 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub fn set_marks(&mut self, marks: Marks) {
         self.layout.header = self.layout.header.marked(marks);
-        // SAFETY: these are the six bytes of the header, in an allocation aligned to 8.
-        unsafe {
-            self.start.cast::<u32>().write(self.layout.header.0 as u32);
-            self.start.add(4).cast::<u16>().write((self.layout.header.0 >> 32) as u16);
-        }
+        // SAFETY: an entry starts with its header, and is aligned to 8.
+        unsafe { self.layout.header.write(self.start) }
+    }
+
+    /// Leaves the entry unwritten if it has these bits already, so that every core may keep a copy
+    /// of a hot key. Whether it has is unpredictable, so the write then goes to the stack.
+    #[inline(always)]
+    pub fn set_access(&mut self, access: u32) {
+        let (old, mut nowhere) = (self.layout.header, 0u64);
+        self.layout.header = old.with(ACCESS, access.into());
+        let is_same = self.layout.header.0 == old.0;
+        let target = select_unpredictable(is_same, NonNull::from(&mut nowhere).cast(), self.start);
+        // SAFETY: either target has 8 bytes, aligned to 8.
+        unsafe { self.layout.header.write(target) }
     }
 
     /// # Safety
