@@ -3,9 +3,9 @@
 //! Invariant: every shard sees batches in the order of their stamps. So each batch takes effect at
 //! one instant, though its parts run on different threads at different times.
 //!
-//! A [`Planner`] turns requests into a [`Batch`] and stamps it. The batch's parts go to their shards'
-//! stations, where any thread's [`Driver`] may run the part whose turn it is. No thread ever waits
-//! for another's batch.
+//! A [`Planner`] turns requests into a [`Batch`] and stamps it. The thread's [`Driver`] takes the
+//! parts to their shards' stations, and runs each at its turn. After a short wait for that, it leaves
+//! them to whichever thread finds them due. No thread ever blocks on another's batch.
 
 mod batch;
 mod driver;

@@ -1,6 +1,7 @@
 //! Runs seeded commands on several shards under arbitrary delays, then on one shard in stamp order.
 //! Every client must see exactly the same bytes.
 
+mod schedules;
 mod world;
 
 use fastrand::Rng;

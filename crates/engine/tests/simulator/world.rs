@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use shardwell_engine::{
-    Batch, Client, CommandTable, Dataset, Driver, Engine, Host, Mode, Parcel, Planner, Planning,
-    Reach, Rules, Session, Task,
+    Batch, Client, CommandTable, Dataset, Driver, Engine, Host, Is, Mode, Parcel, Planner,
+    Planning, Reach, Rules, Session, Task,
 };
 use shardwell_resp::Reply;
 use std::sync::{Arc, LazyLock};
@@ -63,6 +63,11 @@ impl World {
             post: Post::default(),
             in_flight: 0,
         }
+    }
+
+    pub fn speak_resp3(&mut self, client: usize) {
+        let mode = Mode::default().with(Is::Resp3, true);
+        self.clients[client].0 = Session::new(Client::new(client as u64 + 1, mode, ()));
     }
 
     pub fn is_idle(&self, client: usize) -> bool {
@@ -171,11 +176,15 @@ impl World {
         }
     }
 
+    /// Leaves all stamped parcels with a thread, which takes no turn.
+    pub fn send_and_stall(&mut self, thread: usize) {
+        self.unsent.drain(..).for_each(|(_, parcel)| self.threads[thread].1.send(parcel));
+    }
+
     /// With one thread and no delays.
     pub fn run_to_the_end(&mut self) {
-        let driver = &mut self.threads[0].1;
-        self.unsent.drain(..).for_each(|(_, parcel)| driver.send(parcel));
-        driver.drive(&mut self.post, usize::MAX);
+        self.send_and_stall(0);
+        self.threads[0].1.drive(&mut self.post, usize::MAX);
         while !self.post.finished.is_empty() {
             self.answer(0);
         }
