@@ -78,10 +78,12 @@ impl<'a> Args<'a> {
     #[inline(always)]
     pub fn key(&mut self) -> Result<Key<'a>> {
         let bytes = self.bytes()?;
-        Ok(match self.first_hash {
-            Some(hash) if self.next == 2 => Key { bytes, hash },
-            _ => self.key_from(bytes),
-        })
+        // Only the hash is chosen: a whole key would go through the stack, and stall its next load.
+        let hash = match self.first_hash {
+            Some(hash) if self.next == 2 => hash,
+            _ => self.key_from(bytes).hash,
+        };
+        Ok(Key { bytes, hash })
     }
 
     /// The next `count` arguments as keys.

@@ -34,14 +34,13 @@ impl Keyspace<'_> {
     /// Gives a key a value, whatever it held. Returns the deadline that it had.
     /// The caller sends the notification.
     #[inline]
-    pub(crate) fn set(&mut self, key: Key, value: Value, ttl: Ttl) -> Option<i64> {
+    pub(crate) fn set(&mut self, key: Key, mut value: Value, ttl: Ttl) -> Option<i64> {
         let (db, new_type) = (self.mode.db(), value.as_ref().type_of());
-        let value = match (&value, self.held.long_argument) {
-            (Value::Text(text), Some(long)) if std::ptr::eq(&**text, &long[..]) => {
-                Value::Raw(Arc::clone(long))
-            }
-            _ => value,
-        };
+        if let (Value::Text(text), Some(long)) = (&value, self.held.long_argument)
+            && std::ptr::eq(&**text, &long[..])
+        {
+            value = Value::Raw(Arc::clone(long));
+        }
         let found = self.use_entry(key, Purpose::Write);
         let (place, old_deadline) =
             (found.map(|(place, _)| place), found.and_then(|(_, entry)| entry.deadline()));

@@ -48,7 +48,7 @@ struct Options {
 }
 
 impl Options {
-    #[inline]
+    #[inline(always)]
     fn parse(args: &mut Args, db: &Keyspace) -> Result<Self> {
         let (mut options, mut time) =
             (Self { must_exist: None, get: false, ttl: Ttl::Clear }, None);

@@ -10,7 +10,7 @@ use super::{Place, Table, is_same};
 use crate::key::Key;
 use crate::store::Entry;
 use crate::store::prefetch::{draw_near, prefetch};
-use crate::store::segment::{Slot, seek_in};
+use crate::store::segment::{Segment, Slot, seek_in};
 use arrayvec::ArrayVec;
 
 /// The most keys in one burst.
@@ -23,15 +23,22 @@ const ENTRY_LINES: [usize; 3] = [0, 64, 119];
 pub struct Hint {
     place: Place,
     slot: Slot,
+    /// The addresses of the segment and the slot, which a lookup reads to check the hint.
+    path: [*const u8; 2],
 }
 
 impl Hint {
-    pub const NONE: Self = Self { place: Place { segment: u32::MAX, index: 0 }, slot: Slot::EMPTY };
+    pub const NONE: Self = Self {
+        place: Place { segment: u32::MAX, index: 0 },
+        slot: Slot::EMPTY,
+        path: [std::ptr::null(); 2],
+    };
 
     /// To be called a command or two before the lookup.
     #[inline(always)]
     pub fn draw_near(&self) {
         if !self.slot.is_empty() {
+            self.path.into_iter().for_each(draw_near);
             for offset in ENTRY_LINES {
                 draw_near(self.slot.address().wrapping_add(offset));
             }
@@ -43,12 +50,19 @@ impl Hint {
 /// [`BURST_KEYS`] of them.
 #[inline(always)]
 pub fn search_ahead<'a>(hashes: impl Iterator<Item = (&'a Table, u64)>, hints: &mut [Hint]) {
-    let mut searches = ArrayVec::<(&[Slot], u16), BURST_KEYS>::new();
+    let mut segments = ArrayVec::<(&Segment, u64), BURST_KEYS>::new();
     for ((table, hash), hint) in hashes.zip(hints.iter_mut().take(BURST_KEYS)) {
         let (number, segment) = table.segment(hash);
+        prefetch(segment);
+        hint.place.segment = number as u32;
+        hint.path[0] = std::ptr::from_ref(segment).cast();
+        segments.push((segment, hash));
+    }
+    let mut searches = ArrayVec::<(&[Slot], u16), BURST_KEYS>::new();
+    for (&(segment, hash), hint) in segments.iter().zip(&mut *hints) {
         let tag = segment.tag_of(hash);
         let home = segment.home(tag);
-        hint.place = Place { segment: number as u32, index: home as u32 };
+        hint.place.index = home as u32;
         searches.push((&segment.slots[home..], tag));
     }
     for (slots, _) in &searches {
@@ -59,6 +73,7 @@ pub fn search_ahead<'a>(hashes: impl Iterator<Item = (&'a Table, u64)>, hints: &
     for ((slots, tag), hint) in searches.iter().zip(&mut *hints) {
         let distance = seek_in(slots, *tag);
         hint.place.index += distance as u32;
+        hint.path[1] = slots[distance..].as_ptr().cast();
         hint.slot = if slots[distance].tag() == *tag { slots[distance] } else { Slot::EMPTY };
     }
     for hint in hints.iter().filter(|hint| !hint.slot.is_empty()) {
@@ -72,7 +87,7 @@ impl Table {
     /// As [`Table::lookup`]. With the right hint, no load waits for another.
     #[inline(always)]
     pub fn lookup_with(&self, key: Key, hint: &Hint) -> Option<(Place, Entry<'_>)> {
-        let Hint { place, slot } = *hint;
+        let Hint { place, slot, .. } = *hint;
         if !slot.is_empty()
             && let Some(segment) = self.segments.get(place.segment as usize)
             && segment.slots.get(place.index as usize) == Some(&slot)
