@@ -146,7 +146,7 @@ impl Server {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// Sends a signal by name: `TERM`, `INT`, `HUP`, `STOP` or `CONT`.
+    /// Sends a signal by name: `TERM`, `INT`, `HUP`, `STOP` or `CONT`. After `STOP`, no thread runs.
     #[track_caller]
     pub fn signal(&mut self, name: &str) {
         let signal = match name {
