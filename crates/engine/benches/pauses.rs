@@ -5,7 +5,7 @@
 //!
 //! usage: scripts/bench pauses
 
-use shardwell_engine::{Dataset, Mode, Policy, Rules, Solo};
+use shardwell_engine::{Dataset, Mode, Policy, Rules, Standalone};
 use shardwell_resp::{Reply, write_command};
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,9 @@ const ROUNDS: usize = 3;
 
 /// How long each batch takes. `#` in `command` stands for a number that counts up.
 fn grow(command: &str, count: usize, policy: Policy) -> Vec<Duration> {
-    let mut solo = Solo::new(Dataset::new(1, 1, 1), Rules { policy, ..Rules::default() }, 0);
-    let mut session = solo.connect(Mode::default());
+    let mut standalone =
+        Standalone::new(Dataset::new(1, 1, 1), Rules { policy, ..Rules::default() }, 0);
+    let mut session = standalone.connect(Mode::default());
     let (words, mut input, mut reply) =
         (command.split(' ').collect::<Vec<_>>(), Vec::new(), Reply::default());
     let batch = |first: usize| {
@@ -29,7 +30,7 @@ fn grow(command: &str, count: usize, policy: Policy) -> Vec<Duration> {
         }
         reply.clear(usize::MAX);
         let began = Instant::now();
-        solo.run(&mut session, &input, &mut reply);
+        standalone.run(&mut session, &input, &mut reply);
         let took = began.elapsed();
         assert!(!reply.unshared().starts_with(b"-"), "{}", reply.unshared().escape_ascii());
         took

@@ -20,7 +20,7 @@ mod string;
 mod transaction;
 mod zset;
 
-use crate::command::Family;
+use crate::exec::command::Family;
 
 pub(crate) const FAMILIES: &[Family] = &[
     bitmap::FAMILY,
@@ -45,12 +45,14 @@ pub(crate) const FAMILIES: &[Family] = &[
 
 /// What every command file uses.
 mod prelude {
-    pub(crate) use crate::command::Flag::*;
-    pub(crate) use crate::command::{Access, Args, Command, Family, Group, Join, Keys, Scope};
-    pub(crate) use crate::error::{Error, Result};
-    pub(crate) use crate::key::Key;
+    pub(crate) use crate::data::error::{Error, Result};
+    pub(crate) use crate::data::key::Key;
+    pub(crate) use crate::data::notify::Class;
+    pub(crate) use crate::data::types::Collection;
+    pub(crate) use crate::exec::command::Flag::*;
+    pub(crate) use crate::exec::command::{
+        Access, Args, Command, Family, Group, Join, Keys, Scope,
+    };
     pub(crate) use crate::keyspace::{Keyspace, Ttl};
-    pub(crate) use crate::notify::Class;
-    pub(crate) use crate::types::Collection;
     pub(crate) use shardwell_resp::Reply;
 }

@@ -5,7 +5,6 @@
 //! handler is plain sequential code, whether the view holds one shard or all of them.
 
 mod blocking;
-mod census;
 mod changes;
 mod databases;
 mod dispatch;
@@ -14,30 +13,31 @@ mod export;
 mod lookup;
 mod scan;
 mod scripts;
+mod stats;
 mod upkeep;
 mod watch;
 mod write;
 
 pub(crate) use blocking::{Block, Waiter, Waiters};
-pub use census::{DbCensus, ShardCensus};
 pub(crate) use edit::Edit;
+pub use stats::{DbStats, ShardStats};
 pub(crate) use watch::{Watch, Watchers};
 pub(crate) use write::Ttl;
 
-use crate::client::{Client, Is, Mode};
-use crate::command::Command;
-use crate::engine::Engine;
-use crate::host::{Caller, Host};
-use crate::hub::Hub;
-use crate::key::{Key, shard_of};
+use crate::data::key::{Key, shard_of};
+use crate::data::store::{Hint, Table};
+use crate::data::types::Limits;
+use crate::data::types::hash::Hash;
+use crate::exec::command::Command;
+use crate::exec::host::{Caller, Host};
+use crate::order::engine::Engine;
 use crate::order::{Context, Stamp};
-use crate::rules::Rules;
-use crate::shard::Shard;
-use crate::store::{Hint, Table};
-use crate::tally::Tally;
-use crate::trail::{Targets, Trail};
-use crate::types::Limits;
-use crate::types::hash::Hash;
+use crate::state::client::{Client, Is, Mode};
+use crate::state::globals::Globals;
+use crate::state::rules::Rules;
+use crate::state::shard::Shard;
+use crate::state::side_effects::{SideEffects, Targets};
+use crate::state::stats::Stats;
 use shardwell_resp::Shared;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -46,12 +46,12 @@ use std::sync::Arc;
 pub(crate) struct Holdings<'a> {
     pub engine: &'a Engine,
     pub host: &'a mut dyn Host,
-    pub tally: &'a Tally,
+    pub stats: &'a Stats,
     pub rules: &'a mut Rules,
     /// None, one, or all of them in order.
     pub shards: &'a mut [Box<Shard>],
-    pub hub: Option<&'a mut Hub>,
-    pub trail: &'a mut Trail,
+    pub globals: Option<&'a mut Globals>,
+    pub side_effects: &'a mut SideEffects,
     pub stamp: Stamp,
     /// An argument that may be stored without a copy.
     pub long_argument: Option<&'a Shared>,
@@ -102,7 +102,7 @@ pub struct Keyspace<'a> {
     /// Keys that have waiters and have changed, by database.
     ready: VecDeque<(usize, Box<[u8]>)>,
     /// On a replica, the last hash that was read, without its expired fields.
-    veiled: Hash,
+    live_fields: Hash,
     script_began_nanos: Option<u64>,
     /// Scratch space.
     evicted_key: Vec<u8>,
@@ -122,7 +122,7 @@ impl<'a> Keyspace<'a> {
             targets: Targets::BOTH,
             unsettled: false,
             ready: VecDeque::new(),
-            veiled: Hash::default(),
+            live_fields: Hash::default(),
             script_began_nanos: None,
             evicted_key: Vec::new(),
         }
@@ -145,15 +145,16 @@ impl<'a> Keyspace<'a> {
 
     /// The same view at the same place, for another client.
     fn for_context<'b>(&'b mut self, context: &'b Context) -> Keyspace<'b> {
-        let Holdings { engine, host, tally, rules, shards, hub, trail, stamp, .. } = &mut self.held;
+        let Holdings { engine, host, stats, rules, shards, globals, side_effects, stamp, .. } =
+            &mut self.held;
         let held = Holdings {
             engine,
             host: *host,
-            tally,
+            stats,
             rules,
             shards,
-            hub: hub.as_deref_mut(),
-            trail,
+            globals: globals.as_deref_mut(),
+            side_effects,
             stamp: *stamp,
             long_argument: None,
         };
@@ -174,8 +175,8 @@ impl<'a> Keyspace<'a> {
         self.held.host.server()
     }
 
-    pub fn tally(&self) -> &'a Tally {
-        self.held.tally
+    pub fn stats(&self) -> &'a Stats {
+        self.held.stats
     }
 
     #[inline]
@@ -238,9 +239,9 @@ impl<'a> Keyspace<'a> {
         self.rng.fork()
     }
 
-    /// Only for commands whose scope includes the hub.
-    pub fn hub(&mut self) -> &mut Hub {
-        self.held.hub.as_deref_mut().expect("the command's scope includes the hub")
+    /// Only for commands whose scope includes the globals.
+    pub fn globals(&mut self) -> &mut Globals {
+        self.held.globals.as_deref_mut().expect("the command's scope includes the hub")
     }
 
     /// Hashes a key that is not among the arguments.

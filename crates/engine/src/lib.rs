@@ -2,50 +2,34 @@
 //!
 //! Nothing here touches a socket, a file or a clock: those come through [`Host`].
 
-mod client;
-mod command;
 mod commands;
-mod dataset;
-mod engine;
-mod error;
-mod glob;
-mod host;
-mod hub;
-mod key;
+mod data;
+mod exec;
 mod keyspace;
-mod memory;
-mod notify;
 mod order;
-pub mod rdb;
-mod rules;
 mod script;
-mod shard;
-mod solo;
-mod store;
-mod tally;
-mod trail;
-mod types;
-mod value;
+mod state;
 
-pub use client::{Client, Is, Line, Mode};
-pub use command::{
+pub use data::error::{Error, Result};
+pub use data::glob::{glob_matches, glob_matches_ignoring_case};
+pub use data::key::Key;
+pub use data::notify::EventClasses;
+pub use data::rdb;
+pub use data::types::Limits;
+pub use data::value::{Value, ValueRef};
+pub use exec::command::{
     Access, Args, Command, CommandTable, Control, Family, Flag, Group, Keys, OwnedArgs, Scope,
     Search,
 };
-pub use dataset::{Dataset, DuplicateKey, Loader};
-pub use engine::{BusyScript, Engine};
-pub use error::{Error, Result};
-pub use glob::{glob_matches, glob_matches_ignoring_case};
-pub use host::{Call, Caller, Host};
-pub use hub::{Hub, Topic, Tracker};
-pub use key::Key;
-pub use keyspace::{DbCensus, Keyspace, ShardCensus};
-pub use notify::EventClasses;
-pub use order::{Batch, Driver, Parcel, Planned, Planner, Planning, Reach, Session, Stop, Task};
-pub use rules::{Policy, Rules};
-pub use shard::snapshot::{SavedKey, SnapshotSink};
-pub use solo::Solo;
-pub use tally::{CommandTally, Counter, Tally};
-pub use trail::{Commit, Effect, Effects, Targets};
-pub use types::Limits;
-pub use value::{Value, ValueRef};
+pub use exec::host::{Call, Caller, Host};
+pub use keyspace::{DbStats, Keyspace, ShardStats};
+pub use order::engine::{BusyScript, Engine};
+pub use order::standalone::Standalone;
+pub use order::{Batch, Driver, Planned, Planner, Planning, Reach, Session, Stop, Task, Turn};
+pub use state::client::{Client, Is, Line, Mode};
+pub use state::dataset::{Dataset, DuplicateKey, Loader};
+pub use state::globals::{Globals, Topic, Tracker};
+pub use state::rules::{Policy, Rules};
+pub use state::shard::snapshot::{SavedKey, SnapshotSink};
+pub use state::side_effects::{Commit, Effect, Effects, Targets};
+pub use state::stats::{CommandStats, Counter, Stats};

@@ -1,6 +1,6 @@
 //! Lua scripts and functions.
 //!
-//! Invariant: a script runs with every shard and the hub, so it is atomic and may use any key. It
+//! Invariant: a script runs with every shard and the globals, so it is atomic and may use any key. It
 //! reaches data only by running ordinary commands, whose effects are logged as usual.
 //!
 //! From the bottom up: `vm` drives Lua, `sandbox`, `libraries` and `api` furnish it, `cache` and
@@ -30,7 +30,7 @@ pub(crate) use functions::Library;
 pub(crate) use interpreter::Inputs;
 pub(crate) use session::Invocation;
 
-use crate::error::{Error, Result};
+use crate::data::error::{Error, Result};
 use crate::keyspace::Keyspace;
 use cache::Cache;
 use error::ScriptError;
@@ -84,11 +84,11 @@ impl Scripts {
     }
 }
 
-/// All of these need the hub.
+/// All of these need the globals.
 impl Keyspace<'_> {
     pub fn script_stats(&mut self) -> ScriptStats {
         let (libraries, functions) = self.engine().declarations.counts();
-        let scripts = &self.hub().scripts;
+        let scripts = &self.globals().scripts;
         ScriptStats {
             cached_scripts: scripts.cache.as_deref().map_or(0, Cache::len),
             evicted_scripts: scripts.evicted,
@@ -100,12 +100,12 @@ impl Keyspace<'_> {
     }
 
     pub fn reset_script_stats(&mut self) {
-        self.hub().scripts.evicted = 0;
+        self.globals().scripts.evicted = 0;
     }
 
     /// Compiles a script unless it is cached. Unless told to `keep` it, the cache may drop it later.
     pub(crate) fn add_script(&mut self, source: &[u8], keep: bool) -> Result<Digest> {
-        let (declarations, scripts) = (&self.engine().declarations, &mut self.hub().scripts);
+        let (declarations, scripts) = (&self.engine().declarations, &mut self.globals().scripts);
         let digest = api::digest(source);
         let cache = scripts.cache.get_or_insert_default();
         if !cache.refresh(&digest, keep) {
@@ -120,14 +120,18 @@ impl Keyspace<'_> {
 
     pub(crate) fn flush_scripts(&mut self) {
         self.engine().declarations.clear_scripts();
-        if let Some(cache) = self.hub().scripts.cache.take() {
+        if let Some(cache) = self.globals().scripts.cache.take() {
             self.host().dispose(cache);
         }
     }
 
     /// The source of each function library.
     pub fn libraries(&mut self) -> Vec<Vec<u8>> {
-        self.hub().scripts.named_libraries().map(|(_, library)| library.source.clone()).collect()
+        self.globals()
+            .scripts
+            .named_libraries()
+            .map(|(_, library)| library.source.clone())
+            .collect()
     }
 
     /// Takes the libraries of a snapshot in place of the present ones. If one fails, nothing changes.
@@ -144,7 +148,7 @@ impl Keyspace<'_> {
     ) -> Result<()> {
         let declarations = &self.engine().declarations;
         let is_flush = policy == Policy::Flush;
-        let mut functions = self.hub().scripts.functions.take_if(|_| !is_flush);
+        let mut functions = self.globals().scripts.functions.take_if(|_| !is_flush);
         let deadline = limit_nanos.map(|limit| self.host().nanos() + limit);
         let is_overdue = &mut || deadline.is_some_and(|deadline| self.host().nanos() > deadline);
         let compiled = (!sources.is_empty())
@@ -159,7 +163,7 @@ impl Keyspace<'_> {
         if is_flush && compiled.is_ok() {
             declarations.clear_functions();
         }
-        let slot = &mut self.hub().scripts.functions;
+        let slot = &mut self.globals().scripts.functions;
         if !is_flush || compiled.is_ok() {
             *slot = functions;
         }
@@ -171,7 +175,7 @@ impl Keyspace<'_> {
 
     /// Says whether there was such a library.
     pub(crate) fn delete_library(&mut self, name: &[u8]) -> bool {
-        let (declarations, scripts) = (&self.engine().declarations, &mut self.hub().scripts);
+        let (declarations, scripts) = (&self.engine().declarations, &mut self.globals().scripts);
         scripts.functions.as_mut().is_some_and(|functions| functions.delete(name, declarations))
     }
 }
@@ -182,13 +186,13 @@ pub(crate) fn run_script(
     call: Invocation,
     reply: &mut Reply,
 ) -> Result<()> {
-    let scripts = &mut db.hub().scripts;
+    let scripts = &mut db.globals().scripts;
     let flags = scripts.cache.as_ref().and_then(|cache| cache.flags(digest)).ok_or(NO_SCRIPT)?;
     let mut cache = scripts.cache.take().ok_or(NO_SCRIPT)?;
     let result = session::run(db, &call, flags, None, |session| {
         cache.run(digest, &call.inputs, session, reply)
     });
-    db.hub().scripts.cache = Some(cache);
+    db.globals().scripts.cache = Some(cache);
     result
 }
 
@@ -200,7 +204,7 @@ pub(crate) fn run_function<'a>(
     reply: &mut Reply,
 ) -> Result<()> {
     const NOT_FOUND: Error = Error::fixed("ERR Function not found");
-    let scripts = &mut db.hub().scripts;
+    let scripts = &mut db.globals().scripts;
     let named =
         scripts.functions.as_ref().and_then(|functions| functions.find(name)).ok_or(NOT_FOUND)?;
     let call = call()?;
@@ -208,6 +212,6 @@ pub(crate) fn run_function<'a>(
     let result = session::run(db, &call, Some(named.1.flags), Some(&named.0), |session| {
         functions.run(&named, &call.inputs, session, reply)
     });
-    db.hub().scripts.functions = Some(functions);
+    db.globals().scripts.functions = Some(functions);
     result
 }

@@ -4,7 +4,7 @@
 
 use crate::error::{Error, Result, WayOut};
 use crate::load::{Data, LoadOptions};
-use shardwell_engine::{Is, Limits, Mode, Reach, Rules, Session, Solo};
+use shardwell_engine::{Is, Limits, Mode, Reach, Rules, Session, Standalone};
 use shardwell_resp::{Frame, Parsed, Reply, RequestLimits, parse_request};
 use std::path::Path;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ const BATCH_BYTES: usize = 48 << 10;
 const SELECT: &[u8] = b"*2\r\n$6\r\nSELECT\r\n";
 
 pub struct Replay {
-    solo: Solo,
+    standalone: Standalone,
     session: Session,
     commands: Vec<u8>,
     /// Where each run of `commands` starts, with its file and its offset in that.
@@ -35,13 +35,14 @@ impl Replay {
         let limits = Limits { proto_max_bulk_len: UNLIMITED.max_bulk_bytes, ..options.limits };
         let rules = Rules { limits, policy: options.policy, ..Rules::default() };
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
-        let mut solo = Solo::new(data.dataset, rules, now_ms);
+        let mut standalone = Standalone::new(data.dataset, rules, now_ms);
         let libraries = data.libraries;
-        solo.task(Reach::Everything, move |db| db.replace_libraries(&libraries))
+        standalone
+            .task(Reach::Everything, move |db| db.replace_libraries(&libraries))
             .map_err(Error::Library)?;
         Ok(Self {
-            session: solo.connect(Mode::default().with(Is::Primary, true)),
-            solo,
+            session: standalone.connect(Mode::default().with(Is::Primary, true)),
+            standalone,
             commands: Vec::new(),
             origins: Vec::new(),
             replies: Reply::new(false),
@@ -68,13 +69,13 @@ impl Replay {
 
     pub fn finish(mut self) -> Result<Data> {
         self.run()?;
-        let libraries = self.solo.task(Reach::Everything, |db| db.libraries());
-        Ok(Data { dataset: self.solo.into_dataset(), libraries })
+        let libraries = self.standalone.task(Reach::Everything, |db| db.libraries());
+        Ok(Data { dataset: self.standalone.into_dataset(), libraries })
     }
 
     fn run(&mut self) -> Result<()> {
         self.replies.clear(BATCH_BYTES);
-        let used = self.solo.run(&mut self.session, &self.commands, &mut self.replies);
+        let used = self.standalone.run(&mut self.session, &self.commands, &mut self.replies);
         let (answered, error) = count_until_error(self.replies.flatten());
         let is_stuck = !self.session.is_idle() || self.session.client().queued_commands().is_some();
         if error.is_some() || used < self.commands.len() || is_stuck {

@@ -1,31 +1,20 @@
 //! Shardwell: a Redis-compatible server for multi-core Linux.
 
 mod acl;
-mod balance;
-mod commands;
-mod connection;
-mod event_loop;
-mod feeder;
-mod host;
-mod housekeeping;
-mod launch;
-mod listen;
-mod logging;
+mod admin;
 mod memory;
-mod metrics;
+mod net;
 mod observe;
-mod pause;
-mod peer;
 mod persistence;
+mod process;
 mod replication;
+mod runtime;
 mod server;
 mod settings;
-mod shutdown;
 mod threads;
-mod tls;
-mod transport;
 
-use launch::Action;
+use process::housekeeping;
+use process::launch::{self, Action};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

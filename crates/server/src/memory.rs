@@ -34,17 +34,17 @@ pub fn release_unused() {
 /// Freeing that takes this long has freed much.
 const LONG_JOB: Duration = Duration::from_millis(1);
 
-pub struct Janitor {
+pub struct LazyFree {
     garbage: Sender<Box<dyn Send>>,
     /// The number of values handed over, and of those freed.
     counts: Arc<[AtomicU64; 2]>,
 }
 
-impl Janitor {
+impl LazyFree {
     pub fn start() -> std::io::Result<Self> {
         let (garbage, bin) = crossbeam_channel::unbounded::<Box<dyn Send>>();
-        let janitor = Self { garbage, counts: Arc::default() };
-        let counts = Arc::clone(&janitor.counts);
+        let lazy_free = Self { garbage, counts: Arc::default() };
+        let counts = Arc::clone(&lazy_free.counts);
         spawn("janitor", move || {
             for item in bin {
                 let began = Instant::now();
@@ -56,7 +56,7 @@ impl Janitor {
                 counts[1].fetch_add(1, Relaxed);
             }
         })?;
-        Ok(janitor)
+        Ok(lazy_free)
     }
 
     pub fn dispose(&self, item: Box<dyn Send>) {

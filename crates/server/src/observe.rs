@@ -3,6 +3,7 @@
 //! Invariant: a call that is neither slow nor sampled never gets here, and one that is only sampled
 //! takes no lock that another loop takes.
 
+pub mod logging;
 mod monitor;
 pub mod process;
 mod rates;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use shardwell_engine::{Call, CommandTable, Flag};
 
-use crate::peer::Peer;
+use crate::net::peer::Peer;
 use crate::server::{Server, now_ms};
 use crate::settings::Settings;
 

@@ -1,11 +1,12 @@
 //! Connects the running server to its primary and to its replicas.
 //!
-//! Invariant: the role changes only in a barrier, and the history only at the hub or in a task that
+//! Invariant: the role changes only in a barrier, and the history only at the globals or in a task that
 //! holds it. So whatever holds every shard sees exactly the data that the history's end names.
 //!
 //! No loop touches a replication link. Each has a thread of its own, and a batch only appends to
 //! the backlog, under one lock.
 
+pub mod apply;
 mod failover;
 mod info;
 mod replicas;

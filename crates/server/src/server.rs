@@ -1,21 +1,24 @@
 //! What all of the server's threads share. It lives as long as the process.
 
 use crate::acl::Acl;
-use crate::commands::migrate::IdleTargets;
-use crate::event_loop::{EventLoop, LoopHandle, Message};
-use crate::feeder::Feeder;
-use crate::listen::Listeners;
-use crate::memory::Janitor;
+use crate::admin;
+use crate::admin::metrics;
+use crate::admin::migrate::IdleTargets;
+use crate::memory::LazyFree;
+use crate::net::listen::Listeners;
+use crate::net::peer::Peer;
+use crate::net::tls::Tls;
 use crate::observe::Observer;
-use crate::pause::Pause;
-use crate::peer::Peer;
+use crate::observe::logging;
 use crate::persistence::{self, Persistence};
+use crate::process::launch;
+use crate::process::shutdown::Requests;
+use crate::replication::apply::Applier;
 use crate::replication::{self, Replication};
+use crate::runtime::event_loop::{EventLoop, LoopHandle, Message};
+use crate::runtime::pause::Pause;
 use crate::settings::Settings;
-use crate::shutdown::Requests;
 use crate::threads::spawn;
-use crate::tls::Tls;
-use crate::{commands, launch, logging, metrics};
 use parking_lot::{Mutex, RwLock};
 use shardwell_engine::{Client, Dataset, Engine, Is, Keyspace, Mode, Reach, Rules, Task};
 use std::collections::BTreeMap;
@@ -41,9 +44,9 @@ pub struct Server {
     pub engine: Arc<Engine>,
     pub loops: Box<[LoopHandle]>,
     pub acl: Acl,
-    pub feeder: Feeder,
+    pub applier: Applier,
     pub idle_targets: IdleTargets,
-    pub janitor: Janitor,
+    pub lazy_free: LazyFree,
     pub listeners: Listeners,
     pub observer: Observer,
     pub pause: Pause,
@@ -69,7 +72,7 @@ impl Server {
         crate::memory::configure_allocator(!settings.disable_thp);
         let seed =
             getrandom::u64().map_err(|error| format!("cannot seed the hash function: {error}"))?;
-        let commands = commands::table(&settings)?;
+        let commands = admin::table(&settings)?;
         let mut rules = Rules::default();
         apply_settings(&mut rules, &settings);
         let engine =
@@ -86,8 +89,8 @@ impl Server {
             persistence: Persistence::new(&settings)?,
             replication: Replication::new(&settings),
             observer: Observer::new(&settings, commands),
-            feeder: Feeder::new(&engine),
-            janitor: Janitor::start().map_err(fail)?,
+            applier: Applier::new(&engine),
+            lazy_free: LazyFree::start().map_err(fail)?,
             shutdown: Requests::on_signals().map_err(fail)?,
             idle_targets: IdleTargets::default(),
             pause: Pause::default(),
@@ -110,7 +113,8 @@ impl Server {
         }
         if settings.shards > 1 && !settings.spread_connections {
             let cores: Vec<_> = cores.iter().map(|core| core.id).collect();
-            spawn("balancer", move || crate::balance::run(server, &cores)).map_err(fail)?;
+            spawn("balancer", move || crate::runtime::balance::run(server, &cores))
+                .map_err(fail)?;
         }
         log::info!("Running {} shard(s), on port {}", settings.shards, settings.port);
         launch::announce_listening(&settings);
@@ -190,7 +194,7 @@ impl Server {
     /// Has every loop look again at what it holds back: for a pause, a barrier or the log.
     pub fn wake_loops(&self) {
         self.loops.iter().for_each(|handle| handle.send(Message::Resume));
-        self.feeder.resume();
+        self.applier.resume();
     }
 
     /// Gives a connection its id, and lists it.
@@ -202,7 +206,7 @@ impl Server {
 
     /// The mode of a connection that is new, or has been reset.
     pub fn fresh_mode(&self) -> Mode {
-        Mode::default().with(Is::Stranger, self.acl.needs_login())
+        Mode::default().with(Is::Unauthenticated, self.acl.needs_login())
     }
 
     /// Every connection, by id.
@@ -237,7 +241,7 @@ impl Server {
         [accepted, rejected, over_query_limit, over_output_limit, evicted]
             .iter()
             .for_each(|count| count.store(0, Relaxed));
-        self.engine.tallies().iter().for_each(|tally| tally.reset());
+        self.engine.thread_stats().iter().for_each(|stats| stats.reset());
         self.loops.iter().for_each(|handle| handle.traffic.reset());
         self.observer.reset_stats();
         self.replication.reset_stats();

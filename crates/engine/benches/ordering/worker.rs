@@ -101,15 +101,16 @@ impl Worker {
         for bytes in requests {
             let (token, first) = (self.idle.pop().expect("a session is idle"), batch.input.len());
             batch.input.extend_from_slice(bytes);
-            let (range, planning) = (first..batch.input.len(), Planning { token, screened: false });
+            let (range, planning) =
+                (first..batch.input.len(), Planning { token, restricted: false });
             let session = &mut self.sessions[token];
             self.planner.plan(&mut batch, session, range, planning, &mut self.homes);
         }
-        // The first parcel leaves just after the lock is released, so this bounds the time held.
+        // The first turn leaves just after the lock is released, so this bounds the time held.
         let (now_ms, began, mut held) = (self.homes.now_ms(), Instant::now(), None);
-        self.planner.stamp(batch, now_ms, |parcel| {
+        self.planner.stamp(batch, now_ms, |turn| {
             held.get_or_insert_with(|| began.elapsed());
-            self.driver.send(parcel);
+            self.driver.send(turn);
         });
         held.unwrap_or_default()
     }

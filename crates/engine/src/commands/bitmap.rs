@@ -5,7 +5,7 @@ mod fields;
 
 use self::bits::Operation;
 use super::prelude::*;
-use crate::value::Value;
+use crate::data::value::Value;
 use shardwell_resp::parse_int;
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! The connection commands that need no server.
 
 use super::prelude::*;
-use crate::client::Is;
-use crate::command::Control;
+use crate::exec::command::Control;
+use crate::state::client::Is;
 
 pub const FAMILY: Family =
     Family { group: Group::Connection, commands: &[&[PING, ECHO, SELECT, QUIT]] };

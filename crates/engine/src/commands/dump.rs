@@ -1,7 +1,7 @@
 //! DUMP and RESTORE, which move one value in Redis's payload format.
 
 use super::prelude::*;
-use crate::rdb;
+use crate::data::rdb;
 
 pub const FAMILY: Family =
     Family { group: Group::Generic, commands: &[&[DUMP, RESTORE, RESTORE_ASKING]] };

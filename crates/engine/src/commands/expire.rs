@@ -1,7 +1,7 @@
 //! Deadlines of whole keys.
 
 use super::prelude::*;
-use crate::command::Handler;
+use crate::exec::command::Handler;
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,

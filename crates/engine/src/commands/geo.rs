@@ -5,8 +5,8 @@ mod search;
 
 use super::prelude::*;
 use super::zset::add::Options;
-use crate::types::geohash::Point;
-use crate::types::zset::SortedSet;
+use crate::data::types::geohash::Point;
+use crate::data::types::zset::SortedSet;
 
 pub const FAMILY: Family = Family {
     group: Group::Geo,

@@ -9,7 +9,7 @@ use super::long_double::LongDouble;
 use super::prelude::*;
 use super::scan::{Scanned, scan_collection};
 use super::set::elements::{Request, Shape, remove_each};
-use crate::types::hash::Hash;
+use crate::data::types::hash::Hash;
 
 pub const FAMILY: Family =
     Family { group: Group::Hash, commands: &[COMMANDS, deadlines::COMMANDS, combined::COMMANDS] };

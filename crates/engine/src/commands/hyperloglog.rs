@@ -3,8 +3,8 @@
 //! Invariant: a sparse sketch is changed on a copy, so one that turns out corrupt stays as it was.
 
 use super::prelude::*;
-use crate::types::hyperloglog::{Corrupt, Observation, Registers, Sketch, self_test};
-use crate::value::Str;
+use crate::data::types::hyperloglog::{Corrupt, Observation, Registers, Sketch, self_test};
+use crate::data::value::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::HyperLogLog,

@@ -4,7 +4,7 @@ mod databases;
 mod object;
 
 use super::prelude::*;
-use crate::command::Handler;
+use crate::exec::command::Handler;
 
 pub const FAMILY: Family = Family {
     group: Group::Generic,

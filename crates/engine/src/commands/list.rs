@@ -3,8 +3,8 @@
 mod pop;
 
 use super::prelude::*;
-use crate::types::list::{End, List};
-use crate::types::packed::Element;
+use crate::data::types::list::{End, List};
+use crate::data::types::packed::Element;
 use std::ops::Range;
 
 pub const FAMILY: Family = Family { group: Group::List, commands: &[COMMANDS, pop::COMMANDS] };

@@ -3,7 +3,7 @@
 //! Redis adds in the x87's 80-bit format and prints 17 decimals, which is why 0.1 plus 0.2 is 0.3
 //! there. The format is emulated, so the results are the same on every processor.
 
-use crate::error::{Error, Result};
+use crate::data::error::{Error, Result};
 use rustc_apfloat::ieee::X87DoubleExtended;
 use rustc_apfloat::{Float, Round, Status};
 use shardwell_resp::parse_int;

@@ -1,11 +1,11 @@
 //! Publish and subscribe.
 
 use super::prelude::*;
-use crate::client::Is;
-use crate::command::Handler;
-use crate::glob::glob_matches;
-use crate::host::Caller;
-use crate::hub::Topic::{self, Channel, Pattern, ShardChannel};
+use crate::data::glob::glob_matches;
+use crate::exec::command::Handler;
+use crate::exec::host::Caller;
+use crate::state::client::Is;
+use crate::state::globals::Topic::{self, Channel, Pattern, ShardChannel};
 
 pub const FAMILY: Family = Family {
     group: Group::PubSub,
@@ -25,7 +25,7 @@ pub const FAMILY: Family = Family {
 const fn subscription(name: &'static str, arity: i32, run: Handler) -> Command {
     Command::new(name, arity, run)
         .flags(&[PubSub, NoScript, Loading, Stale, AltersMode, WhileSubscribed, AlwaysReplies])
-        .scope(Scope::Hub)
+        .scope(Scope::Globals)
 }
 
 const SUBSCRIBE: Command =
@@ -53,7 +53,7 @@ fn subscribe(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic
     }
     let client = db.client();
     for name in args {
-        db.hub().subscriptions.subscribe(client, topic, name);
+        db.globals().subscriptions.subscribe(client, topic, name);
         confirm(db, reply, topic, "subscribe", Some(name));
     }
     Ok(())
@@ -83,10 +83,10 @@ fn unsubscribe(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Top
     let id = db.client().id;
     let mut names: Vec<_> = args.map(<[u8]>::to_vec).collect();
     if names.is_empty() {
-        names.extend(db.hub().subscriptions.of_client(id, topic).map(<[u8]>::to_vec));
+        names.extend(db.globals().subscriptions.of_client(id, topic).map(<[u8]>::to_vec));
     }
     for name in &names {
-        db.hub().subscriptions.unsubscribe(id, topic, name);
+        db.globals().subscriptions.unsubscribe(id, topic, name);
         confirm(db, reply, topic, "unsubscribe", Some(name));
     }
     if names.is_empty() {
@@ -97,7 +97,7 @@ fn unsubscribe(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Top
 
 fn confirm(db: &mut Keyspace, reply: &mut Reply, topic: Topic, verb: &str, name: Option<&[u8]>) {
     let id = db.client().id;
-    let subscriptions = &db.hub().subscriptions;
+    let subscriptions = &db.globals().subscriptions;
     let count = |topic| subscriptions.count(id, topic);
     reply.push(3);
     reply.bulk([["", "p", "s"][topic as usize], verb].concat());
@@ -110,7 +110,7 @@ fn confirm(db: &mut Keyspace, reply: &mut Reply, topic: Topic, verb: &str, name:
 const fn publication(name: &'static str, run: Handler) -> Command {
     Command::new(name, 3, run)
         .flags(&[PubSub, Loading, Stale, Fast, MayReplicate])
-        .scope(Scope::Hub)
+        .scope(Scope::Globals)
 }
 
 const PUBLISH: Command =
@@ -128,14 +128,14 @@ const SPUBLISH: Command =
 
 fn publish(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
     let (channel, message) = (args.bytes()?, args.bytes()?);
-    let (hub, mut outbox) = db.hub_and_outbox();
-    reply.count(hub.subscriptions.publish(topic, channel, message, &mut outbox));
+    let (globals, mut outbox) = db.globals_and_outbox();
+    reply.count(globals.subscriptions.publish(topic, channel, message, &mut outbox));
     db.replicate(args.whole());
     Ok(())
 }
 
 const fn query(name: &'static str, arity: i32, run: Handler) -> Command {
-    Command::new(name, arity, run).flags(&[PubSub, Loading, Stale]).scope(Scope::Hub)
+    Command::new(name, arity, run).flags(&[PubSub, Loading, Stale]).scope(Scope::Globals)
 }
 
 const PUBSUB: Command = Command::container(
@@ -173,7 +173,7 @@ const PUBSUB: Command = Command::container(
 fn channels(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
     let pattern = args.next();
     args.end().map_err(|_| Command::bad_subcommand(args))?;
-    let names = db.hub().subscriptions.names(topic);
+    let names = db.globals().subscriptions.names(topic);
     reply.bulks(
         names
             .filter(|name| pattern.is_none_or(|pattern| glob_matches(pattern, name)))
@@ -186,12 +186,12 @@ fn listeners(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic
     reply.array(args.remaining() * 2);
     for name in args {
         reply.bulk(name);
-        reply.count(db.hub().subscriptions.listeners(topic, name));
+        reply.count(db.globals().subscriptions.listeners(topic, name));
     }
     Ok(())
 }
 
 fn patterns(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.count(db.hub().subscriptions.names(Pattern).len());
+    reply.count(db.globals().subscriptions.names(Pattern).len());
     Ok(())
 }

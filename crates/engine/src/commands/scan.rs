@@ -1,8 +1,8 @@
 //! SCAN and KEYS, and what the scans of collections share with them.
 
 use super::prelude::*;
-use crate::glob::glob_matches;
-use crate::value::Stored;
+use crate::data::glob::glob_matches;
+use crate::data::value::Stored;
 
 pub const FAMILY: Family = Family { group: Group::Generic, commands: &[&[SCAN, KEYS, RANDOMKEY]] };
 

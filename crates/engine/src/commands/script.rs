@@ -3,7 +3,7 @@
 mod function;
 
 use super::prelude::*;
-use crate::command::Handler;
+use crate::exec::command::Handler;
 use crate::script::{self, Inputs, Invocation, NO_SCRIPT, parse_digest};
 
 pub const FAMILY: Family =
@@ -101,12 +101,12 @@ const SCRIPT: Command = Command::container(
             "YES|SYNC|NO",
             "Accepts only NO: there is no debugger.",
         ),
-        Command::new("script|exists", -3, exists).flags(&[NoScript]).scope(Scope::Hub).doc(
+        Command::new("script|exists", -3, exists).flags(&[NoScript]).scope(Scope::Globals).doc(
             "2.6.0",
             "sha1 [sha1 ...]",
             "Tells which scripts are cached.",
         ),
-        Command::new("script|flush", -2, flush).flags(&[NoScript]).scope(Scope::Hub).doc(
+        Command::new("script|flush", -2, flush).flags(&[NoScript]).scope(Scope::Globals).doc(
             "2.6.0",
             "[ASYNC|SYNC]",
             "Empties the cache of scripts.",
@@ -115,7 +115,7 @@ const SCRIPT: Command = Command::container(
             .flags(&[NoScript, AllowBusy])
             .scope(Scope::Connection)
             .doc("2.6.0", "", "Stops a busy script that has not written."),
-        Command::new("script|load", 3, load).flags(&[NoScript, Stale]).scope(Scope::Hub).doc(
+        Command::new("script|load", 3, load).flags(&[NoScript, Stale]).scope(Scope::Globals).doc(
             "2.6.0",
             "script",
             "Caches a script without running it.",
@@ -138,7 +138,9 @@ fn exists(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.array(args.remaining());
     for text in args {
         reply.int(
-            parse_digest(text).is_some_and(|digest| db.hub().scripts.has_script(&digest)).into(),
+            parse_digest(text)
+                .is_some_and(|digest| db.globals().scripts.has_script(&digest))
+                .into(),
         );
     }
     Ok(())

@@ -7,7 +7,7 @@ pub(super) mod elements;
 use self::elements::{Request, parse_pop_count, remove_each};
 use super::prelude::*;
 use super::scan::{Scanned, scan_collection};
-use crate::types::set::Set;
+use crate::data::types::set::Set;
 
 pub const FAMILY: Family = Family { group: Group::Set, commands: &[COMMANDS, combine::COMMANDS] };
 

@@ -3,11 +3,11 @@
 //! Invariant: the order is total, so it does not depend on how a set happens to be laid out.
 
 use super::prelude::*;
-use crate::command::Keyword;
-use crate::host::Caller;
-use crate::types::list::{End, List};
-use crate::types::zset::Order;
-use crate::value::ValueRef;
+use crate::data::types::list::{End, List};
+use crate::data::types::zset::Order;
+use crate::data::value::ValueRef;
+use crate::exec::command::Keyword;
+use crate::exec::host::Caller;
 use memchr::{memchr, memmem};
 use shardwell_resp::parse_float;
 use std::cmp::Ordering;

@@ -10,7 +10,7 @@ mod pending;
 mod read;
 
 use super::prelude::*;
-use crate::types::stream::{Entry, References, StreamId};
+use crate::data::types::stream::{Entry, References, StreamId};
 
 pub const FAMILY: Family = Family {
     group: Group::Stream,

@@ -6,7 +6,7 @@ mod set;
 
 use super::expire::{TimeUnit, expire_at, make_permanent};
 use super::prelude::*;
-use crate::value::Str;
+use crate::data::value::Str;
 
 pub const FAMILY: Family = Family {
     group: Group::String,

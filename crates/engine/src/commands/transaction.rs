@@ -1,8 +1,8 @@
 //! Transactions. The planner keeps the queue and answers MULTI, DISCARD and UNWATCH itself.
 
 use super::prelude::*;
-use crate::command::Control;
-use crate::host::Caller;
+use crate::exec::command::Control;
+use crate::exec::host::Caller;
 
 pub const FAMILY: Family =
     Family { group: Group::Transactions, commands: &[&[MULTI, DISCARD, UNWATCH, WATCH, EXEC]] };

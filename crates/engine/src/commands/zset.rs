@@ -13,7 +13,7 @@ use shardwell_resp::format_double;
 use super::prelude::*;
 use super::scan::{Scanned, scan_collection};
 use super::set::elements::{Request, Shape, remove_each};
-use crate::types::zset::{Order, SortedSet};
+use crate::data::types::zset::{Order, SortedSet};
 
 pub const FAMILY: Family = Family {
     group: Group::SortedSet,

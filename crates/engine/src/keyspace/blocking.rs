@@ -10,15 +10,15 @@
 
 use super::Keyspace;
 use super::lookup::Purpose;
-use crate::client::{Client, Is, Position, Wait};
-use crate::command::{Args, Command, OwnedArgs};
-use crate::error::Error;
-use crate::host::Caller;
-use crate::key::Key;
+use crate::data::error::Error;
+use crate::data::key::Key;
+use crate::data::value::Type;
+use crate::exec::command::{Args, Command, OwnedArgs};
+use crate::exec::host::Caller;
 use crate::order::Context;
-use crate::shard::Shard;
-use crate::trail::Post;
-use crate::value::Type;
+use crate::state::client::{Client, Is, Position, Wait};
+use crate::state::shard::Shard;
+use crate::state::side_effects::OutgoingPush;
 use shardwell_resp::Reply;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
@@ -216,9 +216,9 @@ impl Keyspace<'_> {
         let client = Arc::clone(&waiter.context.client);
         *client.wait.lock() = None;
         let heard = if waiter.context.mode.is(Is::RepliesOff) { 0 } else { reply.position() };
-        let posts = &mut self.held.trail.posts;
-        let bytes = posts.compose(false, |out| out.append(reply, 0..heard));
-        posts.list.push(Post { client, place: self.place, bytes, resumes: true });
+        let outgoing = &mut self.held.side_effects.outgoing;
+        let bytes = outgoing.compose(false, |out| out.append(reply, 0..heard));
+        outgoing.list.push(OutgoingPush { client, place: self.place, bytes, resumes: true });
     }
 
     /// Ends a client's wait for keys, with an error or as a timeout. Needs every shard.
@@ -228,13 +228,13 @@ impl Keyspace<'_> {
             Some(Wait::Keys(waiter)) => Arc::clone(waiter),
             _ => return false,
         };
-        let (tally, mut reply) = (self.held.tally, Reply::new(waiter.context.mode.is(Is::Resp3)));
-        tally.commands[waiter.command.id].calls.add(1);
+        let (stats, mut reply) = (self.held.stats, Reply::new(waiter.context.mode.is(Is::Resp3)));
+        stats.commands[waiter.command.id].calls.add(1);
         match error {
             None => reply.null_array(),
             Some(error) => {
-                tally.error(error);
-                tally.commands[waiter.command.id].failed.add(1);
+                stats.error(error);
+                stats.commands[waiter.command.id].failed.add(1);
                 reply.error(error.as_bytes());
             }
         }

@@ -1,13 +1,13 @@
-//! Tells the log, the hub, watchers and waiters what has changed.
+//! Tells the log, the globals, watchers and waiters what has changed.
 //!
 //! Invariant: effects and events are recorded in the order in which they happen.
 
 use super::Keyspace;
-use crate::hub::Outbox;
-use crate::key::Key;
-use crate::notify::Class;
-use crate::trail::{EffectMark, Event, EventKind, Targets};
-use crate::value::Type;
+use crate::data::key::Key;
+use crate::data::notify::Class;
+use crate::data::value::Type;
+use crate::state::globals::Outbox;
+use crate::state::side_effects::{EffectMark, Event, EventKind, Targets};
 
 impl Keyspace<'_> {
     /// The running command changed a key, which now holds this type or is gone.
@@ -22,7 +22,7 @@ impl Keyspace<'_> {
     pub fn mark_changed(&mut self, count: usize) {
         self.running.changed = true;
         self.unsettled = true;
-        self.held.tally.changes.add(count as u64);
+        self.held.stats.changes.add(count as u64);
     }
 
     #[inline]
@@ -52,17 +52,17 @@ impl Keyspace<'_> {
         }
     }
 
-    /// Tells the hub at once if it is here, and otherwise when the batch commits.
+    /// Tells the globals at once if it is here, and otherwise when the batch commits.
     #[inline(never)]
     pub(super) fn emit(&mut self, key: Key, kind: EventKind) {
-        let trail = &mut *self.held.trail;
+        let side_effects = &mut *self.held.side_effects;
         // No client has id 0, so what the server does of its own accord is nobody's own change.
         let client_id = if self.running.changed || matches!(kind, EventKind::Read { .. }) {
             self.context.client.id
         } else {
             0
         };
-        let start = trail.event_keys.len();
+        let start = side_effects.event_keys.len();
         let event = Event {
             place: self.place,
             db: self.mode.db(),
@@ -70,19 +70,22 @@ impl Keyspace<'_> {
             key: start..start + key.bytes.len(),
             kind,
         };
-        match &mut self.held.hub {
-            Some(hub) => hub.report(&event, key.bytes, self.held.rules, &mut trail.posts),
+        match &mut self.held.globals {
+            Some(globals) => {
+                globals.report(&event, key.bytes, self.held.rules, &mut side_effects.outgoing)
+            }
             None => {
-                trail.event_keys.extend_from_slice(key.bytes);
-                trail.events.push(event);
+                side_effects.event_keys.extend_from_slice(key.bytes);
+                side_effects.events.push(event);
             }
         }
     }
 
-    /// The hub, with a way to send letters from this place in the order.
-    pub(crate) fn hub_and_outbox(&mut self) -> (&mut crate::Hub, Outbox<'_>) {
-        let hub = self.held.hub.as_deref_mut().expect("the command's scope includes the hub");
-        (hub, Outbox { posts: &mut self.held.trail.posts, place: self.place })
+    /// The globals, with a way to send letters from this place in the order.
+    pub(crate) fn globals_and_outbox(&mut self) -> (&mut crate::Globals, Outbox<'_>) {
+        let globals =
+            self.held.globals.as_deref_mut().expect("the command's scope includes the hub");
+        (globals, Outbox { outgoing: &mut self.held.side_effects.outgoing, place: self.place })
     }
 
     /// Whether effects are wanted. If not, there is no need to build arguments for `log_as`.
@@ -132,9 +135,9 @@ impl Keyspace<'_> {
                 // The log must replay whatever `rename-command` says then, and on any replica.
                 let mut args: Vec<_> = command.map(|arg| arg.as_ref().to_vec()).collect();
                 args[0] = table.original_name(&args[0]).to_vec();
-                return self.held.trail.effects.push(mark, args.iter());
+                return self.held.side_effects.effects.push(mark, args.iter());
             }
-            self.held.trail.effects.push(mark, command);
+            self.held.side_effects.effects.push(mark, command);
         }
     }
 }

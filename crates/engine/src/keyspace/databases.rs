@@ -1,10 +1,10 @@
 //! Whole databases: flushing, swapping, loading and snapshots. All but `save_some` need every shard.
 
 use super::Keyspace;
-use crate::dataset::Dataset;
-use crate::shard::Shard;
-use crate::shard::snapshot::SnapshotSink;
-use crate::store::Table;
+use crate::data::store::Table;
+use crate::state::dataset::Dataset;
+use crate::state::shard::Shard;
+use crate::state::shard::snapshot::SnapshotSink;
 use std::ops::Range;
 
 impl Keyspace<'_> {
@@ -66,8 +66,8 @@ impl Keyspace<'_> {
 
     fn all_keys_changed(&mut self, dbs: Range<usize>) {
         dbs.for_each(|db| self.wake_all(db));
-        let (hub, mut outbox) = self.hub_and_outbox();
-        hub.tracking.invalidate_all(&mut outbox);
+        let (globals, mut outbox) = self.globals_and_outbox();
+        globals.tracking.invalidate_all(&mut outbox);
     }
 
     /// Makes the cut: each shard's sink will get that shard's keys as they are now. A snapshot that

@@ -4,13 +4,13 @@
 //! logged and shown to monitors here and nowhere else.
 
 use super::{Keyspace, Running};
-use crate::client::{Is, Mode};
-use crate::command::{Args, Command, Flag, Group};
-use crate::error::{Error, Result};
-use crate::host::{Call, Caller};
-use crate::key::Key;
-use crate::store::Hint;
-use crate::trail::{EventKind, Targets};
+use crate::data::error::{Error, Result};
+use crate::data::key::Key;
+use crate::data::store::Hint;
+use crate::exec::command::{Args, Command, Flag, Group};
+use crate::exec::host::{Call, Caller};
+use crate::state::client::{Is, Mode};
+use crate::state::side_effects::{EventKind, Targets};
 use shardwell_resp::Reply;
 
 /// One in this many calls of a quick command is timed.
@@ -40,7 +40,7 @@ impl<'a> Keyspace<'a> {
         reply: &mut Reply,
         counts: bool,
     ) {
-        let calls = &self.held.tally.commands[command.id].calls;
+        let calls = &self.held.stats.commands[command.id].calls;
         if counts && !self.goes_unobserved(command, calls.get()) {
             return self.execute_observed_op(command, args, reply);
         }
@@ -61,10 +61,10 @@ impl<'a> Keyspace<'a> {
         if !self.is_sampled(command) || mode.is(Is::Tracking) || self.must_settle() {
             return 0;
         }
-        let tally = &self.held.tally.commands[command.id].calls;
-        let until_timed = tally.get().wrapping_neg() % TIMING_SAMPLE;
+        let stats = &self.held.stats.commands[command.id].calls;
+        let until_timed = stats.get().wrapping_neg() % TIMING_SAMPLE;
         let count = self.reply_strings(mode, calls, until_timed as usize, reply);
-        tally.add(count as u64);
+        stats.add(count as u64);
         count
     }
 
@@ -98,7 +98,7 @@ impl<'a> Keyspace<'a> {
         reply: &mut Reply,
         caller: Caller,
     ) -> Result<()> {
-        let calls = &self.held.tally.commands[command.id].calls;
+        let calls = &self.held.stats.commands[command.id].calls;
         let result = if self.goes_unobserved(command, calls.get()) {
             self.run_handler(command, args, reply, caller)
         } else {
@@ -128,7 +128,7 @@ impl<'a> Keyspace<'a> {
         let result = self.run_handler(command, &mut args.clone(), reply, caller);
         let nanos = self.held.host.nanos() - began;
         if !self.running.blocked {
-            self.held.tally.commands[command.id].nanos.add(nanos * weight);
+            self.held.stats.commands[command.id].nanos.add(nanos * weight);
             let call = self.describe(command, args, caller);
             self.held.host.timed(&call, nanos, weight);
         }
@@ -187,9 +187,9 @@ impl<'a> Keyspace<'a> {
     ) {
         reply.truncate(start);
         reply.error(error.as_bytes());
-        self.held.tally.commands[command.id].failed.add(1);
+        self.held.stats.commands[command.id].failed.add(1);
         if !is_counted {
-            self.held.tally.error(error);
+            self.held.stats.error(error);
         }
     }
 
@@ -200,12 +200,12 @@ impl<'a> Keyspace<'a> {
         caller: Caller,
     ) {
         if self.held.rules.monitoring
-            && self.held.hub.is_some()
+            && self.held.globals.is_some()
             && !command.has(Flag::Admin)
             && let Some(line) = self.held.host.monitor_line(&self.describe(command, args, caller))
         {
-            let (hub, mut outbox) = self.hub_and_outbox();
-            hub.show_to_monitors(&line, &mut outbox);
+            let (globals, mut outbox) = self.globals_and_outbox();
+            globals.show_to_monitors(&line, &mut outbox);
         }
     }
 
@@ -233,7 +233,7 @@ impl<'a> Keyspace<'a> {
         self.held
             .host
             .admit(&call)
-            .inspect_err(|error| self.held.tally.reject(Some(command), error))
+            .inspect_err(|error| self.held.stats.reject(Some(command), error))
     }
 
     /// The error that the running command is about to return came from a nested command, and is

@@ -5,12 +5,12 @@
 
 use super::Keyspace;
 use super::lookup::Purpose;
-use crate::error::{Error, Result};
-use crate::host::Caller;
-use crate::key::Key;
-use crate::notify::Class;
-use crate::store::Place;
-use crate::value::{Stored, Type, Value, ValueRef};
+use crate::data::error::{Error, Result};
+use crate::data::key::Key;
+use crate::data::notify::Class;
+use crate::data::store::Place;
+use crate::data::value::{Stored, Type, Value, ValueRef};
+use crate::exec::host::Caller;
 use shardwell_resp::Shared;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};

@@ -1,8 +1,8 @@
 //! What the server's own commands need in order to send keys, or wait for writes, elsewhere.
 
 use super::Keyspace;
-use crate::key::Key;
-use crate::rdb;
+use crate::data::key::Key;
+use crate::data::rdb;
 
 impl Keyspace<'_> {
     /// A key's DUMP payload and its deadline.
@@ -20,6 +20,6 @@ impl Keyspace<'_> {
 
     /// Whether this part of the batch has made changes that the log has yet to get.
     pub fn has_uncommitted_effects(&self) -> bool {
-        !self.held.trail.effects.is_empty()
+        !self.held.side_effects.effects.is_empty()
     }
 }

@@ -3,16 +3,16 @@
 //! Invariant: a handler never sees a key or hash field that is past its deadline.
 
 use super::{Holdings, Keyspace};
-use crate::client::{Is, Mode};
-use crate::command::{Args, Flag};
-use crate::error::{Error, Result};
-use crate::key::{Key, shard_of};
-use crate::notify::Class;
-use crate::shard::access;
-use crate::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
-use crate::types::Collection;
-use crate::types::hash::Hash;
-use crate::value::{Stored, Str, ValueRef};
+use crate::data::error::{Error, Result};
+use crate::data::key::{Key, shard_of};
+use crate::data::notify::Class;
+use crate::data::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
+use crate::data::types::Collection;
+use crate::data::types::hash::Hash;
+use crate::data::value::{Stored, Str, ValueRef};
+use crate::exec::command::{Args, Flag};
+use crate::state::client::{Is, Mode};
+use crate::state::shard::access;
 use shardwell_resp::Reply;
 
 /// Of one command's keys, this many bursts are loaded ahead. More would not stay in the cache.
@@ -92,7 +92,7 @@ impl Keyspace<'_> {
         }
         let found = self.held.shards[shard].dbs[db].lookup_with(key, &self.hint);
         if purpose == Purpose::Read && self.counts_lookups() {
-            if found.is_some() { &self.held.tally.hits } else { &self.held.tally.misses }.add(1);
+            if found.is_some() { &self.held.stats.hits } else { &self.held.stats.misses }.add(1);
         }
         let (place, entry) = found?;
         Some((place, touch(entry, self.mode, &self.held, &mut self.rng)))
@@ -102,7 +102,7 @@ impl Keyspace<'_> {
     fn use_entry_with_care(&mut self, key: Key, purpose: Purpose) -> Option<(Place, Entry<'_>)> {
         let found = self.locate(key, purpose);
         if purpose == Purpose::Read && self.counts_lookups() {
-            if found.is_some() { &self.held.tally.hits } else { &self.held.tally.misses }.add(1);
+            if found.is_some() { &self.held.stats.hits } else { &self.held.stats.misses }.add(1);
             if found.is_none() {
                 self.notify(Class::KeyMiss, "keymiss", key);
             }
@@ -204,7 +204,7 @@ impl Keyspace<'_> {
     /// nothing, if it holds another type.
     #[inline(always)]
     pub(crate) fn reply_string(&mut self, key: Key, reply: &mut Reply) -> bool {
-        if self.is_frozen() && self.is_hash_veiled(key) {
+        if self.is_frozen() && self.has_hidden_fields(key) {
             reply.null();
             return true;
         }
@@ -242,14 +242,14 @@ impl Keyspace<'_> {
             }
             (*end, count) = (reply.position(), count + 1);
         }
-        held.tally.hits.add(count as u64 - misses);
-        held.tally.misses.add(misses);
+        held.stats.hits.add(count as u64 - misses);
+        held.stats.misses.add(misses);
         count
     }
 
     /// Whether the key is a hash of which a frozen server shows no field.
     #[inline(never)]
-    fn is_hash_veiled(&mut self, key: Key) -> bool {
+    fn has_hidden_fields(&mut self, key: Key) -> bool {
         let table = self.table(key);
         table.may_be_due_at(key.hash, self.now())
             && table.lookup(key).is_some_and(|(_, entry)| entry.value().field_deadline().is_some())
@@ -279,7 +279,7 @@ impl Keyspace<'_> {
             return (!whole_key).then_some(place);
         }
         if whole_key {
-            self.held.tally.expired_keys.add(1);
+            self.held.stats.expired_keys.add(1);
             self.drop_key(key, place, Class::Expired, "expired");
             return None;
         }
@@ -295,7 +295,7 @@ impl Keyspace<'_> {
         let (fields, is_empty) = (hash.take_due(now), hash.len() == 0);
         table.edited(place, old_heap_bytes);
 
-        self.held.tally.expired_fields.add(fields.len() as u64);
+        self.held.stats.expired_fields.add(fields.len() as u64);
         let command: Vec<&[u8]> =
             [b"HDEL", key.bytes].into_iter().chain(fields.iter().map(Vec::as_slice)).collect();
         self.log_own_effect(&command);
@@ -318,8 +318,8 @@ impl Keyspace<'_> {
         let Some(hash) = Hash::from_ref(value).filter(|_| has_due_fields) else {
             return Some(self.table(key).entry(place).value());
         };
-        self.veiled = hash.clone();
-        self.veiled.take_due(now);
-        (self.veiled.len() > 0).then_some(ValueRef::Hash(&self.veiled))
+        self.live_fields = hash.clone();
+        self.live_fields.take_due(now);
+        (self.live_fields.len() > 0).then_some(ValueRef::Hash(&self.live_fields))
     }
 }

@@ -5,9 +5,9 @@
 
 use super::Keyspace;
 use super::lookup::Purpose;
-use crate::command::OwnedArgs;
-use crate::key::Key;
-use crate::store::Entry;
+use crate::data::key::Key;
+use crate::data::store::Entry;
+use crate::exec::command::OwnedArgs;
 
 /// A cursor is the high bits of a hash: few enough for a client that holds it in a double.
 const CURSOR_BITS: u32 = 48;

@@ -3,8 +3,8 @@
 //! Invariant: the engine is marked busy only while the script that did so is running.
 
 use super::Keyspace;
-use crate::command::Args;
-use crate::engine::BusyScript;
+use crate::exec::command::Args;
+use crate::order::engine::BusyScript;
 
 impl Keyspace<'_> {
     /// A script calls this every few thousand instructions. Returns whether it must stop.

@@ -4,8 +4,8 @@
 
 use super::Keyspace;
 use super::lookup::Purpose;
-use crate::command::OwnedArgs;
-use crate::notify::Class;
+use crate::data::notify::Class;
+use crate::exec::command::OwnedArgs;
 
 /// Beyond its own growth, a write evicts this much towards a limit that was lowered.
 const CATCH_UP_BYTES: usize = 16 << 10;
@@ -125,7 +125,7 @@ impl Keyspace<'_> {
             shard.settled_bytes = shard.settled_bytes.saturating_sub(entry.bytes());
             key_bytes.clear();
             key_bytes.extend_from_slice(entry.key());
-            self.held.tally.evicted_keys.add(1);
+            self.held.stats.evicted_keys.add(1);
             self.in_db(db, |view| {
                 view.drop_key(view.key(&key_bytes), place, Class::Evicted, "evicted")
             });
@@ -134,7 +134,7 @@ impl Keyspace<'_> {
         freed >= most_bytes
     }
 
-    /// What follows each part: telling the gauge, and keeping resident memory near the limit.
+    /// What follows each part: telling the usage counter, and keeping resident memory near the limit.
     pub(crate) fn finish(&mut self) {
         let (engine, rules) = (self.held.engine, &*self.held.rules);
         let is_near_limit =

@@ -5,8 +5,8 @@
 
 use super::Keyspace;
 use super::lookup::Purpose;
-use crate::key::{Key, KeyMap};
-use crate::store::Table;
+use crate::data::key::{Key, KeyMap};
+use crate::data::store::Table;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 

@@ -5,12 +5,12 @@
 
 use super::Keyspace;
 use super::lookup::Purpose;
-use crate::key::Key;
-use crate::notify::Class;
-use crate::rules::Policy;
-use crate::shard::access;
-use crate::store::{Marks, Place};
-use crate::value::{Stored, Type, Value, ValueRef};
+use crate::data::key::Key;
+use crate::data::notify::Class;
+use crate::data::store::{Marks, Place};
+use crate::data::value::{Stored, Type, Value, ValueRef};
+use crate::state::rules::Policy;
+use crate::state::shard::access;
 use std::sync::Arc;
 
 /// Values that hold more than this are freed off the loop.
@@ -74,7 +74,7 @@ impl Keyspace<'_> {
     #[inline]
     pub(crate) fn set_string(&mut self, key: Key, value: Value, ttl: Ttl, event: &'static str) {
         if self.set(key, value, ttl).is_some() && ttl == Ttl::Clear {
-            self.held.tally.ttl_overwrites.add(1);
+            self.held.stats.ttl_overwrites.add(1);
         }
         self.notify(Class::String, event, key);
     }

@@ -5,13 +5,13 @@
 
 use super::sequencer::Stamp;
 use super::session::Queue;
-use super::station::Resident;
-use crate::client::{Client, Mode};
-use crate::command::{Args, Command};
-use crate::key::KeyHasher;
+use super::turn_queue::Resident;
+use crate::data::key::KeyHasher;
+use crate::exec::command::{Args, Command};
 use crate::keyspace::{Keyspace, Watch};
-use crate::rules::Rules;
-use crate::trail::{KEEP_BYTES, Trail};
+use crate::state::client::{Client, Mode};
+use crate::state::rules::Rules;
+use crate::state::side_effects::{KEEP_BYTES, SideEffects};
 use fixedbitset::FixedBitSet;
 use parking_lot::Mutex;
 use shardwell_resp::{Excerpt, Reply, Shared, Span};
@@ -32,7 +32,7 @@ pub enum Reach {
     Barrier,
 }
 
-/// Work of the server's own that takes a place in the order. With every shard it also has the hub,
+/// Work of the server's own that takes a place in the order. With every shard it also has the globals,
 /// so all earlier batches have committed when it runs, and no later one has.
 pub type Task = Box<dyn FnOnce(&mut Keyspace) + Send>;
 
@@ -93,14 +93,14 @@ pub(super) struct Step {
     pub is_keyed: bool,
 }
 
-/// The ops of one shard, or of the hub.
+/// The ops of one shard, or of the globals.
 #[derive(Default)]
 pub(super) struct Part {
     pub steps: Vec<Step>,
     pub reply: Reply,
     /// Where each step's reply ends.
     pub ends: Vec<usize>,
-    pub trail: Trail,
+    pub side_effects: SideEffects,
 }
 
 impl Part {
@@ -113,7 +113,7 @@ impl Part {
         self.steps.clear();
         self.ends.clear();
         self.reply.clear(KEEP_BUFFER_BYTES);
-        self.trail.clear();
+        self.side_effects.clear();
     }
 }
 
@@ -137,14 +137,14 @@ pub struct Batch {
     pub(super) ops: Vec<Op>,
     pub(super) contexts: Vec<Context>,
     pub(super) segments: Vec<Segment>,
-    /// One for each shard, then the hub's. A batch that borrows everything uses only the last.
+    /// One for each shard, then the globals's. A batch that borrows everything uses only the last.
     pub(super) parts: Vec<Mutex<Part>>,
     pub(super) local: Part,
     /// The database of the latest context.
     pub(super) db: u16,
     /// The shards whose parts have work.
     pub(super) touched: FixedBitSet,
-    pub(super) uses_hub: bool,
+    pub(super) uses_globals: bool,
     pub(super) lends: bool,
     pub(super) is_barrier: bool,
     is_alone: bool,
@@ -155,7 +155,7 @@ pub struct Batch {
     pub(super) task: Mutex<Option<Task>>,
     pub(super) rules: Rules,
     pub(super) stamp: Stamp,
-    pub(super) hub_turn: Option<u64>,
+    pub(super) global_turn: Option<u64>,
     pub(super) lent: Mutex<Vec<Resident>>,
     pub(super) home: usize,
     pub(super) log_position: u64,
@@ -199,11 +199,11 @@ impl Batch {
 
     /// Whether borrowing every shard is cheaper than making this many parts and joining their replies.
     pub(super) fn is_worth_lending(&self, parts: usize) -> bool {
-        self.is_alone && parts > 1 && parts * 2 > self.hub_part()
+        self.is_alone && parts > 1 && parts * 2 > self.global_part()
     }
 
     #[inline]
-    pub(super) fn hub_part(&self) -> usize {
+    pub(super) fn global_part(&self) -> usize {
         self.parts.len() - 1
     }
 
@@ -230,9 +230,9 @@ impl Batch {
         Args::new(self.requests(), &self.spans[spans.start as usize..spans.end as usize], hasher)
     }
 
-    /// Gives the hub's part a step for every op, in order.
+    /// Gives the globals's part a step for every op, in order.
     pub(super) fn gather_steps(&mut self) {
-        let hub_part = self.hub_part();
+        let global_part = self.global_part();
         let steps = &mut self.local.steps;
         steps.extend((0..self.ops.len() as u32).map(|op| Step {
             hash: 0,
@@ -240,19 +240,19 @@ impl Batch {
             db: 0,
             is_keyed: false,
         }));
-        for part in self.touched.ones().chain([hub_part]) {
+        for part in self.touched.ones().chain([global_part]) {
             self.parts[part]
                 .get_mut()
                 .steps
                 .drain(..)
                 .for_each(|step| steps[step.op as usize] = step);
         }
-        std::mem::swap(steps, &mut self.parts[hub_part].get_mut().steps);
+        std::mem::swap(steps, &mut self.parts[global_part].get_mut().steps);
     }
 
     pub(super) fn clear(&mut self) {
-        let hub_part = self.hub_part();
-        for part in self.touched.ones().chain([hub_part]) {
+        let global_part = self.global_part();
+        for part in self.touched.ones().chain([global_part]) {
             self.parts[part].get_mut().clear();
         }
         self.touched.clear();
@@ -267,8 +267,8 @@ impl Batch {
         self.contexts.clear();
         self.segments.clear();
         self.awaits.clear();
-        (self.uses_hub, self.lends, self.is_barrier, self.has_hidden_writes) =
+        (self.uses_globals, self.lends, self.is_barrier, self.has_hidden_writes) =
             (false, false, false, false);
-        (self.hub_turn, self.log_position, self.is_alone) = (None, 0, false);
+        (self.global_turn, self.log_position, self.is_alone) = (None, 0, false);
     }
 }

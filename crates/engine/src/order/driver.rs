@@ -1,21 +1,21 @@
 //! Runs a thread's own parts as their turns come, and whatever mail is due where it passes.
 //!
-//! A part is cheapest on the core that planned it. So a thread carries its parcels from station to
-//! station, always upwards, and follows the thread before it. If it has to wait for long, all
-//! parcels go by mail instead, and are run by whoever finds their station free. No thread is woken
+//! A part is cheapest on the core that planned it. So a thread carries its parcels from queue to
+//! queue, always upwards, and follows the thread before it. If it has to wait for long, all
+//! parcels go by mail instead, and are run by whoever finds their queue free. No thread is woken
 //! for that: waking costs more than running a part.
 //!
 //! Invariant: a parcel is never left behind. None stays in a pocket once `drive` returns. Whoever
-//! mails one visits its station afterwards; if the station is taken, the thread that has it looks in
+//! mails one visits its queue afterwards; if the queue is taken, the thread that has it looks in
 //! the inbox again after letting go.
 
 use super::batch::Batch;
-use super::pocket::Pocket;
+use super::local_turns::LocalTurns;
 use super::run::Runner;
-use super::station::{Parcel, Resident, Share, Visit};
-use crate::engine::Engine;
-use crate::host::Host;
-use crate::tally::Tally;
+use super::turn_queue::{Resident, Share, Turn, Visit};
+use crate::exec::host::Host;
+use crate::order::engine::Engine;
+use crate::state::stats::Stats;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -31,22 +31,22 @@ pub struct Driver {
 }
 
 struct Errands {
-    tally: Arc<Tally>,
-    pocket: Arc<Pocket>,
-    /// The stations of what was put in the pocket. Other threads may have taken the first ones.
+    stats: Arc<Stats>,
+    pocket: Arc<LocalTurns>,
+    /// The queues of what was put in the pocket. Other threads may have taken the first ones.
     route: VecDeque<usize>,
     looks_left: usize,
-    /// Stations that may have mail.
+    /// TurnQueues that may have mail.
     to_visit: VecDeque<usize>,
     is_listed: Vec<bool>,
     /// Scratch space.
-    unpocketed: Vec<Parcel>,
+    unpocketed: Vec<Turn>,
 }
 
 impl Driver {
-    pub(super) fn new(engine: &Arc<Engine>, tally: &Arc<Tally>) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, stats: &Arc<Stats>) -> Self {
         let errands = Errands {
-            tally: Arc::clone(tally),
+            stats: Arc::clone(stats),
             pocket: engine.pockets.add(),
             route: VecDeque::new(),
             looks_left: 0,
@@ -58,7 +58,7 @@ impl Driver {
     }
 
     /// Takes charge of a parcel. [`Driver::drive`] must follow without delay.
-    pub fn send(&mut self, parcel: Parcel) {
+    pub fn send(&mut self, parcel: Turn) {
         self.errands.carry(parcel);
     }
 
@@ -71,9 +71,9 @@ impl Driver {
     pub fn favour(&mut self, shard: usize) {
         let Errands { to_visit, is_listed, .. } = &mut self.errands;
         if is_listed[shard] {
-            let at = to_visit.iter().position(|station| *station == shard);
+            let at = to_visit.iter().position(|queue| *queue == shard);
             to_visit.rotate_left(at.unwrap_or(0));
-        } else if self.engine.stations.0[shard].has_mail() {
+        } else if self.engine.queues.0[shard].has_mail() {
             is_listed[shard] = true;
             to_visit.push_front(shard);
         }
@@ -101,22 +101,22 @@ impl Driver {
     }
 }
 
-struct Turn<'a> {
-    station: usize,
+struct Due<'a> {
+    queue: usize,
     visit: Visit<'a>,
     share: Share,
 }
 
 impl Errands {
-    fn carry(&mut self, parcel: Parcel) {
+    fn carry(&mut self, parcel: Turn) {
         self.looks_left = MOST_LOOKS.min(LOOKS_PER_BATCH + LOOKS_PER_OP * parcel.share.weight());
-        self.route.push_back(parcel.station);
+        self.route.push_back(parcel.queue);
         self.pocket.0.lock().push_back(parcel);
     }
 
-    fn mail(&mut self, engine: &Engine, parcel: Parcel) {
-        self.list(parcel.station);
-        engine.stations.0[parcel.station].mail(parcel);
+    fn mail(&mut self, engine: &Engine, parcel: Turn) {
+        self.list(parcel.queue);
+        engine.queues.0[parcel.queue].mail(parcel);
     }
 
     /// Mails this thread's parcels, and any others that it has unpocketed.
@@ -126,48 +126,48 @@ impl Errands {
         }
         let mut parcels = std::mem::take(&mut self.unpocketed);
         parcels.extend(self.pocket.0.lock().drain(..));
-        while let Some(station) = self.route.pop_front() {
-            self.list(station);
+        while let Some(queue) = self.route.pop_front() {
+            self.list(queue);
         }
         parcels.drain(..).for_each(|parcel| self.mail(engine, parcel));
         self.unpocketed = parcels;
     }
 
-    fn list(&mut self, station: usize) {
-        if !std::mem::replace(&mut self.is_listed[station], true) {
-            self.to_visit.push_back(station);
+    fn list(&mut self, queue: usize) {
+        if !std::mem::replace(&mut self.is_listed[queue], true) {
+            self.to_visit.push_back(queue);
         }
     }
 
-    /// Keeps this thread at a station, whose lines it now has.
-    fn stay(&mut self, station: usize) {
-        if !std::mem::replace(&mut self.is_listed[station], true) {
-            self.to_visit.push_front(station);
+    /// Keeps this thread at a queue, whose lines it now has.
+    fn stay(&mut self, queue: usize) {
+        if !std::mem::replace(&mut self.is_listed[queue], true) {
+            self.to_visit.push_front(queue);
         }
     }
 
-    fn turn_of_mail<'a>(&mut self, engine: &'a Engine, station: usize) -> Option<Turn<'a>> {
-        self.is_listed[station] = false;
-        let mut visit = engine.stations.0[station].try_enter()?;
+    fn turn_of_mail<'a>(&mut self, engine: &'a Engine, queue: usize) -> Option<Due<'a>> {
+        self.is_listed[queue] = false;
+        let mut visit = engine.queues.0[queue].try_enter()?;
         let Some(share) = visit.take_due() else {
             if visit.leave() {
-                self.stay(station);
+                self.stay(queue);
             }
             return None;
         };
-        Some(Turn { station, visit, share })
+        Some(Due { queue, visit, share })
     }
 
     /// Looks once whether the first parcel in the pocket is due.
-    fn own_turn<'a>(&mut self, engine: &'a Engine) -> Option<Turn<'a>> {
-        let (stations, mut pocket) = (&engine.stations.0, self.pocket.0.lock());
+    fn own_turn<'a>(&mut self, engine: &'a Engine) -> Option<Due<'a>> {
+        let (queues, mut pocket) = (&engine.queues.0, self.pocket.0.lock());
         let is_whole = pocket.len() == self.route.len();
-        let due = pocket.pop_front_if(|own| is_whole && stations[own.station].is_due(own.turn));
+        let due = pocket.pop_front_if(|own| is_whole && queues[own.queue].is_due(own.turn));
         drop(pocket);
         if let Some(parcel) = due {
             self.route.pop_front();
-            if let Some(visit) = stations[parcel.station].try_enter() {
-                return Some(Turn { station: parcel.station, visit, share: parcel.share });
+            if let Some(visit) = queues[parcel.queue].try_enter() {
+                return Some(Due { queue: parcel.queue, visit, share: parcel.share });
             }
             self.mail(engine, parcel);
         } else if !is_whole {
@@ -182,18 +182,18 @@ impl Errands {
         None
     }
 
-    fn take(&mut self, turn: Turn, engine: &Engine, host: &mut dyn Host) {
-        let Turn { station, mut visit, share } = turn;
-        let mut runner = Runner { engine, host, tally: &self.tally };
+    fn take(&mut self, turn: Due, engine: &Engine, host: &mut dyn Host) {
+        let Due { queue, mut visit, share } = turn;
+        let mut runner = Runner { engine, host, stats: &self.stats };
         match visit.resident() {
             resident if share.lends => {
                 share.lent.lock().extend(resident.take());
                 // Nothing is due here before the resident is given back.
                 drop(visit);
                 let Some(mut batch) = Arc::into_inner(share) else { return };
-                for (station, resident) in runner.run_lent(&mut batch).enumerate() {
-                    if engine.stations.0[station].give_back(resident) {
-                        self.list(station);
+                for (queue, resident) in runner.run_lent(&mut batch).enumerate() {
+                    if engine.queues.0[queue].give_back(resident) {
+                        self.list(queue);
                     }
                 }
                 finish(engine, batch, host);
@@ -201,25 +201,25 @@ impl Errands {
             Some(Resident::Shard(shard)) => {
                 runner.run_part(&share, shard);
                 if visit.end_turn() {
-                    self.stay(station);
+                    self.stay(queue);
                 }
                 let Some(mut batch) = Arc::into_inner(share) else { return };
-                if let Some(turn) = batch.hub_turn {
-                    return self.carry(Parcel {
-                        station: engine.shards,
+                if let Some(turn) = batch.global_turn {
+                    return self.carry(Turn {
+                        queue: engine.shards,
                         turn,
                         share: Share::new(batch),
                     });
                 }
-                super::run::post_letters(&mut batch);
+                super::run::deliver_pushes(&mut batch);
                 finish(engine, batch, host);
             }
-            Some(Resident::Hub(hub)) => {
+            Some(Resident::Globals(globals)) => {
                 let mut batch =
                     Arc::into_inner(share).expect("the hub's turn comes after all parts");
-                runner.run_hub_part(&mut batch, hub);
+                runner.run_global_part(&mut batch, globals);
                 if visit.end_turn() {
-                    self.stay(station);
+                    self.stay(queue);
                 }
                 finish(engine, batch, host);
             }

@@ -11,14 +11,14 @@ use super::driver::Driver;
 use super::gate::Presence;
 use super::sequencer::Stamp;
 use super::session::{Session, State};
-use super::station::{Parcel, Share};
-use crate::client::{Is, Mode};
-use crate::command::Command;
-use crate::engine::Engine;
-use crate::error::Error;
-use crate::host::Host;
-use crate::rules::Rules;
-use crate::tally::Tally;
+use super::turn_queue::{Share, Turn};
+use crate::data::error::Error;
+use crate::exec::command::Command;
+use crate::exec::host::Host;
+use crate::order::engine::Engine;
+use crate::state::client::{Is, Mode};
+use crate::state::rules::Rules;
+use crate::state::stats::Stats;
 use shardwell_resp::{Head, HeadPattern, Parsed, RequestLimits, parse_request, split_inline};
 use std::ops::Range;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ pub struct Planning {
     /// Comes back as [`Batch::token`].
     pub token: usize,
     /// Whether the host must be asked about each command. If not, it would admit them all.
-    pub screened: bool,
+    pub restricted: bool,
 }
 
 /// Why planning stopped.
@@ -58,7 +58,7 @@ pub struct Planned {
 
 pub struct Planner {
     engine: Arc<Engine>,
-    tally: Arc<Tally>,
+    stats: Arc<Stats>,
     presence: Arc<Presence>,
     home: usize,
     rules: Rules,
@@ -66,8 +66,8 @@ pub struct Planner {
     /// For the open batch: why commands that need memory, or any shard, are refused.
     is_out_of_memory: bool,
     busy: Option<Error>,
-    /// For the connection being planned: see [`Planning::screened`].
-    is_screened: bool,
+    /// For the connection being planned: see [`Planning::restricted`].
+    is_restricted: bool,
     #[expect(clippy::vec_box, reason = "batches travel between threads in their boxes")]
     pool: Vec<Box<Batch>>,
     line: Vec<u8>,
@@ -78,18 +78,18 @@ pub struct Planner {
 impl Planner {
     /// One thread's pair. `home` comes back as [`Batch::home`].
     pub fn new(engine: &Arc<Engine>, home: usize) -> (Self, Driver) {
-        let tally = engine.new_tally();
-        let driver = Driver::new(engine, &tally);
+        let stats = engine.new_stats();
+        let driver = Driver::new(engine, &stats);
         let planner = Self {
             engine: Arc::clone(engine),
-            tally,
+            stats,
             presence: engine.gate.register(),
             home,
             epoch: engine.epoch(),
             rules: engine.rules(),
             is_out_of_memory: false,
             busy: None,
-            is_screened: false,
+            is_restricted: false,
             pool: Vec::new(),
             line: Vec::new(),
             keys: Vec::new(),
@@ -154,7 +154,7 @@ impl Planner {
         } else {
             self.rules.limits.proto_max_bulk_len
         };
-        RequestLimits { max_bulk_bytes, authenticated: !mode.is(Is::Stranger) }
+        RequestLimits { max_bulk_bytes, authenticated: !mode.is(Is::Unauthenticated) }
     }
 
     /// Plans the requests of an idle session that lie in `batch.input[range]`. If it plans any, the
@@ -170,7 +170,7 @@ impl Planner {
         let (first_op, mut at) = (batch.ops.len(), range.start);
         let most_ops = first_op + if batch.is_barrier { 1 } else { SEGMENT_OPS };
         let (mut last_command, mut may_wait) = (None, false);
-        self.is_screened = planning.screened;
+        self.is_restricted = planning.restricted;
         push_context(batch, session);
         let mut is_ordinary = self.is_ordinary(session);
         let mut limits = self.request_limits(session.mode);
@@ -242,8 +242,8 @@ impl Planner {
             batch.answer(true, |_| {});
         }
         if batch.ops.len() > first_op {
-            // A primary's bytes are passed on at the hub, even if none of its commands needs a shard.
-            batch.uses_hub |= upstream.is_some();
+            // A primary's bytes are passed on at the globals, even if none of its commands needs a shard.
+            batch.uses_globals |= upstream.is_some();
             batch.segments.push(Segment {
                 token: planning.token,
                 ops: first_op..batch.ops.len(),
@@ -313,14 +313,14 @@ impl Planner {
     /// Whether a plain command of this session needs no check but its arity.
     fn is_ordinary(&self, session: &Session) -> bool {
         let special = [
-            Is::Stranger,
+            Is::Unauthenticated,
             Is::Subscribed,
             Is::Monitor,
             Is::Caching,
             Is::RepliesOff,
             Is::SkippingReply,
         ];
-        !self.is_screened
+        !self.is_restricted
             && !self.is_out_of_memory
             && self.busy.is_none()
             && session.queue.is_none()
@@ -347,7 +347,7 @@ impl Planner {
         &mut self,
         mut batch: Box<Batch>,
         now_ms: i64,
-        mut send: impl FnMut(Parcel),
+        mut send: impl FnMut(Turn),
     ) -> Option<Box<Batch>> {
         let (engine, rules) = (&*self.engine, &self.rules);
         let has_parts = !batch.touched.is_clear();
@@ -355,8 +355,8 @@ impl Planner {
         batch.lends |= rules.monitoring && has_commands
             || has_parts && engine.memory.is_overrun(rules)
             || batch.is_worth_lending(batch.touched.count_ones(..));
-        batch.uses_hub |= has_parts && (rules.logging || rules.has_events());
-        if !has_parts && !batch.lends && !batch.uses_hub {
+        batch.uses_globals |= has_parts && (rules.logging || rules.has_events());
+        if !has_parts && !batch.lends && !batch.uses_globals {
             self.presence.leave();
             batch.stamp.number = u64::MAX - 1;
             return Some(batch);
@@ -370,13 +370,13 @@ impl Planner {
         self.presence.leave();
         batch.stamp = Stamp::new(number, now_ms, engine.hasher.seed());
         if self.turns.is_empty() {
-            self.turns.extend(batch.hub_turn.map(|turn| (engine.shards, turn)));
+            self.turns.extend(batch.global_turn.map(|turn| (engine.shards, turn)));
         }
         let shares = std::iter::repeat_n(Share::new(batch), self.turns.len());
         self.turns
             .drain(..)
             .zip(shares)
-            .for_each(|((station, turn), share)| send(Parcel { station, turn, share }));
+            .for_each(|((queue, turn), share)| send(Turn { queue, turn, share }));
         None
     }
 }

@@ -2,8 +2,8 @@
 
 use super::batch::{Batch, Keep, Op};
 use super::session::{Session, State};
-use crate::client::Position;
-use crate::engine::Engine;
+use crate::order::engine::Engine;
+use crate::state::client::Position;
 use shardwell_resp::Reply;
 use std::ops::Range;
 
@@ -13,10 +13,10 @@ impl Batch {
     /// The reply of an op, as a part's buffer and a range of it.
     #[inline(always)]
     fn reply_of(&mut self, index: usize) -> (&Reply, Range<usize>) {
-        let (op, hub_part) = (&self.ops[index], self.hub_part());
+        let (op, global_part) = (&self.ops[index], self.global_part());
         let (part, step) = match op.part {
             Op::LOCAL => (&mut self.local, op.step as usize),
-            _ if self.lends => (self.parts[hub_part].get_mut(), index),
+            _ if self.lends => (self.parts[global_part].get_mut(), index),
             part => (self.parts[usize::from(part)].get_mut(), op.step as usize),
         };
         (&part.reply, part.reply_range(step))
@@ -27,8 +27,9 @@ impl Batch {
     pub fn answered_segment(&self, session: &Session) -> Option<usize> {
         let segment = self.segments.last()?;
         let is_answered = self.ops[segment.ops.clone()].iter().all(|op| op.part == Op::LOCAL);
-        // Letters, monitors and a primary's bytes need the batch's place in the order.
-        let needs_stamp = session.has_mail() || self.rules.monitoring || segment.upstream.is_some();
+        // Pushes, monitors and a primary's bytes need the batch's place in the order.
+        let needs_stamp =
+            session.has_pushes() || self.rules.monitoring || segment.upstream.is_some();
         (is_answered && !needs_stamp && !segment.may_wait).then(|| self.segments.len() - 1)
     }
 
@@ -36,7 +37,7 @@ impl Batch {
         self.segments.pop();
     }
 
-    /// Answers a segment of a batch that has run, with any letters that fall between its replies.
+    /// Answers a segment of a batch that has run, with any pushes that fall between its replies.
     ///
     /// If the answer lies in one piece, it is returned. Otherwise it is added to `out`.
     pub fn replies(
@@ -57,12 +58,12 @@ impl Batch {
             engine.sequencer.release(&mut session.awaits);
         }
 
-        let has_mail = session.has_mail();
+        let has_pushes = session.has_pushes();
         let (first_part, lends) = (self.ops[first].part, self.lends);
         let in_first_buffer = |op: &Op| {
             op.part == first_part || lends && op.part != Op::LOCAL && first_part != Op::LOCAL
         };
-        if !has_mail
+        if !has_pushes
             && self.ops[ops.clone()].iter().all(|op| op.keep == Keep::Whole && in_first_buffer(op))
         {
             let range = self.reply_of(first).1.start..self.reply_of(last).1.end;
@@ -77,9 +78,9 @@ impl Batch {
         let (mut sum, mut unit) = (0, None);
         for index in ops {
             let Op { keep, unit: op_unit, .. } = self.ops[index];
-            if has_mail && unit.replace(op_unit) != Some(op_unit) {
+            if has_pushes && unit.replace(op_unit) != Some(op_unit) {
                 let position = Position { batch: self.stamp.number, place: index as u32 * 2 + 1 };
-                session.client.mailbox.collect(position, durable, out);
+                session.client.pushes.collect(position, durable, out);
             }
             let (source, range) = self.reply_of(index);
             match keep {

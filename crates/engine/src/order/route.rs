@@ -4,9 +4,9 @@
 //! makes the whole batch borrow everything.
 
 use super::batch::{Batch, Keep, Op, Step};
-use crate::command::{Command, Flag, Join, Scope};
-use crate::engine::Engine;
-use crate::key::shard_of;
+use crate::data::key::shard_of;
+use crate::exec::command::{Command, Flag, Join, Scope};
+use crate::order::engine::Engine;
 use shardwell_resp::Reply;
 use std::ops::Range;
 
@@ -39,10 +39,10 @@ impl Batch {
         part: usize,
         keep: Keep,
     ) {
-        let (index, hub_part) = (self.ops.len() as u32, self.hub_part());
+        let (index, global_part) = (self.ops.len() as u32, self.global_part());
         let steps = &mut self.parts[part].get_mut().steps;
         let step = steps.len() as u32;
-        if part != hub_part {
+        if part != global_part {
             self.touched.insert(part);
         }
         steps.push(Step {
@@ -74,7 +74,7 @@ impl Batch {
             Step { hash, op: op.unit, db, is_keyed: true }
         };
         let ops = &mut self.ops[first..];
-        if let [only, _hub] = &mut self.parts[..] {
+        if let [only, _globals] = &mut self.parts[..] {
             let steps = &mut only.get_mut().steps;
             if !ops.is_empty() {
                 self.touched.insert(0);
@@ -129,20 +129,20 @@ impl Batch {
             request.command,
             request.spans.clone(),
             hash,
-            self.hub_part(),
+            self.global_part(),
             request.keep(Keep::Whole),
         );
     }
 
-    pub(super) fn route_to_hub(&mut self, request: &Request) {
-        self.uses_hub = true;
-        // The hub hears of other parts' events only afterwards, which would be out of order.
+    pub(super) fn route_to_globals(&mut self, request: &Request) {
+        self.uses_globals = true;
+        // The globals hears of other parts' events only afterwards, which would be out of order.
         self.lends |= self.rules.has_events();
         self.push_op(
             request.command,
             request.spans.clone(),
             None,
-            self.hub_part(),
+            self.global_part(),
             request.keep(Keep::Whole),
         );
     }

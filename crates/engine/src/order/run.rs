@@ -1,21 +1,21 @@
 //! Runs a batch's ops on the shards that a thread holds, and commits the batch.
 //!
-//! Invariant: a batch commits at the hub, in stamp order, before any of its letters or replies leave.
+//! Invariant: a batch commits at the globals, in stamp order, before any of its pushes or replies leave.
 
 use super::batch::{Batch, Op, Part, Step};
-use super::station::Resident;
-use crate::client::{Is, Letter, Position};
-use crate::command::Flag;
-use crate::engine::Engine;
-use crate::host::{Caller, Host};
-use crate::hub::{Hub, Outbox};
-use crate::key::{Key, shard_of};
+use super::turn_queue::Resident;
+use crate::data::key::{Key, shard_of};
+use crate::data::store::{BURST_KEYS, Hint, search_ahead};
+use crate::exec::command::Flag;
+use crate::exec::host::{Caller, Host};
 use crate::keyspace::{Holdings, Keyspace};
-use crate::rules::Rules;
-use crate::shard::Shard;
-use crate::store::{BURST_KEYS, Hint, search_ahead};
-use crate::tally::Tally;
-use crate::trail::Commit;
+use crate::order::engine::Engine;
+use crate::state::client::{Is, Position, Push};
+use crate::state::globals::{Globals, Outbox};
+use crate::state::rules::Rules;
+use crate::state::shard::Shard;
+use crate::state::side_effects::Commit;
+use crate::state::stats::Stats;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use shardwell_resp::Reply;
@@ -26,7 +26,7 @@ const NEAR: usize = 2;
 pub(super) struct Runner<'a> {
     pub engine: &'a Engine,
     pub host: &'a mut dyn Host,
-    pub tally: &'a Tally,
+    pub stats: &'a Stats,
 }
 
 impl Runner<'_> {
@@ -35,11 +35,11 @@ impl Runner<'_> {
         self.run_steps(batch, part, std::slice::from_mut(shard), None);
     }
 
-    pub fn run_hub_part(&mut self, batch: &mut Batch, hub: &mut Hub) {
+    pub fn run_global_part(&mut self, batch: &mut Batch, globals: &mut Globals) {
         {
-            let part = &mut *batch.parts[batch.hub_part()].lock();
+            let part = &mut *batch.parts[batch.global_part()].lock();
             if !part.steps.is_empty() {
-                self.run_steps(batch, part, &mut [], Some(hub));
+                self.run_steps(batch, part, &mut [], Some(globals));
             }
             if batch.rules.has_events() {
                 let parts: Vec<_> =
@@ -47,41 +47,44 @@ impl Runner<'_> {
                 let mut events: Vec<_> = parts
                     .iter()
                     .flat_map(|part| {
-                        part.trail.events.iter().map(|event| (event, &part.trail.event_keys))
+                        part.side_effects
+                            .events
+                            .iter()
+                            .map(|event| (event, &part.side_effects.event_keys))
                     })
                     .collect();
                 events.sort_by_key(|(event, _)| event.place);
                 for (event, keys) in events {
-                    hub.report(
+                    globals.report(
                         event,
                         &keys[event.key.clone()],
                         &batch.rules,
-                        &mut part.trail.posts,
+                        &mut part.side_effects.outgoing,
                     );
                 }
             }
         }
-        self.commit(batch, hub);
+        self.commit(batch, globals);
     }
 
-    /// Runs a batch that has borrowed everything, and returns the residents in their stations' order.
+    /// Runs a batch that has borrowed everything, and returns the residents in their queues' order.
     pub fn run_lent(&mut self, batch: &mut Batch) -> impl Iterator<Item = Resident> + use<> {
-        let (mut shards, mut hub) = (Vec::with_capacity(self.engine.shards), None);
+        let (mut shards, mut globals) = (Vec::with_capacity(self.engine.shards), None);
         for resident in batch.lent.get_mut().drain(..) {
             match resident {
                 Resident::Shard(shard) => shards.push(shard),
-                Resident::Hub(lent) => hub = Some(lent),
+                Resident::Globals(lent) => globals = Some(lent),
             }
         }
         shards.sort_unstable_by_key(|shard| shard.number);
-        let mut hub = hub.expect("a batch that lends borrows the hub");
+        let mut globals = globals.expect("a batch that lends borrows the hub");
         batch.gather_steps();
         batch.rules = {
-            let part = &mut *batch.parts[batch.hub_part()].lock();
-            self.run_steps(batch, part, &mut shards, Some(&mut hub))
+            let part = &mut *batch.parts[batch.global_part()].lock();
+            self.run_steps(batch, part, &mut shards, Some(&mut globals))
         };
-        self.commit(batch, &mut hub);
-        shards.into_iter().map(Resident::Shard).chain([Resident::Hub(hub)])
+        self.commit(batch, &mut globals);
+        shards.into_iter().map(Resident::Shard).chain([Resident::Globals(globals)])
     }
 
     /// Returns the rules as the steps left them.
@@ -90,18 +93,18 @@ impl Runner<'_> {
         batch: &Batch,
         part: &mut Part,
         shards: &mut [Box<Shard>],
-        hub: Option<&mut Hub>,
+        globals: Option<&mut Globals>,
     ) -> Rules {
         let (engine, mut rules, began) = (self.engine, batch.rules, self.host.nanos());
-        let Part { steps, reply, ends, trail } = part;
+        let Part { steps, reply, ends, side_effects } = part;
         let held = Holdings {
             engine,
             host: self.host,
-            tally: self.tally,
+            stats: self.stats,
             rules: &mut rules,
             shards,
-            hub,
-            trail,
+            globals,
+            side_effects,
             stamp: batch.stamp,
             long_argument: batch.long_argument.as_ref(),
         };
@@ -128,23 +131,26 @@ impl Runner<'_> {
         rules
     }
 
-    fn commit(&mut self, batch: &mut Batch, hub: &mut Hub) {
-        let hub_part = batch.hub_part();
+    fn commit(&mut self, batch: &mut Batch, globals: &mut Globals) {
+        let global_part = batch.global_part();
         if batch.rules.tracking {
-            let mut outbox =
-                Outbox { posts: &mut batch.parts[hub_part].get_mut().trail.posts, place: u32::MAX };
-            hub.tracking.end_batch(batch.rules.tracking_table_max_keys, &mut outbox);
+            let mut outbox = Outbox {
+                outgoing: &mut batch.parts[global_part].get_mut().side_effects.outgoing,
+                place: u32::MAX,
+            };
+            globals.tracking.end_batch(batch.rules.tracking_table_max_keys, &mut outbox);
         }
         if batch.rules.logging {
             // What ran on all shards at once may go into any shard's log.
-            let any_shard = batch.stamp.number as usize % hub_part;
+            let any_shard = batch.stamp.number as usize % global_part;
             let mut own_parts = std::mem::take(&mut batch.parts);
-            let parts = own_parts.iter_mut().map(|part| &part.get_mut().trail.effects).enumerate();
+            let parts =
+                own_parts.iter_mut().map(|part| &part.get_mut().side_effects.effects).enumerate();
             let parts = parts.filter(|(_, effects)| !effects.is_empty());
             let commit = Commit {
                 parts: parts
                     .map(|(part, effects)| {
-                        (if part == hub_part { any_shard } else { part }, effects)
+                        (if part == global_part { any_shard } else { part }, effects)
                     })
                     .collect(),
                 upstream: batch
@@ -156,7 +162,7 @@ impl Runner<'_> {
             batch.log_position = self.host.commit(&commit);
             batch.parts = own_parts;
         }
-        post_letters(batch);
+        deliver_pushes(batch);
     }
 }
 
@@ -253,36 +259,37 @@ fn search(db: &Keyspace, steps: &[Step], hints: &mut [Hint]) {
     }
 }
 
-/// Puts the batch's letters into their clients' mailboxes.
-pub(super) fn post_letters(batch: &mut Batch) {
-    let hub_part = batch.hub_part();
+/// Puts the batch's pushes into their clients' mailboxes.
+pub(super) fn deliver_pushes(batch: &mut Batch) {
+    let global_part = batch.global_part();
     if batch
         .touched
         .ones()
-        .chain([hub_part])
-        .all(|part| batch.parts[part].get_mut().trail.posts.list.is_empty())
+        .chain([global_part])
+        .all(|part| batch.parts[part].get_mut().side_effects.outgoing.list.is_empty())
     {
         return;
     }
-    let sources = batch.parts.iter_mut().map(Mutex::get_mut).map(|part| &part.trail.posts);
-    // Each client's letters go in together, under one lock.
+    let sources =
+        batch.parts.iter_mut().map(Mutex::get_mut).map(|part| &part.side_effects.outgoing);
+    // Each client's pushes go in together, under one lock.
     let (mut groups, mut group_of) = (Vec::<Vec<_>>::new(), HashMap::new());
-    for posts in sources {
-        for post in &posts.list {
+    for outgoing in sources {
+        for post in &outgoing.list {
             let group = *group_of.entry(post.client.id).or_insert_with(|| {
                 groups.push(Vec::new());
                 groups.len() - 1
             });
-            groups[group].push((post, &posts.bytes));
+            groups[group].push((post, &outgoing.bytes));
         }
     }
-    for mut posts in groups {
+    for mut outgoing in groups {
         // A woken command's reply comes before the pushes that it caused.
-        posts.sort_by_key(|(post, _)| (post.place, !post.resumes));
-        posts[0].0.client.post(posts.iter().map(|(post, bytes)| {
+        outgoing.sort_by_key(|(post, _)| (post.place, !post.resumes));
+        outgoing[0].0.client.post(outgoing.iter().map(|(post, bytes)| {
             let position = Position { batch: batch.stamp.number, place: post.place };
             (
-                Letter { position, log_position: batch.log_position, resumes: post.resumes },
+                Push { position, log_position: batch.log_position, resumes: post.resumes },
                 *bytes,
                 post.bytes.clone(),
             )

@@ -1,10 +1,10 @@
 //! The one lock that all threads share.
 //!
-//! Invariant: a batch gets its number, its time and its turn at every station in one step, so all
-//! stations agree on the order of any two batches.
+//! Invariant: a batch gets its number, its time and its turn at every queue in one step, so all
+//! queues agree on the order of any two batches.
 
 use super::batch::{Batch, Step};
-use crate::command::Flag;
+use crate::exec::command::Flag;
 use parking_lot::Mutex;
 
 /// The size of the filter of awaited keys.
@@ -36,7 +36,7 @@ pub(crate) struct Sequencer(Mutex<State>);
 struct State {
     number: u64,
     now_ms: i64,
-    /// The next turn of each shard, and of the hub.
+    /// The next turn of each shard, and of the globals.
     turns: Box<[u64]>,
     /// Counts, by hash, the keys of blocking commands that have several keys. Serving such a waiter
     /// takes every shard, so a batch that may write one of its keys must borrow them.
@@ -54,7 +54,7 @@ impl Sequencer {
         Self(Mutex::new(State { number: 0, now_ms: 0, turns, awaited, awaited_total: 0 }))
     }
 
-    /// Gives a batch its number and time, and adds its stations, in rising order, and its turns there
+    /// Gives a batch its number and time, and adds its queues, in rising order, and its turns there
     /// to `turns`.
     pub(super) fn stamp(
         &self,
@@ -62,7 +62,7 @@ impl Sequencer {
         now_ms: i64,
         turns: &mut Vec<(usize, u64)>,
     ) -> (u64, i64) {
-        let hub = batch.hub_part();
+        let globals = batch.global_part();
         let state = &mut *self.0.lock();
         state.number += 1;
         state.now_ms = state.now_ms.max(now_ms);
@@ -80,15 +80,15 @@ impl Sequencer {
         batch.awaits.iter().for_each(|hash| state.awaited[awaited_slot(*hash)] += 1);
         state.awaited_total += batch.awaits.len();
 
-        let mut next_turn = |station: usize| {
-            state.turns[station] += 1;
-            (station, state.turns[station] - 1)
+        let mut next_turn = |queue: usize| {
+            state.turns[queue] += 1;
+            (queue, state.turns[queue] - 1)
         };
         if batch.lends {
-            turns.extend((0..=hub).map(next_turn));
+            turns.extend((0..=globals).map(next_turn));
         } else {
             turns.extend(batch.touched.ones().map(&mut next_turn));
-            batch.hub_turn = batch.uses_hub.then(|| next_turn(hub).1);
+            batch.global_turn = batch.uses_globals.then(|| next_turn(globals).1);
         }
         (state.number, state.now_ms)
     }

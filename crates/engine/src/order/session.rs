@@ -4,10 +4,10 @@
 //! a blocked command's reply. So its commands take effect in the order sent.
 
 use super::batch::Task;
-use crate::client::{Client, Is, Mode, Position};
-use crate::command::{Args, Command, Flag, OwnedArgs, Scope};
-use crate::engine::Engine;
+use crate::exec::command::{Args, Command, Flag, OwnedArgs, Scope};
 use crate::keyspace::Watch;
+use crate::order::engine::Engine;
+use crate::state::client::{Client, Is, Mode, Position};
 use shardwell_resp::Reply;
 use std::ops::Range;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl Queue {
 pub(super) enum State {
     Idle,
     InBatch,
-    /// Its last command will be answered by letter.
+    /// Its last command will be answered by push.
     Waiting,
 }
 
@@ -103,16 +103,16 @@ impl Session {
         })
     }
 
-    pub fn has_mail(&self) -> bool {
-        self.client.mailbox.has_mail()
+    pub fn has_pushes(&self) -> bool {
+        self.client.pushes.has_pushes()
     }
 
-    /// Moves its letters to `out`, as far as the log is durable. While it has commands in a batch
+    /// Moves its pushes to `out`, as far as the log is durable. While it has commands in a batch
     /// they stay, to be merged with the replies: call this again after [`Batch::replies`](crate::Batch::replies).
-    pub fn collect_mail(&mut self, engine: &Engine, durable: u64, out: &mut Reply) {
+    pub fn collect_pushes(&mut self, engine: &Engine, durable: u64, out: &mut Reply) {
         if self.state != State::InBatch
-            && self.has_mail()
-            && self.client.mailbox.collect(Position::END, durable, out)
+            && self.has_pushes()
+            && self.client.pushes.collect(Position::END, durable, out)
         {
             self.state = State::Idle;
             engine.sequencer.release(&mut self.awaits);
@@ -133,7 +133,7 @@ impl Session {
 
     /// The server no longer asks for a password.
     pub fn waive_login(&mut self) {
-        self.set_mode(self.mode.with(Is::Stranger, false));
+        self.set_mode(self.mode.with(Is::Unauthenticated, false));
     }
 
     pub(super) fn set_mode(&mut self, mode: Mode) {

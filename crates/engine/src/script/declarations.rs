@@ -1,11 +1,11 @@
-//! The flags of scripts and functions, for threads that do not have the hub.
+//! The flags of scripts and functions, for threads that do not have the globals.
 //!
 //! The planner needs them to tell whether a call is a write, as under CLIENT PAUSE. They may change
 //! before the call runs, so `session` checks again.
 
 use super::api::{Digest, parse_digest};
 use super::flags::{self, Flags};
-use crate::command::{Args, Command, Flag, Group};
+use crate::exec::command::{Args, Command, Flag, Group};
 use hashbrown::HashMap;
 use parking_lot::RwLock;
 

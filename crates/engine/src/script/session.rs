@@ -10,11 +10,11 @@ use super::convert::{push_counted_error, push_reply};
 use super::flags::Flags;
 use super::interpreter::{Connection, Inputs};
 use super::vm::{Host, Kind, NONE, ONE, Outcome, Raise, Request, Stack};
-use crate::command::{Args, Command, Flag, OwnedArgs, Scope};
-use crate::error::{Error, Result};
-use crate::host::Caller;
+use crate::data::error::{Error, Result};
+use crate::exec::command::{Args, Command, Flag, OwnedArgs, Scope};
+use crate::exec::host::Caller;
 use crate::keyspace::Keyspace;
-use crate::trail::Targets;
+use crate::state::side_effects::Targets;
 use shardwell_resp::{Reply, format_double};
 
 /// Larger buffers are freed after use.
@@ -82,14 +82,14 @@ pub fn run(
         ));
     }
 
-    let mut buffers = db.hub().scripts.buffers.take().unwrap_or_default();
+    let mut buffers = db.globals().scripts.buffers.take().unwrap_or_default();
     buffers.reply.set_resp3(false);
     let is_read_only = call.is_read_only || flags.no_writes();
     let standing = Standing { is_read_only, is_out_of_memory, has_written: false };
     let result = db.as_script(|db| {
         body(&mut Session { db, buffers: &mut buffers, command, function, standing })
     });
-    db.hub().scripts.buffers = Some(buffers);
+    db.globals().scripts.buffers = Some(buffers);
     result.map_err(|error| {
         if error.counted {
             db.error_is_counted();
@@ -171,15 +171,15 @@ impl Session<'_, '_> {
     }
 
     fn execute(&mut self) -> Result<()> {
-        let (engine, tally) = (self.db.engine(), self.db.tally());
+        let (engine, stats) = (self.db.engine(), self.db.stats());
         let args = self.buffers.args.args(engine);
         let Ok(command) = engine.commands.lookup(&args) else {
             let error = Error::fixed("ERR Unknown Redis command called from script");
-            tally.reject(None, &error);
+            stats.reject(None, &error);
             return Err(error);
         };
         admit(self.db, command, &args, self.standing)
-            .inspect_err(|error| tally.reject(Some(command), error))?;
+            .inspect_err(|error| stats.reject(Some(command), error))?;
         self.standing.has_written |= command.has(Flag::Write);
         self.db.execute(command, &args, &mut self.buffers.reply, Caller::Script)
     }

@@ -1,6 +1,6 @@
 //! Runs transcripts against an engine with four shards and a clock that the test moves.
 
-use shardwell_engine::{Dataset, Is, Keyspace, Mode, Reach, Rules, Session, Solo};
+use shardwell_engine::{Dataset, Is, Keyspace, Mode, Reach, Rules, Session, Standalone};
 use shardwell_resp::{Frame, Reply, write_command};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 pub const START_MS: i64 = 1_700_000_000_000;
 
 pub struct Cli {
-    solo: Solo,
+    standalone: Standalone,
     sessions: BTreeMap<String, Session>,
     mode: Mode,
 }
@@ -17,7 +17,7 @@ impl Cli {
     pub fn new() -> Self {
         let rules = Rules { logging: true, ..Rules::default() };
         Self {
-            solo: Solo::new(Dataset::new(4, 16, 1), rules, START_MS),
+            standalone: Standalone::new(Dataset::new(4, 16, 1), rules, START_MS),
             sessions: BTreeMap::new(),
             mode: Mode::default(),
         }
@@ -74,24 +74,24 @@ impl Cli {
     }
 
     pub fn advance(&mut self, time: Duration) {
-        *self.solo.now_ms() += time.as_millis() as i64;
+        *self.standalone.now_ms() += time.as_millis() as i64;
     }
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Rules) + Send + 'static) {
-        self.solo.task(Reach::Barrier, |db| db.change_rules(change));
+        self.standalone.task(Reach::Barrier, |db| db.change_rules(change));
     }
 
     pub fn task<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut Keyspace) -> T + Send + 'static,
     ) -> T {
-        self.solo.task(Reach::Everything, work)
+        self.standalone.task(Reach::Everything, work)
     }
 
     /// Lets every shard finish its background work.
     pub fn upkeep(&mut self) {
         for shard in 0..4 {
-            while self.solo.task(Reach::Shard(shard), |db| db.upkeep(1)) {}
+            while self.standalone.task(Reach::Shard(shard), |db| db.upkeep(1)) {}
         }
     }
 
@@ -102,14 +102,14 @@ impl Cli {
     }
 
     pub fn disconnect(&mut self, client: &str) {
-        if let Some(task) = self.sessions.remove(client).unwrap().close(self.solo.engine()) {
+        if let Some(task) = self.sessions.remove(client).unwrap().close(self.standalone.engine()) {
             self.task(task);
         }
     }
 
     /// What has been logged since the last call: a line for each command, SELECT left out.
     pub fn effects(&mut self) -> Vec<String> {
-        let commands = show_all(&self.solo.take_effects())
+        let commands = show_all(&self.standalone.take_effects())
             .into_iter()
             .filter(|line| !line.starts_with("[\"SELECT\""));
         commands.map(|line| line[2..line.len() - 2].replace("\", \"", " ")).collect()
@@ -118,8 +118,8 @@ impl Cli {
     /// A new engine, at the same time, that has replayed what was logged since the last call.
     pub fn replica(&mut self) -> Self {
         let mut replica = Self::replaying();
-        *replica.solo.now_ms() = *self.solo.now_ms();
-        let replies = replica.send("log", &self.solo.take_effects());
+        *replica.standalone.now_ms() = *self.standalone.now_ms();
+        let replies = replica.send("log", &self.standalone.take_effects());
         assert!(!replies.iter().any(|reply| reply.starts_with("(error)")), "{replies:?}");
         Self { mode: self.mode, ..replica }
     }
@@ -129,10 +129,12 @@ impl Cli {
     }
 
     fn exchange(&mut self, client: &str, request: &[u8]) -> Vec<u8> {
-        let session =
-            self.sessions.entry(client.into()).or_insert_with(|| self.solo.connect(self.mode));
+        let session = self
+            .sessions
+            .entry(client.into())
+            .or_insert_with(|| self.standalone.connect(self.mode));
         let mut reply = Reply::default();
-        self.solo.run(session, request, &mut reply);
+        self.standalone.run(session, request, &mut reply);
         reply.flatten().to_vec()
     }
 }

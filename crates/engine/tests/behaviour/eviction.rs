@@ -30,7 +30,7 @@ fn every_evicting_policy_holds_the_limit_and_refuses_nothing() {
             assert_eq!(set(&mut cli, &format!("key:{i}"), "EX 1000"), "OK", "{name}");
         }
         let (used, evicted) =
-            cli.task(|db| (db.used_memory(), db.tally().evicted_keys.get() as usize));
+            cli.task(|db| (db.used_memory(), db.stats().evicted_keys.get() as usize));
         assert!((LIMIT * 97 / 100..LIMIT * 102 / 100).contains(&used), "{name}: {used} bytes");
         assert_eq!(present(&mut cli, "key") + evicted, 4000, "{name}");
     }
@@ -102,9 +102,9 @@ fn one_growing_key_displaces_keys_of_every_shard() {
         cli.call(format!("RPUSH log {}", "v".repeat(200)));
     }
     assert_eq!(cli.call("LLEN log"), "(integer) 1000");
-    let (used, census) = cli.task(|db| (db.used_memory(), db.shard_census()));
+    let (used, stats) = cli.task(|db| (db.used_memory(), db.shard_stats()));
     assert!(
-        used < LIMIT * 104 / 100 && census.iter().all(|shard| shard.keys > 100),
-        "{used} bytes, {census:?}"
+        used < LIMIT * 104 / 100 && stats.iter().all(|shard| shard.keys > 100),
+        "{used} bytes, {stats:?}"
     );
 }

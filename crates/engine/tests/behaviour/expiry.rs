@@ -85,5 +85,5 @@ fn making_an_expiring_key_permanent_by_overwriting_is_counted() {
     for line in ["SET k 1 EX 9", "SET k 2 KEEPTTL", "SET k 3 EX 9", "SET k 4", "SET k 5"] {
         cli.call(line);
     }
-    assert_eq!(cli.task(|db| db.tally().ttl_overwrites.get()), 1);
+    assert_eq!(cli.task(|db| db.stats().ttl_overwrites.get()), 1);
 }

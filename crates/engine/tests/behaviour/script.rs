@@ -112,7 +112,7 @@ fn a_commands_error_is_counted_once() {
     eval(&mut cli, "redis.call('INCRBY', 'n', 'x')");
     eval(&mut cli, "return redis.pcall('NOPE')");
     eval(&mut cli, "error('mine')");
-    assert_eq!(cli.task(|db| db.tally().error_replies.get()), 3);
+    assert_eq!(cli.task(|db| db.stats().error_replies.get()), 3);
 }
 
 #[test]

@@ -19,7 +19,7 @@ struct Scenario {
     families: &'static [&'static str],
     /// Whether client 0 only listens, to every keyspace notification.
     notifies: bool,
-    /// Whether stations are made to run some parts out of turn.
+    /// Whether queues are made to run some parts out of turn.
     breaks_order: bool,
 }
 

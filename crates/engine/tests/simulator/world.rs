@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use shardwell_engine::{
-    Batch, Client, CommandTable, Dataset, Driver, Engine, Host, Is, Mode, Parcel, Planner,
-    Planning, Reach, Rules, Session, Task,
+    Batch, Client, CommandTable, Dataset, Driver, Engine, Host, Is, Mode, Planner, Planning, Reach,
+    Rules, Session, Task, Turn,
 };
 use shardwell_resp::Reply;
 use std::sync::{Arc, LazyLock};
@@ -21,12 +21,12 @@ pub enum Step {
 }
 
 #[derive(Default)]
-struct Post {
+struct OutgoingPush {
     #[expect(clippy::vec_box, reason = "batches come back in their boxes")]
     finished: Vec<Box<Batch>>,
 }
 
-impl Host for Post {
+impl Host for OutgoingPush {
     fn now_ms(&self) -> i64 {
         0
     }
@@ -44,9 +44,9 @@ pub struct World {
     engine: Arc<Engine>,
     threads: Vec<(Planner, Driver)>,
     clients: Vec<(Session, Reply)>,
-    /// Parcels that their threads have stamped and not yet sent.
-    unsent: Vec<(usize, Parcel)>,
-    post: Post,
+    /// Turns that their threads have stamped and not yet sent.
+    unsent: Vec<(usize, Turn)>,
+    post: OutgoingPush,
     pub in_flight: usize,
 }
 
@@ -60,7 +60,7 @@ impl World {
             clients: (1..=clients).map(client).collect(),
             engine,
             unsent: Vec::new(),
-            post: Post::default(),
+            post: OutgoingPush::default(),
             in_flight: 0,
         }
     }
@@ -96,7 +96,7 @@ impl World {
                 for (client, bytes) in offers {
                     let (session, planning) = (
                         &mut self.clients[*client].0,
-                        Planning { token: *client, screened: false },
+                        Planning { token: *client, restricted: false },
                     );
                     if session.is_idle() {
                         let planned = planner.plan(
@@ -160,7 +160,7 @@ impl World {
             3 if !self.post.finished.is_empty() => {
                 self.answer(rng.usize(..self.post.finished.len()))
             }
-            4 => self.collect_mail(rng.usize(..self.clients.len())),
+            4 => self.collect_pushes(rng.usize(..self.clients.len())),
             _ => {
                 let driver = &mut self.threads[thread].1;
                 driver.favour(rng.usize(..self.engine.shards));
@@ -188,7 +188,7 @@ impl World {
         while !self.post.finished.is_empty() {
             self.answer(0);
         }
-        (0..self.clients.len()).for_each(|client| self.collect_mail(client));
+        (0..self.clients.len()).for_each(|client| self.collect_pushes(client));
     }
 
     fn answer(&mut self, index: usize) {
@@ -203,14 +203,14 @@ impl World {
         self.threads[batch.home()].0.recycle(batch);
     }
 
-    fn collect_mail(&mut self, client: usize) {
+    fn collect_pushes(&mut self, client: usize) {
         let (session, output) = &mut self.clients[client];
-        session.collect_mail(&self.engine, u64::MAX, output);
+        session.collect_pushes(&self.engine, u64::MAX, output);
     }
 
     /// All that each client has been sent.
     pub fn outputs(&mut self) -> Vec<Vec<u8>> {
-        (0..self.clients.len()).for_each(|client| self.collect_mail(client));
+        (0..self.clients.len()).for_each(|client| self.collect_pushes(client));
         self.clients.iter_mut().map(|(_, output)| output.flatten().to_vec()).collect()
     }
 }

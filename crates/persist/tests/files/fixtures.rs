@@ -15,7 +15,7 @@ fn version_1_opens() {
     let (data, start) = store.recover(empty(), &LoadOptions::default()).unwrap();
     assert_eq!(start.segments, 2);
     assert!(data.libraries.concat().starts_with(b"#!lua name=kept"));
-    let mut solo = engine(data.dataset);
+    let mut standalone = engine(data.dataset);
     for (commands, expected) in [
         ("DBSIZE; MGET number a b c d e", ":11 42 2 3 4 1"),
         ("STRLEN text; GETRANGE text -2 -1; PEXPIRETIME text", ":40 aa :4000000000000"),
@@ -24,6 +24,6 @@ fn version_1_opens() {
         ("XRANGE stream - +; XPENDING stream group", "1-1 f v :1 1-1 1-1 ann 1"),
         ("SELECT 2; GET elsewhere", "+OK yes"),
     ] {
-        assert_eq!(call(&mut solo, commands), expected);
+        assert_eq!(call(&mut standalone, commands), expected);
     }
 }

@@ -1,12 +1,16 @@
 use crate::{call, empty, engine, resp};
-use shardwell_engine::Solo;
+use shardwell_engine::Standalone;
 use shardwell_persist::{BadTail, LoadOptions, RedisFiles};
 use std::fs;
 
 /// An RDB file without a checksum. Its one key, "old", holds 7 and expired in 1970.
 const BASE: &[u8] = b"REDIS0009\xFE\0\xFC\x01\0\0\0\0\0\0\0\0\x03old\xC0\x07\xFF\0\0\0\0\0\0\0\0";
 
-fn import(files: &[(&str, &[u8])], appendonly: bool, bad_tail: BadTail) -> Result<Solo, String> {
+fn import(
+    files: &[(&str, &[u8])],
+    appendonly: bool,
+    bad_tail: BadTail,
+) -> Result<Standalone, String> {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("parts")).unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(dir.path().join(name), bytes).unwrap());
@@ -16,7 +20,7 @@ fn import(files: &[(&str, &[u8])], appendonly: bool, bad_tail: BadTail) -> Resul
     Ok(engine(data.dataset))
 }
 
-pub fn import_log(bytes: &[u8]) -> Result<Solo, String> {
+pub fn import_log(bytes: &[u8]) -> Result<Standalone, String> {
     import(&[("log", bytes)], true, BadTail::CutTorn)
 }
 
@@ -62,8 +66,8 @@ fn parts_load_in_order_and_the_setting_chooses_between_log_and_snapshot() {
         ("parts/two", &two),
         ("dump.rdb", BASE),
     ];
-    let mut solo = import(&files, true, BadTail::CutTorn).unwrap();
-    assert_eq!(call(&mut solo, "GET old; SELECT 1; GET k"), "7! +OK one");
+    let mut standalone = import(&files, true, BadTail::CutTorn).unwrap();
+    assert_eq!(call(&mut standalone, "GET old; SELECT 1; GET k"), "7! +OK one");
     assert_eq!(call(&mut import(&files, false, BadTail::CutTorn).unwrap(), "DBSIZE"), ":0");
     assert!(import(&files[..3], true, BadTail::CutTorn).err().unwrap().contains("two is missing"));
     files[2].1 = &one[..one.len() - 1];

@@ -5,15 +5,15 @@ mod import;
 mod properties;
 mod snapshot;
 
-use shardwell_engine::{Dataset, Mode, Rules, Solo};
+use shardwell_engine::{Dataset, Mode, Rules, Standalone};
 use shardwell_resp::{Reply, write_command};
 
 fn empty() -> Dataset {
     Dataset::new(3, 16, 1)
 }
 
-fn engine(dataset: Dataset) -> Solo {
-    Solo::new(dataset, Rules::default(), 1_700_000_000_000)
+fn engine(dataset: Dataset) -> Standalone {
+    Standalone::new(dataset, Rules::default(), 1_700_000_000_000)
 }
 
 /// Commands in RESP, from words and semicolons.
@@ -26,9 +26,9 @@ fn resp(commands: &str) -> Vec<u8> {
 }
 
 /// The replies, without the lines that only give a length.
-fn call(solo: &mut Solo, commands: &str) -> String {
-    let (mut session, mut reply) = (solo.connect(Mode::default()), Reply::default());
-    solo.run(&mut session, &resp(commands), &mut reply);
+fn call(standalone: &mut Standalone, commands: &str) -> String {
+    let (mut session, mut reply) = (standalone.connect(Mode::default()), Reply::default());
+    standalone.run(&mut session, &resp(commands), &mut reply);
     let text = String::from_utf8_lossy(reply.flatten());
     text.lines().filter(|line| !line.starts_with(['$', '*'])).collect::<Vec<_>>().join(" ")
 }

@@ -6,7 +6,7 @@ use crate::{call, empty, engine, resp};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
-use shardwell_engine::{Dataset, Solo};
+use shardwell_engine::{Dataset, Standalone};
 use shardwell_persist::{LoadOptions, load_rdb};
 use std::io::{self, Read};
 
@@ -41,20 +41,20 @@ fn transaction() -> impl Strategy<Value = String> {
         .prop_map(|(db, writes)| format!("SELECT {db}; MULTI; {}; EXEC", writes.join(";")))
 }
 
-fn run(history: &[String]) -> Solo {
-    let mut solo = engine(empty());
+fn run(history: &[String]) -> Standalone {
+    let mut standalone = engine(empty());
     for commands in history {
-        assert!(!call(&mut solo, commands).contains("ERR"), "{commands}");
+        assert!(!call(&mut standalone, commands).contains("ERR"), "{commands}");
     }
-    solo
+    standalone
 }
 
-fn content(solo: &mut Solo) -> Vec<String> {
+fn content(standalone: &mut Standalone) -> Vec<String> {
     let reads = DATABASES.into_iter().flat_map(|db| {
         (0..KEYS_PER_TYPE)
             .map(move |key| format!("SELECT {db}; {}", READS.replace('#', &key.to_string())))
     });
-    reads.map(|reads| call(solo, &reads)).collect()
+    reads.map(|reads| call(standalone, &reads)).collect()
 }
 
 /// Gives a few bytes for each read, as a socket may.

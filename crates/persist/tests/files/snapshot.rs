@@ -1,20 +1,23 @@
 use crate::{call, empty, engine};
 use fastrand::Rng;
-use shardwell_engine::{Reach, Solo};
+use shardwell_engine::{Reach, Standalone};
 use shardwell_persist::{LoadOptions, Preface, Snapshot, load_rdb};
 use std::io::{self, Read, Seek};
 
 const LARGE: usize = 6;
 
 /// Writes one merged file, and calls `meanwhile` before each slice.
-pub fn save(solo: &mut Solo, mut meanwhile: impl FnMut(&mut Solo)) -> io::Result<Vec<u8>> {
-    let (snapshot, sinks) = Snapshot::new(solo.engine().shards, true);
-    solo.task(Reach::Everything, |db| db.begin_snapshot(sinks));
+pub fn save(
+    standalone: &mut Standalone,
+    mut meanwhile: impl FnMut(&mut Standalone),
+) -> io::Result<Vec<u8>> {
+    let (snapshot, sinks) = Snapshot::new(standalone.engine().shards, true);
+    standalone.task(Reach::Everything, |db| db.begin_snapshot(sinks));
     let mut file = tempfile::tempfile()?;
     let preface = Preface { aux: vec![("name".into(), "value".into())], libraries: Vec::new() };
     let len = snapshot.write_merged(&file, &preface, |shard| {
-        meanwhile(solo);
-        solo.task(Reach::Shard(shard), |db| db.save_some(1000));
+        meanwhile(standalone);
+        standalone.task(Reach::Shard(shard), |db| db.save_some(1000));
         Ok(())
     })?;
     let mut bytes = Vec::new();
@@ -23,31 +26,32 @@ pub fn save(solo: &mut Solo, mut meanwhile: impl FnMut(&mut Solo)) -> io::Result
     Ok(bytes)
 }
 
-fn load(mut bytes: &[u8]) -> shardwell_persist::Result<Solo> {
+fn load(mut bytes: &[u8]) -> shardwell_persist::Result<Standalone> {
     let dataset = empty();
     let preface = load_rdb(&mut bytes, "test".as_ref(), &dataset, &LoadOptions::default())?;
     assert_eq!(preface.aux.len(), 1);
     Ok(engine(dataset))
 }
 
-fn content(solo: &mut Solo) -> String {
+fn content(standalone: &mut Standalone) -> String {
     let large = (0..LARGE).map(|n| format!("GET large{n}"));
     let small = (0..200).map(|n| format!("GET small{n}"));
-    call(solo, &large.chain(small).chain(["DBSIZE".into()]).collect::<Vec<_>>().join(";"))
+    call(standalone, &large.chain(small).chain(["DBSIZE".into()]).collect::<Vec<_>>().join(";"))
 }
 
 #[test]
 fn large_values_go_in_pieces_between_writes_and_other_shards() {
     for seed in 0..6 {
-        let (mut solo, mut rng) = (engine(empty()), Rng::with_seed(seed));
-        (0..LARGE).for_each(|n| _ = call(&mut solo, &format!("SETRANGE large{n} 300000 {n}")));
-        (0..200).for_each(|n| _ = call(&mut solo, &format!("SET small{n} {n}")));
-        let (at_cut, mut slices) = (content(&mut solo), 0);
-        let file = save(&mut solo, |solo| {
+        let (mut standalone, mut rng) = (engine(empty()), Rng::with_seed(seed));
+        (0..LARGE)
+            .for_each(|n| _ = call(&mut standalone, &format!("SETRANGE large{n} 300000 {n}")));
+        (0..200).for_each(|n| _ = call(&mut standalone, &format!("SET small{n} {n}")));
+        let (at_cut, mut slices) = (content(&mut standalone), 0);
+        let file = save(&mut standalone, |standalone| {
             slices += 1;
-            call(solo, &format!("APPEND small{} more", rng.usize(..200)));
+            call(standalone, &format!("APPEND small{} more", rng.usize(..200)));
             if rng.usize(..15) == 0 {
-                call(solo, &format!("SETRANGE large{} 299000 changed", rng.usize(..LARGE)));
+                call(standalone, &format!("SETRANGE large{} 299000 changed", rng.usize(..LARGE)));
             }
         });
         assert!(
@@ -59,28 +63,32 @@ fn large_values_go_in_pieces_between_writes_and_other_shards() {
 
 #[test]
 fn a_snapshot_fails_if_its_data_is_replaced() {
-    let mut solo = engine(empty());
-    let outcome =
-        save(&mut solo, |solo| solo.task(Reach::Barrier, |db| db.replace_dataset(empty())));
+    let mut standalone = engine(empty());
+    let outcome = save(&mut standalone, |standalone| {
+        standalone.task(Reach::Barrier, |db| db.replace_dataset(empty()))
+    });
     assert_eq!(outcome.unwrap_err().to_string(), "the data was replaced meanwhile");
 }
 
 #[test]
 fn the_version_is_12_only_with_field_deadlines() {
-    let mut solo = engine(empty());
-    call(&mut solo, "HSET h f v");
-    assert!(save(&mut solo, |_| {}).unwrap().starts_with(b"REDIS0011"));
-    call(&mut solo, "HEXPIRE h 100 FIELDS 1 f");
-    let file = save(&mut solo, |_| {}).unwrap();
+    let mut standalone = engine(empty());
+    call(&mut standalone, "HSET h f v");
+    assert!(save(&mut standalone, |_| {}).unwrap().starts_with(b"REDIS0011"));
+    call(&mut standalone, "HEXPIRE h 100 FIELDS 1 f");
+    let file = save(&mut standalone, |_| {}).unwrap();
     assert!(file.starts_with(b"REDIS0012"));
     assert_eq!(call(&mut load(&file).unwrap(), "HTTL h FIELDS 1 f"), ":100");
 }
 
 #[test]
 fn a_file_with_any_byte_changed_or_lost_is_refused() {
-    let mut solo = engine(empty());
-    call(&mut solo, "SET s text EX 9; RPUSH l a 1; SADD t a; ZADD z 1 a; HSET h f v; XADD x 1 f v");
-    let file = save(&mut solo, |_| {}).unwrap();
+    let mut standalone = engine(empty());
+    call(
+        &mut standalone,
+        "SET s text EX 9; RPUSH l a 1; SADD t a; ZADD z 1 a; HSET h f v; XADD x 1 f v",
+    );
+    let file = save(&mut standalone, |_| {}).unwrap();
     assert_eq!(call(&mut load(&file).unwrap(), "DBSIZE"), ":6");
     for at in 0..file.len() {
         let mut changed = file.clone();

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use shardwell_engine::{Call, Caller};
 
 use super::redact::redacted;
-use crate::peer::Peer;
+use crate::net::peer::Peer;
 
 pub fn monitor_line(call: &Call) -> Option<Vec<u8>> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -18,8 +18,8 @@ pub struct Totals {
 
 impl Totals {
     pub fn of(server: &Server) -> Self {
-        let (tallies, loops) = (server.engine.tallies(), || server.loops.iter());
-        let commands = tallies.iter().flat_map(|tally| &tally.commands);
+        let (thread_stats, loops) = (server.engine.thread_stats(), || server.loops.iter());
+        let commands = thread_stats.iter().flat_map(|stats| &stats.commands);
         Self {
             at: Instant::now(),
             commands: commands.map(|command| command.calls.get()).sum(),

@@ -1,6 +1,6 @@
 //! SAVE, BGSAVE, BGREWRITEAOF and LASTSAVE.
 //!
-//! They run at the hub, so a snapshot's cut comes after the client's earlier commands. The client
+//! They run at the globals, so a snapshot's cut comes after the client's earlier commands. The client
 //! waits for the cut, so it comes before the later ones.
 
 use super::jobs::{Job, Listener, Outcome, Purpose};
@@ -26,7 +26,7 @@ pub fn answer(db: &mut Keyspace, status: &'static str) -> Box<dyn FnOnce(Outcome
 
 const SAVE: Command = Command::new("save", 1, save)
     .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, Suspends])
-    .scope(Scope::Hub)
+    .scope(Scope::Globals)
     .doc("1.0.0", "", "Takes a snapshot, and replies when it is on disk.");
 
 fn save(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
@@ -40,7 +40,7 @@ fn save(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
 
 const BGSAVE: Command = Command::new("bgsave", -1, bgsave)
     .flags(&[Admin, NoScript, NoAsyncLoading, Suspends])
-    .scope(Scope::Hub)
+    .scope(Scope::Globals)
     .doc("1.0.0", "[SCHEDULE]", "Starts a snapshot in the background.");
 
 fn bgsave(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
@@ -69,7 +69,7 @@ fn bgsave(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 
 const BGREWRITEAOF: Command = Command::new("bgrewriteaof", 1, bgrewriteaof)
     .flags(&[Admin, NoScript, NoAsyncLoading, Suspends])
-    .scope(Scope::Hub)
+    .scope(Scope::Globals)
     .doc("1.0.0", "", "Starts a snapshot that replaces the log so far.");
 
 fn bgrewriteaof(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {

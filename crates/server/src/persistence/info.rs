@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Passes each field to `field`.
 pub fn info(server: &Server, field: &mut dyn FnMut(&str, &dyn Display)) {
     let persistence = &server.persistence;
-    let changes = server.engine.total(|tally| &tally.changes);
+    let changes = server.engine.total(|stats| &stats.changes);
     let loading = persistence.loading.lock().clone();
     let jobs = persistence.jobs.lock();
     let log = persistence.log.get().map(|log| log.status()).unwrap_or_default();

@@ -5,7 +5,7 @@
 
 use super::jobs::{Job, Outcome, Purpose};
 use super::{saving, sync_policy};
-use crate::launch;
+use crate::process::launch;
 use crate::server::{Server, now_ms};
 use crate::settings::Settings;
 use crate::threads::spawn;
@@ -185,7 +185,7 @@ fn replace(db: &mut Keyspace, data: Data) -> Outcome {
 pub fn install(db: &mut Keyspace, data: Data) -> Outcome {
     let changes = data.dataset.keys() + 1;
     replace(db, data)?;
-    db.tally().changes.add(changes as u64);
+    db.stats().changes.add(changes as u64);
     Server::of(db).persistence.restart_log();
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Takes snapshots, on the jobs' thread.
 //!
 //! Invariant: the log's segments change exactly at the cut. The cut is a task that holds every shard
-//! and the hub, so all earlier batches have been logged by then, and no later one has.
+//! and the globals, so all earlier batches have been logged by then, and no later one has.
 
 use super::jobs::{Outcome, Purpose};
 use super::loading::claim_folder;
@@ -69,7 +69,7 @@ fn write_and_adopt(server: &'static Server, begun: impl FnOnce(Outcome)) -> Outc
         if server.persistence.needs_effects() {
             log.begin_segment(set);
         }
-        server.engine.total(|tally| &tally.changes)
+        server.engine.total(|stats| &stats.changes)
     });
     begun(Ok(()));
     let written = snapshot.write_set(store, set, &preface, |shard| next_slice(server, shard));

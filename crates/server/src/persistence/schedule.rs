@@ -23,7 +23,7 @@ pub fn tick(server: &'static Server) {
             server.submit(Reach::Barrier, Box::new(move |_| log.mark_drained(outage)));
         }
     }
-    let changes = server.engine.total(|tally| &tally.changes);
+    let changes = server.engine.total(|stats| &stats.changes);
     // Locked first, so that the log's status cannot be older than the end of the last job.
     let mut jobs = persistence.jobs.lock();
     if jobs.current().is_some() {

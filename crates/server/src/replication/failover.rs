@@ -5,7 +5,7 @@
 
 use super::replicas::{Replica, Wants};
 use super::{State, role};
-use crate::pause::{Paused, Purpose};
+use crate::runtime::pause::{Paused, Purpose};
 use crate::server::{Server, now_ms};
 use crate::settings::Primary;
 use shardwell_engine::Flag::*;

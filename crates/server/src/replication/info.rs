@@ -2,7 +2,7 @@
 
 use super::replicas::Phase;
 use super::role::{Following, Progress};
-use crate::commands::info::Section;
+use crate::admin::info::Section;
 use crate::server::Server;
 use crate::settings::Settings;
 use shardwell_engine::Keyspace;

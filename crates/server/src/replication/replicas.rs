@@ -4,7 +4,7 @@
 //! falls too far behind must be dropped, and is, by the batch that puts it over its limit.
 
 use super::State;
-use crate::peer::Peer;
+use crate::net::peer::Peer;
 use crate::server::Server;
 use mio::Waker;
 use shardwell_engine::Client;

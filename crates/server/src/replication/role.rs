@@ -160,7 +160,7 @@ impl State {
 
 pub const ROLE: Command = Command::new("role", 1, role)
     .flags(&[NoScript, Loading, Stale, Fast, Dangerous])
-    .scope(Scope::Hub)
+    .scope(Scope::Globals)
     .doc("2.8.12", "", "Says whether the server is a primary or a replica, and of whom.");
 
 fn role(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {

@@ -8,10 +8,10 @@
 use super::replicas::{Phase, Replica, Wants};
 use super::spool::Spool;
 use super::{State, failover, sync};
-use crate::peer::Peer;
+use crate::net::peer::Peer;
+use crate::net::transport::{Link, Received};
 use crate::server::{Server, now_ms};
 use crate::threads::spawn;
-use crate::transport::{Link, Received};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use shardwell_engine::Client;

@@ -5,7 +5,7 @@
 
 use super::replicas::{Phase, Replica, Wants};
 use super::{State, new_id, role, spool};
-use crate::peer::Peer;
+use crate::net::peer::Peer;
 use crate::persistence::Transfer;
 use crate::server::Server;
 use parking_lot::Mutex;

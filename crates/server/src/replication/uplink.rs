@@ -7,10 +7,10 @@ mod stream;
 
 use super::role::{Following, Progress};
 use super::{State, failover};
+use crate::net::transport::{Link, dial};
 use crate::persistence;
 use crate::server::{Server, now_ms};
 use crate::settings::Primary;
-use crate::transport::{Link, dial};
 use shardwell_engine::Reach;
 use shardwell_persist::{Data, LoadOptions, load_rdb};
 use shardwell_repl::{Cut, Greeting, Handshake, History, Payload, Point, StreamId};

@@ -17,12 +17,12 @@ const NO_LOG: Error =
     Error::fixed("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.");
 
 pub const WAIT_COMMANDS: &[Command] = &[
-    Command::new("wait", 3, wait).flags(&[Blocking]).scope(Scope::Hub).doc(
+    Command::new("wait", 3, wait).flags(&[Blocking]).scope(Scope::Globals).doc(
         "3.0.0",
         "numreplicas timeout",
         "Waits until replicas have the writes so far.",
     ),
-    Command::new("waitaof", 4, waitaof).flags(&[Blocking]).scope(Scope::Hub).doc(
+    Command::new("waitaof", 4, waitaof).flags(&[Blocking]).scope(Scope::Globals).doc(
         "7.2.0",
         "numlocal numreplicas timeout",
         "Waits until the writes so far are on disk, here and on replicas.",

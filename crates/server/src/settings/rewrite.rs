@@ -21,7 +21,7 @@ pub fn rewrite(file: &ConfigFile, settings: &Settings, users: &[Vec<u8>]) -> io:
         read => read?,
     };
     let mut on_disk = Reader::preview(file, &old).map_err(io::Error::other)?;
-    if on_disk.shards == 0 && settings.shards == *crate::launch::AVAILABLE_SHARDS {
+    if on_disk.shards == 0 && settings.shards == *crate::process::launch::AVAILABLE_SHARDS {
         // The file goes on following the host's core count.
         on_disk.shards = settings.shards;
     }

@@ -2,8 +2,8 @@
 
 use super::{locate, parse_point, parse_unit};
 use crate::commands::prelude::*;
-use crate::types::geohash::{Point, Shape};
-use crate::types::zset::{Order, SortedSet};
+use crate::data::types::geohash::{Point, Shape};
+use crate::data::types::zset::{Order, SortedSet};
 
 /// Which command is being read.
 #[derive(Clone, Copy, PartialEq, Eq)]

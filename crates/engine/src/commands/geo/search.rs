@@ -3,9 +3,9 @@
 use super::query::{Query, Syntax};
 use super::{write_distance, write_point};
 use crate::commands::prelude::*;
-use crate::types::geohash::Point;
-use crate::types::packed::Item;
-use crate::types::zset::{Order, SortedSet};
+use crate::data::types::geohash::Point;
+use crate::data::types::packed::Item;
+use crate::data::types::zset::{Order, SortedSet};
 
 pub const COMMANDS: &[Command] =
     &[GEOSEARCH, GEOSEARCHSTORE, GEORADIUS, GEORADIUS_RO, GEORADIUSBYMEMBER, GEORADIUSBYMEMBER_RO];

@@ -5,7 +5,7 @@
 use super::deadlines::{BAD_COUNT, Fate, expect_fields, parse_deadline};
 use crate::commands::expire::TimeUnit;
 use crate::commands::prelude::*;
-use crate::types::hash::Hash;
+use crate::data::types::hash::Hash;
 
 pub const COMMANDS: &[Command] = &[HGETDEL, HGETEX, HSETEX];
 

@@ -3,11 +3,11 @@
 //! Invariant: what is logged names an absolute time and only the fields that changed, so replaying
 //! it later needs neither the clock nor the condition.
 
-use crate::command::Handler;
 use crate::commands::expire::TimeUnit::{self, Millis, Seconds, UnixMillis, UnixSeconds};
 use crate::commands::expire::invalid_time;
 use crate::commands::prelude::*;
-use crate::types::hash::Hash;
+use crate::data::types::hash::Hash;
+use crate::exec::command::Handler;
 
 pub const COMMANDS: &[Command] =
     &[HEXPIRE, HPEXPIRE, HEXPIREAT, HPEXPIREAT, HTTL, HPTTL, HEXPIRETIME, HPEXPIRETIME, HPERSIST];

@@ -1,9 +1,9 @@
 //! OBJECT: how a key is stored and used.
 
-use crate::command::Handler;
 use crate::commands::prelude::*;
-use crate::rules::Policy::*;
-use crate::value::ValueRef;
+use crate::data::value::ValueRef;
+use crate::exec::command::Handler;
+use crate::state::rules::Policy::*;
 
 const fn subcommand(name: &'static str, run: Handler) -> Command {
     Command::new(name, 3, run).flags(&[ReadOnly]).keys(&const { [Keys::at(2, Access::INSPECT)] })

@@ -4,9 +4,9 @@
 
 use super::{push_event, reply_element};
 use crate::commands::prelude::*;
+use crate::data::types::list::{End, List};
+use crate::data::value::Type;
 use crate::keyspace::Block;
-use crate::types::list::{End, List};
-use crate::value::Type;
 
 pub const COMMANDS: &[Command] =
     &[LPOP, RPOP, BLPOP, BRPOP, LMPOP, BLMPOP, LMOVE, BLMOVE, RPOPLPUSH, BRPOPLPUSH];

@@ -1,10 +1,10 @@
 //! FUNCTION: manages libraries of functions.
 
 use super::{ends_with_flush_mode, kill};
-use crate::command::Handler;
 use crate::commands::prelude::*;
-use crate::glob::glob_matches_ignoring_case;
-use crate::rdb::{self, Input, Output, Version, opcode};
+use crate::data::glob::glob_matches_ignoring_case;
+use crate::data::rdb::{self, Input, Output, Version, opcode};
+use crate::exec::command::Handler;
 use crate::script::{Library, Policy, parse_library};
 
 /// How long the bodies of libraries may run, unless they were accepted before.
@@ -14,7 +14,7 @@ pub const FUNCTION: Command = Command::container(
     "function",
     &[
         changing("function|delete", 3, delete).doc("7.0.0", "library-name", "Removes a library."),
-        Command::new("function|dump", 2, dump).flags(&[NoScript]).scope(Scope::Hub).doc(
+        Command::new("function|dump", 2, dump).flags(&[NoScript]).scope(Scope::Globals).doc(
             "7.0.0",
             "",
             "Returns all libraries, for FUNCTION RESTORE.",
@@ -28,7 +28,7 @@ pub const FUNCTION: Command = Command::container(
             .flags(&[NoScript, AllowBusy])
             .scope(Scope::Connection)
             .doc("7.0.0", "", "Stops a busy function that has not written."),
-        Command::new("function|list", -2, list).flags(&[NoScript]).scope(Scope::Hub).doc(
+        Command::new("function|list", -2, list).flags(&[NoScript]).scope(Scope::Globals).doc(
             "7.0.0",
             "[LIBRARYNAME pattern] [WITHCODE]",
             "Describes libraries and their functions.",
@@ -59,7 +59,7 @@ const fn changing(name: &'static str, arity: i32, handler: Handler) -> Command {
 }
 
 fn note_change(db: &mut Keyspace, args: &Args) {
-    db.tally().changes.add(1);
+    db.stats().changes.add(1);
     db.log_as(&Vec::from_iter(args.whole()));
 }
 
@@ -81,7 +81,7 @@ fn load(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     }
     let source = args.bytes()?;
     let (name, _) = parse_library(source)?;
-    if policy == Policy::Append && db.hub().scripts.has_library(&name) {
+    if policy == Policy::Append && db.globals().scripts.has_library(&name) {
         return Err(Error::quoting("ERR Library '", &name, "' already exists"));
     }
     load_libraries(db, &[source.to_vec()], policy)?;
@@ -171,7 +171,7 @@ fn list(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             return Err(Error::quoting("ERR Unknown argument ", option, ""));
         }
     }
-    let libraries = db.hub().scripts.named_libraries();
+    let libraries = db.globals().scripts.named_libraries();
     let libraries = libraries.filter(|(name, _)| {
         pattern.is_none_or(|pattern| glob_matches_ignoring_case(pattern, name))
     });

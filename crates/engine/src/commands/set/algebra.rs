@@ -5,10 +5,10 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::types::Collection;
-use crate::types::packed::{Either, Element, Item};
-use crate::types::set::Set;
-use crate::types::zset::SortedSet;
+use crate::data::types::Collection;
+use crate::data::types::packed::{Either, Element, Item};
+use crate::data::types::set::Set;
+use crate::data::types::zset::SortedSet;
 
 #[derive(Clone, Copy)]
 pub enum Members<'a> {

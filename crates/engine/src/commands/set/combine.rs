@@ -2,9 +2,9 @@
 
 use super::algebra::Operation::{self, Difference, Intersection, Union};
 use super::algebra::{Aggregate, Members, Operand, count_common};
-use crate::command::Handler;
 use crate::commands::prelude::*;
-use crate::types::set::Set;
+use crate::data::types::set::Set;
+use crate::exec::command::Handler;
 
 pub const COMMANDS: &[Command] =
     &[SUNION, SINTER, SDIFF, SUNIONSTORE, SINTERSTORE, SDIFFSTORE, SINTERCARD];

@@ -1,8 +1,8 @@
 //! What hash, set and sorted set commands share: lists of pairs, random draws and removal.
 
 use crate::commands::prelude::*;
-use crate::types::dict::Draw;
-use crate::value::Stored;
+use crate::data::types::dict::Draw;
+use crate::data::value::Stored;
 
 /// A draw with repeats is refused if its reply would be about this large.
 const MAX_DRAW_BYTES: usize = 512 << 20;

@@ -5,7 +5,7 @@
 
 use super::{REFERENCE_KEYWORDS, eat_references, parse_id, parse_number, reply_id, split_id};
 use crate::commands::prelude::*;
-use crate::types::stream::{References, Stream, StreamId, Threshold, Trim, Trimmed};
+use crate::data::types::stream::{References, Stream, StreamId, Threshold, Trim, Trimmed};
 
 pub const COMMANDS: &[Command] = &[XADD, XTRIM, XSETID, XCFGSET, XIDMPRECORD];
 

@@ -3,7 +3,7 @@
 use super::journal::{Visit, Visitor};
 use super::{no_key_or_group, parse_id, parse_start, reply_entry, reply_id};
 use crate::commands::prelude::*;
-use crate::types::stream::{Entry, Stream, StreamId};
+use crate::data::types::stream::{Entry, Stream, StreamId};
 
 pub const COMMANDS: &[Command] = &[XCLAIM, XAUTOCLAIM];
 

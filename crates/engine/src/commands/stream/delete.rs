@@ -2,7 +2,7 @@
 
 use super::{eat_references, parse_id};
 use crate::commands::prelude::*;
-use crate::types::stream::{Deletion, References, Stream, StreamId};
+use crate::data::types::stream::{Deletion, References, Stream, StreamId};
 
 pub const COMMANDS: &[Command] = &[XDEL, XDELEX, XACKDEL];
 

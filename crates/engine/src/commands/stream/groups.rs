@@ -2,7 +2,7 @@
 
 use super::{bad_subcommand, no_group, parse_bound, parse_id};
 use crate::commands::prelude::*;
-use crate::types::stream::{Group, Stream};
+use crate::data::types::stream::{Group, Stream};
 
 pub const COMMANDS: &[Command] = &[Command::container(
     "xgroup",

@@ -2,7 +2,7 @@
 
 use super::{bad_subcommand, no_group, reply_each, reply_entry, reply_id};
 use crate::commands::prelude::*;
-use crate::types::stream::{Consumer, Entries, Group, Stream, StreamId};
+use crate::data::types::stream::{Consumer, Entries, Group, Stream, StreamId};
 
 pub const COMMANDS: &[Command] = &[Command::container("xinfo", &[STREAM, GROUPS, CONSUMERS]).doc(
     "5.0.0",

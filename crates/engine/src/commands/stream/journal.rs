@@ -5,7 +5,7 @@
 
 use super::no_key_or_group;
 use crate::commands::prelude::*;
-use crate::types::stream::{Entries, Group, Stream, StreamId};
+use crate::data::types::stream::{Entries, Group, Stream, StreamId};
 
 /// Who visits which group.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use super::{no_key_or_group, parse_end, parse_id, parse_start, reply_each, reply_id};
 use crate::commands::prelude::*;
-use crate::types::stream::{Group, Pending, Stream, StreamId};
+use crate::data::types::stream::{Group, Pending, Stream, StreamId};
 
 pub const COMMANDS: &[Command] = &[XACK, XNACK, XPENDING];
 

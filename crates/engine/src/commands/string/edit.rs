@@ -1,9 +1,9 @@
 //! Commands that edit a string. They keep its TTL.
 
-use crate::command::Handler;
 use crate::commands::long_double::LongDouble;
 use crate::commands::prelude::*;
-use crate::value::{Value, ValueRef};
+use crate::data::value::{Value, ValueRef};
+use crate::exec::command::Handler;
 use shardwell_resp::parse_int;
 
 pub const COMMANDS: &[Command] = &[INCR, DECR, INCRBY, DECRBY, INCRBYFLOAT, APPEND, SETRANGE];

@@ -2,7 +2,7 @@
 
 use crate::commands::expire::{TimeUnit, invalid_time};
 use crate::commands::prelude::*;
-use crate::value::{Str, Value};
+use crate::data::value::{Str, Value};
 use shardwell_resp::parse_int;
 
 pub const COMMANDS: &[Command] = &[SET, SETNX, SETEX, PSETEX, GETSET, MSET, MSETNX, MSETEX];

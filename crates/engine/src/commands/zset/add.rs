@@ -2,7 +2,7 @@
 
 use super::write_score;
 use crate::commands::prelude::*;
-use crate::types::zset::{Change, SortedSet};
+use crate::data::types::zset::{Change, SortedSet};
 
 pub const COMMANDS: &[Command] = &[ZADD, ZINCRBY];
 

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use shardwell_resp::{parse_float, parse_int};
 
-use crate::error::{Error, Result};
-use crate::types::Collection;
-use crate::types::zset::{Order, SortedSet};
+use crate::data::error::{Error, Result};
+use crate::data::types::Collection;
+use crate::data::types::zset::{Order, SortedSet};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum By {

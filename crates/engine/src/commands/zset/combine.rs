@@ -1,15 +1,15 @@
 //! The commands that combine sorted sets, and sets with them.
 
 use super::write_member;
-use crate::command::Handler;
 use crate::commands::prelude::*;
 use crate::commands::set::algebra::Operation::{self, Difference, Intersection, Union};
 use crate::commands::set::algebra::{Aggregate, Members, Operand, count_common};
 use crate::commands::set::combine::parse_limit;
 use crate::commands::set::elements::Shape;
-use crate::types::packed::Element;
-use crate::types::zset::SortedSet;
-use crate::value::ValueRef;
+use crate::data::types::packed::Element;
+use crate::data::types::zset::SortedSet;
+use crate::data::value::ValueRef;
+use crate::exec::command::Handler;
 
 pub const COMMANDS: &[Command] =
     &[ZUNION, ZINTER, ZDIFF, ZUNIONSTORE, ZINTERSTORE, ZDIFFSTORE, ZINTERCARD];

@@ -3,10 +3,10 @@
 use super::write_range;
 use crate::commands::prelude::*;
 use crate::commands::set::elements::{Shape, parse_pop_count};
+use crate::data::types::zset::Order::{self, Ascending, Descending};
+use crate::data::types::zset::SortedSet;
+use crate::data::value::Type;
 use crate::keyspace::{Block, Edit};
-use crate::types::zset::Order::{self, Ascending, Descending};
-use crate::types::zset::SortedSet;
-use crate::value::Type;
 
 pub const COMMANDS: &[Command] = &[ZPOPMIN, ZPOPMAX, BZPOPMIN, BZPOPMAX, ZMPOP, BZMPOP];
 

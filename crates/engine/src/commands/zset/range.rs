@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::bounds::{Bounds, By};
 use super::write_range;
-use crate::command::Handler;
 use crate::commands::prelude::*;
 use crate::commands::set::elements::Shape;
-use crate::types::zset::Order::{self, Ascending, Descending};
-use crate::types::zset::SortedSet;
+use crate::data::types::zset::Order::{self, Ascending, Descending};
+use crate::data::types::zset::SortedSet;
+use crate::exec::command::Handler;
 
 pub const COMMANDS: &[Command] = &[
     ZRANGE,

@@ -1,15 +1,15 @@
 //! Checks a command in the order that Redis does, then routes it or runs it on the spot.
 
 use super::{Planner, Stop, push_context};
-use crate::client::Is;
-use crate::command::{Args, Command, Control, Flag, Scope};
-use crate::error::Error;
-use crate::host::{Call, Caller, Host};
+use crate::data::error::Error;
+use crate::exec::command::{Args, Command, Control, Flag, Scope};
+use crate::exec::host::{Call, Caller, Host};
 use crate::keyspace::{Holdings, Keyspace};
 use crate::order::batch::{Batch, Op};
 use crate::order::route::Request;
 use crate::order::sequencer::Stamp;
 use crate::order::session::Session;
+use crate::state::client::Is;
 use std::ops::Range;
 
 /// A request that has been planned, or refused with an error reply.
@@ -94,7 +94,7 @@ impl Planner {
         if !command.takes(args.total()) {
             return Err(Error::arity(command.name).into());
         }
-        if mode.is(Is::Stranger) && !command.has(Flag::NoAuth) {
+        if mode.is(Is::Unauthenticated) && !command.has(Flag::NoAuth) {
             return Err(Error::fixed("NOAUTH Authentication required.").into());
         }
         if session.queue.is_some() && command.has(Flag::NoMulti) {
@@ -118,13 +118,13 @@ impl Planner {
             command,
             &args,
         );
-        if self.is_screened || mode.is(Is::Monitor) {
+        if self.is_restricted || mode.is(Is::Monitor) {
             call.writes = has(Flag::Write);
             call.replicates = call.writes || has(Flag::MayReplicate);
             let mut queued = executed.iter().flat_map(|queue| &queue.commands);
             call.allows_stale &= queued.all(|(command, _)| command.has(Flag::Stale));
         }
-        if self.is_screened {
+        if self.is_restricted {
             host.admit(&call)?;
         }
         if self.is_out_of_memory && !mode.is(Is::Primary) && (has(Flag::DenyOom) || is_queued) {
@@ -160,7 +160,7 @@ impl Planner {
         if mode.is(Is::Monitor) && (call.replicates || has(Flag::ReadOnly)) {
             return Err(Error::fixed("ERR Replica can't interact with the keyspace").into());
         }
-        if self.is_screened && host.holds(&call) {
+        if self.is_restricted && host.holds(&call) {
             return Err(Refusal::NotYet(Stop::Held));
         }
         // A login takes effect as it is planned, but an earlier script or EXEC is checked as it runs.
@@ -195,7 +195,7 @@ impl Planner {
         } else if let Some(queue) = &mut session.queue {
             queue.is_aborted = true;
         }
-        self.tally.reject(command, &error);
+        self.stats.reject(command, &error);
         batch.answer(is_silent(session), |reply| reply.error(error.as_bytes()));
     }
 
@@ -215,14 +215,14 @@ impl Planner {
         let mut ends_segment = may_wait || command.has(Flag::AltersMode);
         match command.scope {
             Scope::Connection | Scope::Control(Control::Quit) => {
-                // Logging in changes whether the connection is screened.
+                // Logging in changes whether the connection is restricted.
                 ends_segment = may_wait || command.has(Flag::NoAuth);
                 self.run_locally(batch, session, request, host);
             }
             Scope::Control(control) => {
                 ends_segment |= self.control(batch, session, request, control)
             }
-            Scope::Hub => batch.route_to_hub(request),
+            Scope::Globals => batch.route_to_globals(request),
             Scope::Everything | Scope::Barrier => batch.route_everywhere(request, None),
             scope => {
                 let awaited = batch.awaits.len();
@@ -247,11 +247,11 @@ impl Planner {
             long_argument: None,
             engine,
             host,
-            tally: &self.tally,
+            stats: &self.stats,
             rules: &mut rules,
             shards: &mut [],
-            hub: None,
-            trail: &mut local.trail,
+            globals: None,
+            side_effects: &mut local.side_effects,
             stamp,
         };
         let args = batch.args(request.spans.clone(), &engine.hasher);

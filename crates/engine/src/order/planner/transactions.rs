@@ -5,8 +5,8 @@
 //! EXEC borrows everything and runs them itself.
 
 use super::{Planner, push_context};
-use crate::command::{Command, Control, Flag, Join, Scope};
-use crate::error::Error;
+use crate::data::error::Error;
+use crate::exec::command::{Command, Control, Flag, Join, Scope};
 use crate::order::batch::Batch;
 use crate::order::route::Request;
 use crate::order::session::{Queue, Session};
@@ -82,14 +82,14 @@ impl Planner {
                 return false;
             }
         };
-        self.tally.error(&Error::fixed(failure));
-        self.tally.commands[request.command.id].failed.add(1);
+        self.stats.error(&Error::fixed(failure));
+        self.stats.commands[request.command.id].failed.add(1);
         self.answer_control(batch, request, |reply| reply.error(failure));
         false
     }
 
     fn answer_control(&self, batch: &mut Batch, request: &Request, write: impl FnOnce(&mut Reply)) {
-        self.tally.commands[request.command.id].calls.add(1);
+        self.stats.commands[request.command.id].calls.add(1);
         write(&mut batch.local.reply);
         batch.push_local(Some(request), request.is_silent);
     }
@@ -103,9 +103,9 @@ impl Planner {
                 && !command.has(Flag::Blocking)
         };
         let alters_mode = queue.has(Flag::AltersMode);
-        // A screened connection's commands are admitted again when they run, which EXEC does.
+        // A restricted connection's commands are admitted again when they run, which EXEC does.
         if watch.is_none()
-            && !self.is_screened
+            && !self.is_restricted
             && batch.may_split()
             && queue.args.byte_len() <= MAX_SPREAD_BYTES
             && queue.commands.iter().all(|(command, _)| needs_only_keys(command))

@@ -4,7 +4,7 @@
 //! ends the link and marks the history, so that the next link starts with a full sync.
 
 use super::{Break, Reader, Uplink, send, timed_out};
-use crate::peer::Peer;
+use crate::net::peer::Peer;
 use crate::replication::role::Progress;
 use crate::server::now_ms;
 use shardwell_engine::{Is, Mode, Session};
@@ -108,7 +108,7 @@ impl Stream {
         let (server, mut rest) = (self.uplink.server, run.bytes);
         self.uplink.with(|state, _| state.history.expect(run))?;
         while !rest.is_empty() && !self.session.client().is_closed() {
-            let taken = server.feeder.feed(server, &mut self.session, rest, &mut self.replies);
+            let taken = server.applier.feed(server, &mut self.session, rest, &mut self.replies);
             rest = &rest[taken..];
             // A link that fails meanwhile must not hide an error among the replies.
             if taken == 0 && self.report(false).is_err() {

@@ -1,0 +1,13 @@
+//! Keys, values, the table that holds them, and their form in an RDB file.
+//!
+//! Invariant: nothing here knows of a client, a command or a shard.
+
+pub mod error;
+pub mod glob;
+pub mod key;
+pub mod memory;
+pub mod notify;
+pub mod rdb;
+pub mod store;
+pub mod types;
+pub mod value;

@@ -1,0 +1,145 @@
+//! Writes values, a piece at a time if need be.
+
+use super::{Output, Version, stream, tag};
+use crate::data::types::Collection;
+use crate::data::types::hash::Hash;
+use crate::data::types::stream::StreamId;
+use crate::data::types::zset::Order;
+use crate::data::value::ValueRef;
+
+/// Longer strings go uncompressed, so that they can be written in pieces.
+const MAX_WHOLE_STRING_BYTES: usize = 256 << 10;
+/// How many elements of a hash table are written between looks at the limit.
+const SCAN_STEP: usize = 16;
+
+/// How far a value has been written: an offset, index, cursor or id. It holds only while the
+/// value stays unchanged.
+#[derive(Clone, Copy, Debug)]
+pub struct Place(u128);
+
+/// The oldest version that can hold a value.
+pub fn version_for(value: ValueRef) -> Version {
+    match value {
+        ValueRef::Hash(hash) if hash.next_deadline().is_some() => Version::FIELD_DEADLINES,
+        _ => Version::PORTABLE,
+    }
+}
+
+pub fn write_tag(out: &mut Output, value: ValueRef) {
+    out.byte(match value {
+        ValueRef::Int(_) | ValueRef::Text(_) | ValueRef::Raw(_) => tag::STRING,
+        ValueRef::List(_) => tag::LIST,
+        ValueRef::Set(_) => tag::SET,
+        ValueRef::SortedSet(_) => tag::ZSET,
+        ValueRef::Hash(hash) if hash.next_deadline().is_some() => tag::TIMED_HASH,
+        ValueRef::Hash(_) => tag::HASH,
+        ValueRef::Stream(_) => tag::STREAM_3,
+    });
+}
+
+/// Writes a value from its start, or from where an earlier call stopped. Once [`Output::effort`]
+/// reaches `limit` it may stop, and then says where.
+pub fn write_value(
+    out: &mut Output,
+    value: ValueRef,
+    from: Option<Place>,
+    limit: usize,
+) -> Option<Place> {
+    if let Some(string) = value.as_string()
+        && string.len() <= MAX_WHOLE_STRING_BYTES
+    {
+        out.string(&string);
+        return None;
+    }
+    let Place(place) = from.unwrap_or_else(|| {
+        write_head(out, value);
+        Place(0)
+    });
+    let index = place as usize;
+    let next = match value {
+        ValueRef::Int(_) | ValueRef::Text(_) | ValueRef::Raw(_) => {
+            let string = value.as_string()?;
+            let end = string.len().min(index.saturating_add(limit.saturating_sub(out.effort())));
+            out.raw(&string[index..end]);
+            (end < string.len()).then_some(end)
+        }
+        ValueRef::List(list) => {
+            by_index(out, list.iter_from(index), index, limit, |out, element| {
+                out.string(&element.item());
+            })
+        }
+        ValueRef::SortedSet(zset) => {
+            let members = zset.range(index..zset.len(), Order::Ascending);
+            by_index(out, members, index, limit, |out, (member, score)| {
+                out.string(&member);
+                out.raw(&score.to_le_bytes());
+            })
+        }
+        ValueRef::Set(set) => by_cursor(out, index, limit, |out, cursor| {
+            set.scan(cursor, SCAN_STEP, |member| out.string(member))
+        }),
+        ValueRef::Hash(hash) => by_cursor(out, index, limit, |out, cursor| {
+            hash.scan(cursor, SCAN_STEP, |field, value| write_field(out, hash, field, value))
+        }),
+        ValueRef::Stream(entries) => {
+            let next = stream::write(out, entries, StreamId::from(place), limit);
+            return next.map(|id| Place(id.into()));
+        }
+    };
+    next.map(|next| Place(next as u128))
+}
+
+fn write_head(out: &mut Output, value: ValueRef) {
+    match value {
+        ValueRef::Int(_) | ValueRef::Text(_) | ValueRef::Raw(_) => {
+            out.count(value.as_string().map_or(0, |string| string.len()))
+        }
+        ValueRef::List(list) => out.count(list.len()),
+        ValueRef::Set(set) => out.count(set.len()),
+        ValueRef::SortedSet(zset) => out.count(zset.len()),
+        ValueRef::Hash(hash) => {
+            if let Some(earliest) = hash.next_deadline() {
+                out.time(earliest);
+            }
+            out.count(hash.len());
+        }
+        ValueRef::Stream(entries) => stream::write_node_count(out, entries),
+    }
+}
+
+fn write_field(out: &mut Output, hash: &Hash, field: &[u8], value: &[u8]) {
+    if let Some(earliest) = hash.next_deadline() {
+        out.number(hash.deadline(field).map_or(0, |deadline| deadline.abs_diff(earliest) + 1));
+    }
+    out.string(field);
+    out.string(value);
+}
+
+fn by_index<T>(
+    out: &mut Output,
+    elements: impl Iterator<Item = T>,
+    first: usize,
+    limit: usize,
+    mut write: impl FnMut(&mut Output, T),
+) -> Option<usize> {
+    for (index, element) in (first..).zip(elements) {
+        if out.effort() >= limit && index > first {
+            return Some(index);
+        }
+        write(out, element);
+    }
+    None
+}
+
+fn by_cursor(
+    out: &mut Output,
+    cursor: usize,
+    limit: usize,
+    mut step: impl FnMut(&mut Output, u64) -> u64,
+) -> Option<usize> {
+    let mut cursor = step(out, cursor as u64);
+    while cursor != 0 && out.effort() < limit {
+        cursor = step(out, cursor);
+    }
+    (cursor != 0).then_some(cursor as usize)
+}

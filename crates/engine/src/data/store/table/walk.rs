@@ -1,0 +1,102 @@
+//! Visits a table's keys in the order of their hashes.
+//!
+//! Invariant: a position is a hash, so it means the same however the table is resized meanwhile.
+
+use super::{Place, Table};
+use crate::data::key::Key;
+use crate::data::store::entry::Entry;
+use crate::data::store::expires::{Expires, GROUPS};
+use crate::data::store::prefetch::prefetch;
+use crate::data::store::segment::Slot;
+
+/// How many slots ahead of a walk entries are prefetched.
+const LOOK_AHEAD: usize = 16;
+
+impl Table {
+    pub fn key_of<'a>(&self, entry: Entry<'a>) -> Key<'a> {
+        self.hasher.key(entry.key())
+    }
+
+    /// The keys from `first` on. A few with the same tag, but a lower hash, may come along.
+    pub fn places_from(&self, first: u64, timed_only: bool) -> impl Iterator<Item = Place> {
+        let hashes =
+            std::iter::successors(Some(first), |hash| self.segment_end(*hash).checked_add(1));
+        hashes
+            .filter(move |hash| {
+                !timed_only || self.segments[self.segment_of(*hash)].expires.earliest() < i64::MAX
+            })
+            .flat_map(move |hash| self.places_in_segment(hash, timed_only))
+    }
+
+    /// The last hash of the segment that holds `hash`.
+    pub fn segment_end(&self, hash: u64) -> u64 {
+        self.segments[self.segment_of(hash)].last_hash()
+    }
+
+    /// As [`Table::places_from`], up to the end of that segment.
+    pub fn places_in_segment(&self, first: u64, timed_only: bool) -> impl Iterator<Item = Place> {
+        let number = self.segment_of(first);
+        let segment = &self.segments[number];
+        let wanted = move |(_, slot): &(usize, Slot)| !timed_only || slot.is_timed();
+        let slots = segment.occupied_from(segment.tag_of(first)).filter(wanted);
+        let mut ahead = slots.clone().map(|(_, slot)| prefetch(slot.address()));
+        ahead.nth(LOOK_AHEAD);
+        slots.map(move |(index, _)| {
+            ahead.next();
+            Place { segment: number as u32, index: index as u32 }
+        })
+    }
+
+    /// The keys whose hashes lie between `first` and `last`, both included.
+    pub fn range(&self, first: u64, last: u64) -> impl Iterator<Item = (Key<'_>, Entry<'_>)> {
+        // Within a tag, hashes come in any order.
+        let past = last | u64::MAX >> (self.segments[self.segment_of(last)].depth + 16);
+        let entries = self.places_from(first, false).map(|place| self.entry(place));
+        entries
+            .map(|entry| (self.key_of(entry), entry))
+            .take_while(move |(key, _)| key.hash <= past)
+            .filter(move |(key, _)| (first..=last).contains(&key.hash))
+    }
+
+    /// Whether a key or field may have a deadline before `now`.
+    pub fn may_be_due(&self, now: i64) -> bool {
+        self.earliest < now
+    }
+
+    /// Finds the next segment from `first` on that may have deadlines before `now`, and visits the
+    /// entries that do. The caller must remove each, or report it as [`Table::edited`].
+    ///
+    /// Returns where to go on, or `None` at the end of the table.
+    pub fn take_due(&mut self, first: u64, now: i64, mut due: impl FnMut(Entry)) -> Option<u64> {
+        let mut hashes =
+            std::iter::successors(Some(first), |hash| self.segment_end(*hash).checked_add(1));
+        let Some(hash) =
+            hashes.find(|hash| self.segments[self.segment_of(*hash)].expires.earliest() < now)
+        else {
+            self.earliest = self.segments.iter().map(|segment| segment.expires.earliest()).min()?;
+            return None;
+        };
+        let number = self.segment_of(hash);
+        let mut expires = std::mem::take(&mut self.segments[number].expires);
+        let groups = expires.due_groups(now);
+        expires.reset_due(now);
+
+        let segment = &self.segments[number];
+        let timed = (0..GROUPS).filter(|group| groups >> group & 1 == 1).flat_map(|group| {
+            let slots = segment.occupied_from(Expires::first_tag_of(group)).map(|(_, slot)| slot);
+            slots
+                .take_while(move |slot| Expires::group_of(slot.tag()) == group)
+                .filter(|slot| slot.is_timed())
+        });
+        timed.clone().for_each(|slot| prefetch(slot.address()));
+        for slot in timed {
+            match self.entry_in(slot).next_deadline() {
+                Some(deadline) if deadline < now => due(self.entry_in(slot)),
+                Some(deadline) => expires.lower(Expires::group_of(slot.tag()), deadline),
+                None => {}
+            }
+        }
+        self.segments[number].expires = expires;
+        self.segment_end(hash).checked_add(1)
+    }
+}

@@ -1,0 +1,54 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+use crate::data::types::dict::tests::name;
+
+#[test]
+fn every_form_behaves_like_a_map_with_deadlines() {
+    let mut rng = Rng::with_seed(7);
+    let (limits, mut encodings) = (Limits::default(), BTreeSet::new());
+    for names in [5, 20, 300].repeat(4) {
+        let mut hash = Hash::default();
+        let mut model = BTreeMap::<Vec<u8>, (Vec<u8>, Option<i64>)>::new();
+        for now in 0..1500 {
+            let (field, value) = (name(rng.usize(..names)), name(rng.usize(..names)));
+            let deadline = model.get(&field).and_then(|entry| entry.1);
+            assert_eq!(hash.deadline(&field), deadline);
+            assert_eq!(hash.get(&field).as_deref(), model.get(&field).map(|entry| &entry.0[..]));
+            match (rng.u8(..12), model.get_mut(&field)) {
+                (0, _) => assert_eq!(hash.remove(&field), model.remove(&field).is_some()),
+                (1, Some(entry)) => {
+                    assert_eq!(hash.clear_deadline(&field), entry.1.take().is_some());
+                }
+                (2..7, Some(entry)) => {
+                    hash.set_deadline(&field, *entry.1.insert(now + rng.i64(0..400)));
+                }
+                (7, _) => {
+                    let due = model.extract_if(.., |_, entry| entry.1.is_some_and(|at| at < now));
+                    let due: BTreeSet<_> = due.map(|(field, _)| field).collect();
+                    assert_eq!(BTreeSet::from_iter(hash.take_due(now)), due);
+                }
+                (8 | 9, _) => {
+                    let is_new = hash.insert_keeping_deadline(&field, &value, &limits);
+                    assert_eq!(is_new, model.insert(field, (value, deadline)).is_none());
+                }
+                _ => {
+                    let is_new = hash.insert(&field, &value, &limits);
+                    assert_eq!(is_new, model.insert(field, (value, None)).is_none());
+                }
+            }
+            assert_eq!(hash.len(), model.len());
+            assert_eq!(hash.next_deadline(), model.values().filter_map(|entry| entry.1).min());
+            encodings.insert(hash.encoding());
+        }
+        assert!(hash.iter().all(|(field, value)| model[&*field].0 == *value));
+    }
+    assert_eq!(encodings.len(), 3);
+}
+
+#[test]
+fn handles_are_one_word() {
+    let sizes =
+        [size_of::<Hash>(), size_of::<crate::data::types::set::Set>(), size_of::<SortedSet>()];
+    assert_eq!(sizes, [size_of::<usize>(); 3]);
+}

@@ -1,0 +1,226 @@
+//! The form of a long list: a ring of packed nodes.
+//!
+//! Invariant: no node is empty, and `len` and `node_bytes` are sums over the nodes.
+
+use std::collections::VecDeque;
+
+use super::{End, Fill, can_hold, cut_from, pop_from, push_on};
+use crate::data::memory::allocated;
+use crate::data::types::packed::{Element, PackedDeque};
+
+/// What Redis allows for an element's framing when it decides whether a node is full.
+const FRAMING_ESTIMATE: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct Chain {
+    nodes: VecDeque<PackedDeque>,
+    len: usize,
+    node_bytes: usize,
+}
+
+impl Fill {
+    #[inline]
+    fn takes(self, node: &PackedDeque, element: Element) -> bool {
+        let text_len = match element {
+            Element::Bytes(bytes) => bytes.len(),
+            Element::Int(value) => {
+                value.unsigned_abs().checked_ilog10().unwrap_or(0) as usize
+                    + 1
+                    + usize::from(value < 0)
+            }
+        };
+        // One byte past the limit would cost a whole size class.
+        node.size() + element.size_in_deque() <= self.listpack_bytes
+            && self.allows(node, 1, text_len + FRAMING_ESTIMATE)
+            && can_hold(node, element)
+    }
+
+    fn joins(self, left: &PackedDeque, right: &PackedDeque) -> bool {
+        left.size() + right.size() <= self.listpack_bytes
+            && self.allows(left, right.len(), right.listpack_bytes())
+            && left.can_hold(right.size(), right.listpack_bytes())
+    }
+}
+
+impl Chain {
+    pub fn of(node: PackedDeque) -> Self {
+        let mut chain = Self::default();
+        chain.add_node(0, node);
+        chain
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        let ring = self.nodes.capacity() * size_of::<PackedDeque>();
+        allocated(size_of::<Self>()) + allocated(ring) + self.node_bytes
+    }
+
+    pub fn nodes(&self) -> (&[PackedDeque], &[PackedDeque]) {
+        self.nodes.as_slices()
+    }
+
+    /// Gives up the last remaining node, if there is just one and it is `wanted`.
+    #[inline]
+    pub fn take_only_node(&mut self, wanted: impl Fn(&PackedDeque) -> bool) -> Option<PackedDeque> {
+        (self.nodes.len() == 1 && wanted(&self.nodes[0])).then(|| self.take_node(0))
+    }
+
+    /// The node that holds `index`, and the index within it. Past the end, the end of the last.
+    pub fn locate(&self, index: usize) -> (usize, usize) {
+        if index < self.len / 2 {
+            let mut within = index;
+            for (at, node) in self.nodes.iter().enumerate() {
+                match within.checked_sub(node.len()) {
+                    Some(rest) => within = rest,
+                    None => return (at, within),
+                }
+            }
+        }
+        let mut first = self.len;
+        for (at, node) in self.nodes.iter().enumerate().rev() {
+            first -= node.len();
+            if first <= index {
+                return (at, (index - first).min(node.len()));
+            }
+        }
+        (0, 0)
+    }
+
+    #[inline]
+    pub fn push(&mut self, end: End, element: Element, fill: Fill) {
+        let at = self.at(end);
+        if self.nodes.get(at).is_some_and(|node| fill.takes(node, element)) {
+            self.edit_node(at, |node| push_on(node, end, element));
+        } else {
+            let at = if end == End::Front { 0 } else { self.nodes.len() };
+            self.add_node(at, PackedDeque::of(element));
+        }
+    }
+
+    #[inline]
+    pub fn pop<R>(&mut self, end: End, take: impl FnOnce(Element) -> R) -> Option<R> {
+        self.nodes.front()?;
+        self.edit_node(self.at(end), |node| pop_from(node, end, take))
+    }
+
+    /// Removes `count` elements, which must exist, from one end.
+    pub fn cut(&mut self, end: End, mut count: usize) {
+        while count > 0 {
+            let at = self.at(end);
+            let share = count.min(self.nodes[at].len());
+            self.edit_node(at, |node| cut_from(node, end, share));
+            count -= share;
+        }
+    }
+
+    /// Puts `element` at `index`, in place of `removed` elements: none or one.
+    pub fn splice(&mut self, index: usize, removed: usize, element: Element, fill: Fill) {
+        let (at, within) = self.locate(index);
+        if at == self.nodes.len() {
+            return self.push(End::Back, element, fill);
+        }
+        let overflow = self.edit_node_keeping(at, |node| {
+            node.remove(within..within + removed);
+            if fill.takes(node, element) {
+                node.insert(within, element);
+                node.shrink_to_fit();
+                return None;
+            }
+            let mut right = node.split_off(within);
+            node.shrink_to_fit();
+            right.shrink_to_fit();
+            Some(right)
+        });
+        let Some(right) = overflow else { return };
+        self.add_node(at + 1, right);
+        self.add_node(at + 1, PackedDeque::of(element));
+        self.drop_if_empty(at);
+        // Joining the pieces to their neighbours keeps repeated inserts from leaving tiny nodes.
+        for left in (at.saturating_sub(1)..at + 3).rev() {
+            if self.nodes.get(left + 1).is_some_and(|right| fill.joins(&self.nodes[left], right)) {
+                let right = self.take_node(left + 1);
+                self.edit_node(left, |node| node.append(&right));
+            }
+        }
+    }
+
+    /// Has `remove` take elements out of each node, from one end, until `most` have gone.
+    pub fn remove_from_nodes(
+        &mut self,
+        from: End,
+        most: usize,
+        remove: impl Fn(&mut PackedDeque, usize) -> usize,
+    ) -> usize {
+        let count = self.nodes.len();
+        let place = |step: usize| if from == End::Front { step } else { count - 1 - step };
+        let (mut removed, mut visited) = (0, 0);
+        while removed < most && visited < count {
+            removed += self.edit_node_keeping(place(visited), |node| remove(node, most - removed));
+            visited += 1;
+        }
+        // Emptied nodes are moved out to the end, where they are cheap to drop.
+        let mut emptied = 0;
+        for step in (0..visited).rev() {
+            if self.nodes[place(step)].len() == 0 {
+                emptied += 1;
+            } else {
+                self.nodes.swap(place(step), place(step + emptied));
+            }
+        }
+        (0..emptied).for_each(|_| self.drop_if_empty(self.at(from)));
+        removed
+    }
+
+    #[inline]
+    fn at(&self, end: End) -> usize {
+        if end == End::Front { 0 } else { self.nodes.len().saturating_sub(1) }
+    }
+
+    #[inline]
+    fn edit_node<R>(&mut self, at: usize, edit: impl FnOnce(&mut PackedDeque) -> R) -> R {
+        let result = self.edit_node_keeping(at, edit);
+        self.drop_if_empty(at);
+        result
+    }
+
+    /// Like `edit_node`, but leaves an emptied node for the caller to drop.
+    #[inline]
+    fn edit_node_keeping<R>(&mut self, at: usize, edit: impl FnOnce(&mut PackedDeque) -> R) -> R {
+        let node = &mut self.nodes[at];
+        let (len, bytes) = (node.len(), node.heap_bytes());
+        let result = edit(node);
+        self.len = self.len - len + node.len();
+        self.node_bytes = self.node_bytes - bytes + node.heap_bytes();
+        result
+    }
+
+    #[inline]
+    fn drop_if_empty(&mut self, at: usize) {
+        if self.nodes[at].len() == 0 {
+            self.take_node(at);
+        }
+    }
+
+    fn add_node(&mut self, at: usize, node: PackedDeque) {
+        if node.len() > 0 {
+            self.len += node.len();
+            self.node_bytes += node.heap_bytes();
+            self.nodes.insert(at, node);
+        }
+    }
+
+    fn take_node(&mut self, at: usize) -> PackedDeque {
+        let node = self.nodes.remove(at).unwrap_or_default();
+        self.len -= node.len();
+        self.node_bytes -= node.heap_bytes();
+        if self.nodes.capacity() > 4 * self.nodes.len().max(4) {
+            self.nodes.shrink_to(2 * self.nodes.len());
+        }
+        node
+    }
+}

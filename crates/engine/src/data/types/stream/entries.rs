@@ -1,0 +1,275 @@
+//! A stream's entries, and what it remembers of those that are gone.
+//!
+//! Invariant: each node is filed under the id it started with, which is above every id in the
+//! nodes before it; `len` and `node_bytes` are sums over the nodes.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::node::{Entry, Node};
+use super::{StreamId, tree_slot};
+use crate::data::types::Limits;
+
+#[derive(Clone, Debug, Default)]
+pub struct Entries {
+    nodes: BTreeMap<StreamId, Node>,
+    len: usize,
+    node_bytes: usize,
+    last_id: StreamId,
+    max_deleted_id: StreamId,
+    added: u64,
+}
+
+/// How far to trim.
+#[derive(Clone, Copy, Debug)]
+pub enum Threshold {
+    MaxLen(usize),
+    MinId(StreamId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trim {
+    pub threshold: Threshold,
+    /// Remove whole nodes only.
+    pub is_approximate: bool,
+    /// Stop before a node that would take the count of removed entries above this.
+    pub limit: usize,
+}
+
+/// What a trim removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trimmed {
+    pub count: usize,
+    /// No entry above this id was removed, and none up to it is left that could have been.
+    pub through: StreamId,
+}
+
+impl Entries {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Trimming can leave a node with no entries, as in Redis, and that counts too.
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The entries of each node that starts at or after `start` and has any.
+    pub fn nodes_from(
+        &self,
+        start: StreamId,
+    ) -> impl Iterator<Item = impl Iterator<Item = Entry<'_>>> {
+        self.nodes
+            .range(start..)
+            .map(|(_, node)| node)
+            .filter(|node| node.len() > 0)
+            .map(Node::entries)
+    }
+
+    /// The id that a new entry must exceed.
+    pub fn last_id(&self) -> StreamId {
+        self.last_id
+    }
+
+    /// The id of the oldest entry, or 0-0 if there is none.
+    pub fn first_id(&self) -> StreamId {
+        self.first().map_or(StreamId::MIN, |entry| entry.id)
+    }
+
+    /// The highest id that was deleted by name, rather than by trimming.
+    pub fn max_deleted_id(&self) -> StreamId {
+        self.max_deleted_id
+    }
+
+    /// How many entries were ever added.
+    pub fn added(&self) -> u64 {
+        self.added
+    }
+
+    pub fn first(&self) -> Option<Entry<'_>> {
+        self.nodes.values().find_map(|node| node.entries().next())
+    }
+
+    pub fn last(&self) -> Option<Entry<'_>> {
+        self.nodes.values().rev().find_map(|node| node.entries().last())
+    }
+
+    pub fn get(&self, id: StreamId) -> Option<Entry<'_>> {
+        self.range(id, id).next()
+    }
+
+    /// The entries from `start` to `end` inclusive, oldest first. To resume a walk, start at the
+    /// id after the last one seen.
+    pub fn range(&self, start: StreamId, end: StreamId) -> impl Iterator<Item = Entry<'_>> {
+        let around_start = self.nodes.range(..=start).next_back();
+        around_start
+            .filter(|(_, node)| node.last_id() >= start)
+            .into_iter()
+            .chain(self.nodes.range((Excluded(start), Unbounded)))
+            .flat_map(|(_, node)| node.entries())
+            .skip_while(move |entry| entry.id < start)
+            .take_while(move |entry| entry.id <= end)
+    }
+
+    /// The entries from `start` to `end` inclusive, newest first.
+    pub fn range_rev(&self, start: StreamId, end: StreamId) -> impl Iterator<Item = Entry<'_>> {
+        let nodes = self.nodes.range(..=end).rev();
+        nodes
+            .flat_map(move |(_, node)| {
+                let mut entries = Vec::with_capacity(node.len());
+                entries.extend(node.entries().take_while(|entry| entry.id <= end));
+                entries.into_iter().rev()
+            })
+            .take_while(move |entry| entry.id >= start)
+    }
+
+    /// Whether an entry at or after `id` may have been deleted by name.
+    pub fn may_have_gaps_from(&self, id: StreamId) -> bool {
+        !self.is_empty() && self.max_deleted_id != StreamId::MIN && id <= self.max_deleted_id
+    }
+
+    /// How many entries were ever added up to and including `id`, where that can be known.
+    pub fn added_through(&self, id: StreamId) -> Option<u64> {
+        if self.added == 0 || (self.is_empty() && id <= self.last_id) {
+            return Some(self.added);
+        }
+        if id != StreamId::MIN && id < self.max_deleted_id {
+            return None;
+        }
+        if id >= self.last_id {
+            return (id == self.last_id).then_some(self.added);
+        }
+        let first_id = self.first_id();
+        let gone = self.added.saturating_sub(self.len as u64);
+        (self.max_deleted_id < first_id && id <= first_id).then(|| gone + u64::from(id == first_id))
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        // A tree's first node has room for eleven items, however few it holds.
+        let slots = if self.nodes.is_empty() { 0 } else { self.nodes.len().max(6) };
+        self.node_bytes + slots * tree_slot::<StreamId, Node>()
+    }
+
+    pub(super) fn append<'a>(
+        &mut self,
+        id: StreamId,
+        fields: impl Iterator<Item = &'a [u8]> + Clone,
+        limits: &Limits,
+    ) -> bool {
+        if id <= self.last_id {
+            return false;
+        }
+        self.last_id = id;
+        self.len += 1;
+        self.added = self.added.saturating_add(1);
+
+        if let Some(node) = self.nodes.values_mut().next_back() {
+            // The last id can be set back to below entries that were deleted.
+            let fits =
+                id > node.last_id() && node.has_room(fields.clone().map(<[u8]>::len).sum(), limits);
+            self.node_bytes -= node.heap_bytes();
+            if fits {
+                node.push(id, fields);
+                self.node_bytes += node.heap_bytes();
+                return true;
+            }
+            node.seal();
+            self.node_bytes += node.heap_bytes();
+        }
+        let mut node = Node::new(id, fields.clone());
+        node.push(id, fields);
+        self.node_bytes += node.heap_bytes();
+        self.nodes.insert(id, node);
+        true
+    }
+
+    pub(super) fn set_history(&mut self, last_id: StreamId, max_deleted_id: StreamId, added: u64) {
+        self.last_id = self.last().map_or(last_id, |newest| newest.id.max(last_id));
+        self.max_deleted_id = max_deleted_id;
+        self.added = added;
+        // Nodes beyond the new last id hold only deleted entries, and would hide new ones.
+        while let Some((&base, _)) = self.nodes.last_key_value()
+            && base > self.last_id
+        {
+            self.remove_node(base);
+        }
+    }
+
+    pub(super) fn delete(&mut self, id: StreamId) -> bool {
+        let Some((&base, node)) = self.nodes.range_mut(..=id).next_back() else { return false };
+        if !node.delete(id) {
+            return false;
+        }
+        self.len -= 1;
+        self.max_deleted_id = self.max_deleted_id.max(id);
+        if node.len() == 0 {
+            self.remove_node(base);
+        }
+        true
+    }
+
+    fn remove_node(&mut self, base: StreamId) {
+        if let Some(node) = self.nodes.remove(&base) {
+            self.len -= node.len();
+            self.node_bytes -= node.heap_bytes();
+        }
+    }
+
+    /// Removes the oldest entries; given `release`, only those for which it returns true.
+    pub(super) fn trim(
+        &mut self,
+        trim: Trim,
+        mut release: Option<&mut dyn FnMut(StreamId) -> bool>,
+    ) -> Option<Trimmed> {
+        let len_before = self.len;
+        let mut through = StreamId::MIN;
+        let mut after = Unbounded;
+        while let Some((&base, node)) = self.nodes.range_mut((after, Unbounded)).next() {
+            after = Excluded(base);
+            let is_wholly_due = match trim.threshold {
+                Threshold::MaxLen(max) if self.len <= max => break,
+                Threshold::MaxLen(max) => self.len - node.len() >= max,
+                Threshold::MinId(min) => node.last_id() < min,
+            };
+            if len_before - self.len + node.len() > trim.limit {
+                break;
+            }
+            if release.is_none() && is_wholly_due {
+                through = node.last_id();
+                self.remove_node(base);
+                continue;
+            }
+            if release.is_none() && trim.is_approximate {
+                break;
+            }
+            node.delete_while(|id| {
+                let is_due = match trim.threshold {
+                    Threshold::MaxLen(max) => self.len > max,
+                    Threshold::MinId(min) => id < min,
+                };
+                let goes = is_due.then(|| release.as_mut().is_none_or(|release| release(id)))?;
+                if goes {
+                    self.len -= 1;
+                    through = id;
+                }
+                Some(goes)
+            });
+            if !is_wholly_due {
+                break;
+            }
+            if node.len() == 0 {
+                self.remove_node(base);
+            }
+        }
+        // A node's deleted entries can have ids above those of entries added after the last id
+        // was set back.
+        if release.is_none() && !self.is_empty() && self.len < len_before {
+            through = through.min(self.first_id().previous().unwrap_or_default());
+        }
+        (self.len < len_before).then(|| Trimmed { count: len_before - self.len, through })
+    }
+}

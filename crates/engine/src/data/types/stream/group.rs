@@ -1,0 +1,199 @@
+//! A consumer group: how far it has read, and what it has yet to acknowledge.
+//!
+//! Invariant: an id is in a consumer's set exactly when the group's pending entry for it names
+//! that consumer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Entries, StreamId, tree_slot};
+use crate::data::memory::allocated;
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// The id of the last entry delivered.
+    pub last_id: StreamId,
+    /// How many entries were ever added up to `last_id`, if that is known.
+    pub entries_read: Option<u64>,
+    pending: BTreeMap<StreamId, Pending>,
+    consumers: BTreeMap<Arc<[u8]>, Consumer>,
+    consumer_bytes: usize,
+}
+
+/// An entry that was delivered and not yet acknowledged.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    owner: Option<Arc<[u8]>>,
+    /// Unix time in milliseconds.
+    pub delivery_time: i64,
+    pub delivery_count: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Consumer {
+    name: Arc<[u8]>,
+    /// When it last tried to read or claim, as Unix time in milliseconds.
+    pub seen_time: i64,
+    /// When it last got an entry by reading or claiming.
+    pub active_time: Option<i64>,
+    pending: BTreeSet<StreamId>,
+}
+
+impl Pending {
+    /// The consumer that holds the entry; none once it has been handed back to the group.
+    pub fn owner(&self) -> Option<&[u8]> {
+        self.owner.as_deref()
+    }
+
+    /// The milliseconds for which its owner has held it.
+    pub fn idle(&self, now: i64) -> Option<i64> {
+        self.owner.as_ref().map(|_| now.saturating_sub(self.delivery_time).max(0))
+    }
+
+    /// An entry without an owner counts as having been idle for ever.
+    pub fn has_idled(&self, millis: i64, now: i64) -> bool {
+        self.idle(now).is_none_or(|idle| idle >= millis)
+    }
+}
+
+impl Consumer {
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    pub fn pending_count(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// The ids that it holds, from `start` on.
+    pub fn pending_from(&self, start: StreamId) -> impl Iterator<Item = StreamId> {
+        self.pending.range(start..).copied()
+    }
+}
+
+fn consumer_bytes(name: &[u8]) -> usize {
+    tree_slot::<Arc<[u8]>, Consumer>() + allocated(2 * size_of::<usize>() + name.len())
+}
+
+impl Group {
+    pub fn new(last_id: StreamId, entries_read: Option<u64>) -> Self {
+        let (pending, consumers) = Default::default();
+        Self { last_id, entries_read, pending, consumers, consumer_bytes: 0 }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        let per_pending = tree_slot::<StreamId, Pending>() + tree_slot::<StreamId, ()>();
+        self.consumer_bytes + self.pending.len() * per_pending
+    }
+
+    /// Moves past `id`, the next entry that the group had not read.
+    pub fn advance(&mut self, id: StreamId, entries: &Entries) {
+        self.entries_read = match self.entries_read {
+            Some(read)
+                if !entries.may_have_gaps_from(self.last_id)
+                    && self.last_id >= entries.first_id() =>
+            {
+                Some(read.saturating_add(1))
+            }
+            read if entries.added() == 0 => read,
+            _ => entries.added_through(id),
+        };
+        self.last_id = id;
+    }
+
+    /// How many entries the group has yet to read, where that can be known without counting.
+    pub fn lag(&self, entries: &Entries) -> Option<i64> {
+        if entries.added() == 0 || entries.is_empty() {
+            return Some(0);
+        }
+        if self.last_id.max(entries.max_deleted_id()) < entries.first_id() {
+            return Some(entries.len() as i64);
+        }
+        let counted = self.entries_read.filter(|_| !entries.may_have_gaps_from(self.last_id));
+        let read = counted.or_else(|| entries.added_through(self.last_id))?;
+        Some(entries.added().wrapping_sub(read) as i64)
+    }
+
+    /// The consumers, in the order of their names.
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = &Consumer> {
+        self.consumers.values()
+    }
+
+    pub fn consumer(&self, name: &[u8]) -> Option<&Consumer> {
+        self.consumers.get(name)
+    }
+
+    pub fn consumer_mut(&mut self, name: &[u8]) -> Option<&mut Consumer> {
+        self.consumers.get_mut(name)
+    }
+
+    /// Returns false, and adds nothing, if the name is taken.
+    pub fn add_consumer(&mut self, name: &[u8], seen_time: i64, active_time: Option<i64>) -> bool {
+        let is_new = !self.consumers.contains_key(name);
+        if is_new {
+            self.consumer_bytes += consumer_bytes(name);
+            let name = Arc::<[u8]>::from(name);
+            let pending = BTreeSet::new();
+            self.consumers.insert(name.clone(), Consumer { name, seen_time, active_time, pending });
+        }
+        is_new
+    }
+
+    /// Removes a consumer with its pending entries, and returns how many it had.
+    pub fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
+        let consumer = self.consumers.remove(name)?;
+        self.consumer_bytes -= consumer_bytes(name);
+        for id in &consumer.pending {
+            self.pending.remove(id);
+        }
+        Some(consumer.pending.len())
+    }
+
+    pub fn pending_count(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn pending(&self, id: StreamId) -> Option<&Pending> {
+        self.pending.get(&id)
+    }
+
+    /// The pending entries of all consumers, from `start` on.
+    pub fn pending_from(
+        &self,
+        start: StreamId,
+    ) -> impl DoubleEndedIterator<Item = (StreamId, &Pending)> {
+        self.pending.range(start..).map(|(id, pending)| (*id, pending))
+    }
+
+    /// Makes `id` pending, and takes it from whoever held it. It goes to `owner` if that names a
+    /// consumer, and otherwise to none.
+    pub fn assign(
+        &mut self,
+        id: StreamId,
+        owner: Option<&[u8]>,
+        delivery_time: i64,
+        delivery_count: u64,
+    ) {
+        let owner = owner.and_then(|name| self.consumers.get_mut(name)).map(|consumer| {
+            consumer.pending.insert(id);
+            consumer.name.clone()
+        });
+        let pending = Pending { owner, delivery_time, delivery_count };
+        if let Some(previous) = self.pending.insert(id, pending)
+            && previous.owner != self.pending[&id].owner
+        {
+            self.disown(id, &previous);
+        }
+    }
+
+    /// Returns whether `id` was pending.
+    pub fn acknowledge(&mut self, id: StreamId) -> bool {
+        self.pending.remove(&id).inspect(|pending| self.disown(id, pending)).is_some()
+    }
+
+    fn disown(&mut self, id: StreamId, pending: &Pending) {
+        if let Some(consumer) = pending.owner().and_then(|name| self.consumers.get_mut(name)) {
+            consumer.pending.remove(&id);
+        }
+    }
+}

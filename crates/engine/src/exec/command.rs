@@ -1,0 +1,228 @@
+//! A command's table entry: all that the server knows of it apart from its handler.
+//!
+//! Invariant: a handler touches only what its entry's [`Scope`] and keys declare, because that is
+//! all it is given.
+
+mod args;
+mod keys;
+mod table;
+
+pub use args::{Args, Keyword, OwnedArgs};
+pub use keys::{Access, Keys, Search};
+pub use table::CommandTable;
+
+use crate::data::error::Result;
+use crate::keyspace::Keyspace;
+use shardwell_resp::Reply;
+
+pub type Handler = fn(&mut Keyspace, &mut Args, &mut Reply) -> Result<()>;
+
+/// Redis's command flags, then a few of our own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flag {
+    Write,
+    ReadOnly,
+    DenyOom,
+    Admin,
+    PubSub,
+    NoScript,
+    Blocking,
+    Loading,
+    Stale,
+    SkipMonitor,
+    SkipSlowlog,
+    Fast,
+    NoAuth,
+    NoMandatoryKeys,
+    NoAsyncLoading,
+    NoMulti,
+    AllowBusy,
+    MayReplicate,
+    /// In the ACL category `@dangerous`, though not `Admin`.
+    Dangerous,
+    /// Not `Fast` in Redis's terms, but too quick to time on every call.
+    Brief,
+    /// Changes the connection's [`Mode`](crate::Mode), so later commands are planned after it ran.
+    AltersMode,
+    /// May call [`Keyspace::suspend`], though it is not `Blocking` in Redis's terms.
+    Suspends,
+    /// May be sent by a RESP2 client that has subscriptions.
+    WhileSubscribed,
+    /// CLIENT REPLY does not silence it.
+    AlwaysReplies,
+    /// All it does is reply with its key's string, so a run of them can share their checks.
+    Fetches,
+}
+
+/// What a command needs in order to run.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope {
+    /// The shards of its keys.
+    Keys,
+    /// The same, but it may run once for each key, on that key's shard.
+    EachKey(Join),
+    /// Its keys' shards, or every shard if this says so of the arguments.
+    KeysUnless(fn(&Args) -> bool),
+    /// Only its connection. It runs as soon as it is planned.
+    Connection,
+    /// Only the globals: subscriptions, tracking, scripts.
+    Globals,
+    /// Every shard and the globals.
+    Everything,
+    /// Everything, while no other command is being planned: for changing what planning relies on.
+    Barrier,
+    /// The planner itself.
+    Control(Control),
+}
+
+/// How the replies of a command that ran once for each key become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Join {
+    /// Each is an array of one element.
+    Array,
+    /// Each is 0 or 1.
+    Sum,
+    /// All are the same.
+    Same,
+}
+
+/// Commands that act on a connection's transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Multi,
+    Exec,
+    Discard,
+    Watch,
+    Unwatch,
+    /// Ends any transaction, then runs with everything.
+    Reset,
+    /// Runs at once, also inside a transaction.
+    Quit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    Generic,
+    String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
+    PubSub,
+    Transactions,
+    Connection,
+    Server,
+    Scripting,
+    HyperLogLog,
+    Cluster,
+    Geo,
+    Stream,
+    Bitmap,
+}
+
+/// The commands of one group, as lists from one file each.
+#[derive(Clone, Copy)]
+pub struct Family {
+    pub group: Group,
+    pub commands: &'static [&'static [Command]],
+}
+
+#[derive(Clone, Copy)]
+pub struct Command {
+    /// In lower case. A subcommand's is `container|name`.
+    pub name: &'static str,
+    /// The number of arguments, the name included; if negative, the least number.
+    pub arity: i32,
+    pub keys: &'static [Keys],
+    pub scope: Scope,
+    pub subcommands: &'static [Command],
+    pub since: &'static str,
+    /// The arguments after the name, as in `key value [NX|XX] [EX seconds]`.
+    pub syntax: &'static str,
+    pub summary: &'static str,
+    /// Set by the table: the family's group, and the index in [`CommandTable::all`].
+    pub group: Group,
+    pub id: usize,
+    pub is_subcommand: bool,
+    pub(crate) run: Handler,
+    flags: u32,
+    /// Whether the first argument is its only key, and it needs nothing else.
+    pub(crate) is_plain: bool,
+}
+
+impl Command {
+    pub const fn new(name: &'static str, arity: i32, run: Handler) -> Self {
+        Self {
+            name,
+            arity,
+            keys: &[],
+            scope: Scope::Keys,
+            subcommands: &[],
+            since: "",
+            syntax: "",
+            summary: "",
+            group: Group::Generic,
+            id: 0,
+            is_subcommand: false,
+            run,
+            flags: 0,
+            is_plain: false,
+        }
+    }
+
+    /// A command that is only a name for its subcommands. The table adds HELP to them.
+    pub const fn container(name: &'static str, subcommands: &'static [Command]) -> Self {
+        Self::new(name, -2, |_, _, _| Err(crate::Error::SYNTAX)).subcommands(subcommands)
+    }
+
+    pub const fn subcommands(mut self, subcommands: &'static [Command]) -> Self {
+        self.subcommands = subcommands;
+        self
+    }
+
+    pub const fn flags(mut self, mut flags: &[Flag]) -> Self {
+        while let [flag, rest @ ..] = flags {
+            self.flags |= 1 << *flag as u32;
+            flags = rest;
+        }
+        self
+    }
+
+    pub const fn keys(mut self, keys: &'static [Keys]) -> Self {
+        self.keys = keys;
+        self
+    }
+
+    pub const fn scope(mut self, scope: Scope) -> Self {
+        self.scope = scope;
+        self
+    }
+
+    pub const fn doc(
+        mut self,
+        since: &'static str,
+        syntax: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        (self.since, self.syntax, self.summary) = (since, syntax, summary);
+        self
+    }
+
+    #[inline]
+    pub const fn has(&self, flag: Flag) -> bool {
+        self.flags >> flag as u32 & 1 == 1
+    }
+
+    #[inline]
+    pub fn takes(&self, count: usize) -> bool {
+        count as i64 == self.arity.into()
+            || self.arity < 0 && count as i64 >= -i64::from(self.arity)
+    }
+
+    /// Visits the position of each key in `args`, with how it is used. Returns false if the
+    /// arguments do not say where the keys are.
+    #[inline]
+    pub fn find_keys(&self, args: &Args, mut visit: impl FnMut(usize, Access)) -> bool {
+        self.keys.iter().all(|keys| keys.find(args, &mut |at| visit(at, keys.access_for(args))))
+    }
+}

@@ -1,0 +1,251 @@
+//! Finds a command by its name.
+//!
+//! Invariant: a name means one command at most, also after `rename-command`. Clients must use the
+//! new names, while logs, primaries and ACL rules go on using the original ones.
+
+use super::{Args, Command, Family, Flag, Keys, Scope, Search};
+use crate::data::error::{Error, Result};
+use crate::keyspace::Keyspace;
+use shardwell_resp::Reply;
+
+/// Enough that nearly every name is in the first slot tried.
+const SLOTS: usize = 4096;
+const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
+
+/// Built once and kept for the life of the process.
+#[derive(Clone)]
+pub struct CommandTable {
+    all: Vec<&'static Command>,
+    by_name: [Option<&'static Named>; SLOTS],
+    has_renames: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Named {
+    prefix: u64,
+    /// Whether a matching prefix and length prove that the name matches.
+    prefix_suffices: bool,
+    /// The command was renamed or removed, so clients cannot use this name.
+    is_retired: bool,
+    name: &'static [u8],
+    command: &'static Command,
+}
+
+/// Stands for the first eight bytes of a name of a given length, with letters in lower case.
+#[inline(always)]
+fn prefix_of(name: &[u8]) -> u64 {
+    let word = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes));
+    let name = &name[..name.len().min(8)];
+    LOWER_CASE
+        | match (name.first_chunk(), name.last_chunk(), name) {
+            (Some(first), Some(last), _) => word(first) | word(last) << 32,
+            (.., [first, second, third]) => word(&[*first, *second, *third, 0]),
+            _ => name.iter().fold(0, |prefix, byte| prefix << 8 | u64::from(*byte)),
+        }
+}
+
+#[inline]
+fn slot_of(prefix: u64) -> usize {
+    (prefix.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
+}
+
+impl CommandTable {
+    /// The engine's commands, and those of `more`.
+    pub fn with(more: &[Family]) -> &'static Self {
+        let mut table = Self { all: Vec::new(), by_name: [None; SLOTS], has_renames: false };
+        for family in crate::commands::FAMILIES.iter().chain(more) {
+            for command in family.commands.iter().copied().flatten() {
+                table.add(Command { group: family.group, ..*command });
+            }
+        }
+        Box::leak(Box::new(table))
+    }
+
+    fn add(&mut self, mut command: Command) {
+        assert!(self.find(command.name.as_bytes()).is_none(), "{} is defined twice", command.name);
+        if !command.subcommands.is_empty() {
+            let help = Command::new(format!("{}|help", command.name).leak(), 2, help)
+                .flags(&[Flag::Loading, Flag::Stale])
+                .scope(Scope::Connection)
+                .doc(command.since, "", "Lists the subcommands.");
+            let lacks_help = command.subcommand(b"help").is_none();
+            let numbered =
+                command.subcommands.iter().chain(lacks_help.then_some(&help)).zip(self.all.len()..);
+            let subcommands = numbered.map(|(sub, id)| Command {
+                id,
+                is_subcommand: true,
+                group: command.group,
+                ..*sub
+            });
+            command.subcommands = subcommands.collect::<Vec<_>>().leak();
+            self.all.extend(command.subcommands);
+        }
+        command.id = self.all.len();
+        command.is_plain = matches!(command.scope, Scope::Keys)
+            && matches!(
+                command.keys,
+                [Keys { search: Search::Range { first: 1, last: 1, .. }, .. }]
+            )
+            && !command.has(Flag::Blocking)
+            && command.subcommands.is_empty();
+        let command: &'static Command = Box::leak(Box::new(command));
+        self.all.push(command);
+        self.add_name(command.name.as_bytes(), command);
+    }
+
+    fn add_name(&mut self, name: &'static [u8], command: &'static Command) {
+        let prefix = prefix_of(name);
+        let prefix_suffices = name.len() <= 8 && name.iter().all(u8::is_ascii_lowercase);
+        let mut slot = slot_of(prefix);
+        while self.by_name[slot].is_some() {
+            slot = (slot + 1) % SLOTS;
+        }
+        self.by_name[slot] = Some(Box::leak(Box::new(Named {
+            prefix,
+            prefix_suffices,
+            is_retired: false,
+            name,
+            command,
+        })));
+    }
+
+    /// A table where each old name gives way to the new one, or to none if that is empty.
+    pub fn renamed(&self, renames: &[(String, String)]) -> Result<&'static Self, String> {
+        if renames.len() > SLOTS / 2 {
+            return Err("rename-command is given too often".into());
+        }
+        let mut table = Self { has_renames: !renames.is_empty(), ..self.clone() };
+        for (old, new) in renames {
+            let found = table.named(old.as_bytes()).filter(|named| !named.is_retired);
+            let &Named { name, command, .. } =
+                found.ok_or_else(|| format!("No such command in rename-command: '{old}'"))?;
+            for named in table.by_name.iter_mut().flatten().filter(|named| named.name == name) {
+                *named = Box::leak(Box::new(Named { is_retired: true, ..**named }));
+            }
+            if table.named(new.as_bytes()).is_some() {
+                return Err(format!("The new name for '{old}' in rename-command is already taken"));
+            }
+            if !new.is_empty() {
+                table.add_name(new.clone().leak().as_bytes(), command);
+            }
+        }
+        Ok(Box::leak(Box::new(table)))
+    }
+
+    #[inline]
+    pub(crate) fn has_renames(&self) -> bool {
+        self.has_renames
+    }
+
+    /// The name that a command had before any renaming.
+    pub(crate) fn original_name<'a>(&self, name: &'a [u8]) -> &'a [u8] {
+        self.named(name).map_or(name, |named| named.command.name.as_bytes())
+    }
+
+    /// Every command and subcommand, by id.
+    pub fn all(&self) -> &[&'static Command] {
+        &self.all
+    }
+
+    /// A command that is not a subcommand, by its name in any case.
+    #[inline(always)]
+    pub fn find(&self, name: &[u8]) -> Option<&'static Command> {
+        self.named(name).filter(|named| !named.is_retired).map(|named| named.command)
+    }
+
+    #[inline(always)]
+    fn named(&self, name: &[u8]) -> Option<&Named> {
+        let prefix = prefix_of(name);
+        let mut slot = slot_of(prefix);
+        loop {
+            let named = self.by_name[slot]?;
+            if named.prefix == prefix
+                && named.name.len() == name.len()
+                && (named.prefix_suffices || named.name.eq_ignore_ascii_case(name))
+            {
+                return Some(named);
+            }
+            slot = (slot + 1) % SLOTS;
+        }
+    }
+
+    /// A command or subcommand by its full name, such as `config|get`, even if it was renamed.
+    pub fn find_full(&self, name: &[u8]) -> Option<&'static Command> {
+        let mut parts = name.splitn(2, |byte| *byte == b'|');
+        let command = self.named(parts.next()?)?.command;
+        parts.next().map_or(Some(command), |name| command.subcommand(name))
+    }
+
+    /// The command or subcommand that `args` name. Their number is not checked.
+    #[inline]
+    pub fn lookup(&self, args: &Args) -> Result<&'static Command> {
+        Self::descend(self.find(&args[0]), args)
+    }
+
+    /// The same for a primary or a log, which know nothing of `rename-command`.
+    pub(crate) fn lookup_original(&self, args: &Args) -> Result<&'static Command> {
+        Self::descend(self.named(&args[0]).map(|named| named.command), args)
+    }
+
+    #[inline]
+    fn descend(command: Option<&'static Command>, args: &Args) -> Result<&'static Command> {
+        let Some(command) = command else { return Err(unknown_command(args)) };
+        match args.get(1).filter(|_| !command.subcommands.is_empty()) {
+            None => Ok(command),
+            Some(name) => command.subcommand(name).ok_or_else(|| {
+                let hint = format!("'. Try {} HELP.", command.name.to_uppercase());
+                Error::quoting("ERR unknown subcommand '", clipped(name, 128), &hint)
+            }),
+        }
+    }
+}
+
+impl Command {
+    fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {
+        self.subcommands
+            .iter()
+            .find(|sub| sub.name.as_bytes()[self.name.len() + 1..].eq_ignore_ascii_case(name))
+    }
+
+    /// Redis's error for a subcommand whose arguments make no sense.
+    pub fn bad_subcommand(args: &Args) -> Error {
+        let hint = format!("'. Try {} HELP.", String::from_utf8_lossy(&args[0]).to_uppercase());
+        Error::quoting(
+            "ERR unknown subcommand or wrong number of arguments for '",
+            clipped(&args[1], 128),
+            &hint,
+        )
+    }
+}
+
+/// At most `len` bytes, and none from a NUL on, as C prints text.
+fn clipped(text: &[u8], len: usize) -> &[u8] {
+    let text = &text[..text.len().min(len)];
+    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+}
+
+#[cold]
+fn unknown_command(args: &Args) -> Error {
+    let mut quoted = b"', with args beginning with: ".to_vec();
+    let limit = quoted.len() + 128;
+    for arg in args.whole().skip(1) {
+        let Some(room @ 1..) = limit.checked_sub(quoted.len()) else { break };
+        quoted.extend([b"'", clipped(arg, room), b"' "].concat());
+    }
+    Error::new([b"ERR unknown command '", clipped(&args[0], 128), &quoted].concat())
+}
+
+fn help(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let container = db.engine().commands.find(&args[0]).ok_or(Error::SYNTAX)?;
+    reply.array(1 + 2 * container.subcommands.len());
+    reply.status(format!(
+        "{} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
+        container.name.to_uppercase()
+    ));
+    for sub in container.subcommands {
+        let name = sub.name[container.name.len() + 1..].to_uppercase();
+        reply.status(format!("{name} {}", sub.syntax).trim_end());
+        reply.status(format!("    {}", sub.summary));
+    }
+    Ok(())
+}

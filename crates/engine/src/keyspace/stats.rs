@@ -1,0 +1,115 @@
+//! What the shards in view hold, for INFO and metrics.
+
+use super::Keyspace;
+use super::lookup::Purpose;
+use crate::data::key::Key;
+use crate::data::store::Table;
+use crate::state::shard::Shard;
+
+/// What a key takes in its table.
+const SLOT_BYTES: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DbStats {
+    pub keys: usize,
+    pub expires: usize,
+    pub average_ttl_ms: i64,
+    /// The memory of the hash tables themselves.
+    pub index_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ShardStats {
+    pub keys: usize,
+    pub expires: usize,
+    /// Keys, values and tables, with allocator rounding.
+    pub bytes: usize,
+    /// Resident memory that compaction may give back.
+    pub idle_bytes: usize,
+    pub commands: u64,
+    pub busy_nanos: u64,
+    /// The keys that the sampler's last whole round found past their deadlines.
+    pub found_due: usize,
+    pub watched_keys: usize,
+    /// The keys that clients wait for, and those of them whose removal would end a wait.
+    pub blocking_keys: usize,
+    pub blocking_keys_minding_removal: usize,
+}
+
+/// How one key is stored.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyStats {
+    /// The key, its value and its share of the table.
+    pub bytes: usize,
+    pub encoding: &'static str,
+}
+
+impl Keyspace<'_> {
+    /// This is not a use of the key, and counts no hit.
+    pub fn key_stats(&mut self, key: Key) -> Option<KeyStats> {
+        let place = self.locate(key, Purpose::Read)?;
+        let entry = self.table(key).entry(place);
+        Some(KeyStats { bytes: entry.bytes() + SLOT_BYTES, encoding: entry.value().encoding() })
+    }
+
+    /// Visits about `count` random keys of the selected database, or all if it has no more, each
+    /// with its bytes and whether it expires. Returns how many keys each one stands for.
+    pub fn sample_keys(&mut self, count: usize, mut visit: impl FnMut(&[u8], usize, bool)) -> f64 {
+        // Keys lie in the order of a seeded hash, so any run of them is a fair sample.
+        let mut seen = 0usize;
+        self.scan(0, count, |entry| {
+            seen += 1;
+            visit(entry.key(), entry.bytes() + SLOT_BYTES, entry.deadline().is_some());
+        });
+        self.db_size() as f64 / seen.max(1) as f64
+    }
+
+    /// The databases that have keys, by index.
+    pub fn databases_in_use(&self) -> Vec<(usize, DbStats)> {
+        let used = self.held.shards.iter().map(|shard| shard.dbs_in_use).max().unwrap_or(0);
+        let all = (0..used).map(|db| (db, self.db_stats(db)));
+        all.filter(|(_, stats)| stats.keys > 0).collect()
+    }
+
+    pub fn db_stats(&self, db: usize) -> DbStats {
+        let tables = || self.held.shards.iter().map(|shard| &shard.dbs[db]);
+        let expires: usize = tables().map(Table::volatile).sum();
+        let average_deadline =
+            tables().map(Table::deadline_sum).sum::<i128>() / expires.max(1) as i128;
+        DbStats {
+            keys: tables().map(Table::len).sum(),
+            expires,
+            average_ttl_ms: (average_deadline as i64).saturating_sub(self.now()).max(0),
+            index_bytes: tables().map(Table::index_bytes).sum(),
+        }
+    }
+
+    pub fn shard_stats(&self) -> Vec<ShardStats> {
+        let stats = |shard: &Shard| ShardStats {
+            keys: shard.keys(),
+            expires: shard.tables().map(Table::volatile).sum(),
+            bytes: shard.bytes(),
+            idle_bytes: shard.idle_bytes(),
+            commands: shard.commands,
+            busy_nanos: shard.busy_nanos,
+            found_due: shard.found_due.1,
+            watched_keys: shard.watchers.keys(),
+            blocking_keys: shard.waiters.len(),
+            blocking_keys_minding_removal: shard
+                .waiters
+                .iter()
+                .filter(|(_, _, waiters)| waiters.minds_removal())
+                .count(),
+        };
+        self.held.shards.iter().map(|shard| stats(shard)).collect()
+    }
+
+    /// The bytes that count against `maxmemory`, exact for the shards in view.
+    pub fn used_memory(&self) -> usize {
+        let reported = self.held.engine.memory.bytes();
+        self.held
+            .shards
+            .iter()
+            .fold(reported, |used, shard| used.wrapping_add(shard.unreported_bytes()))
+    }
+}

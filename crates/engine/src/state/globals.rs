@@ -1,0 +1,129 @@
+//! The state that belongs to no shard: subscriptions, tracking, monitors and scripts.
+//!
+//! Invariant: batches take their turns at the globals in stamp order, so messages, notifications and
+//! invalidations leave in the order of the commands that caused them.
+
+mod subscriptions;
+mod tracking;
+
+pub use subscriptions::{Subscriptions, Topic};
+pub use tracking::{Tracker, Tracking};
+
+use crate::data::notify::Class;
+use crate::keyspace::Keyspace;
+use crate::script::Scripts;
+use crate::state::client::{Client, Is};
+use crate::state::rules::Rules;
+use crate::state::side_effects::{Event, EventKind, Outgoing};
+use shardwell_resp::Reply;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Globals {
+    pub subscriptions: Subscriptions,
+    pub tracking: Tracking,
+    pub scripts: Scripts,
+    monitors: BTreeMap<u64, Arc<Client>>,
+}
+
+/// Sends pushes from one place in the order.
+pub(crate) struct Outbox<'a> {
+    pub outgoing: &'a mut Outgoing,
+    pub place: u32,
+}
+
+impl Outbox<'_> {
+    /// Sends one message to each client, encoding it once for each protocol version.
+    fn send<'c>(
+        &mut self,
+        clients: impl IntoIterator<Item = &'c Arc<Client>>,
+        write: impl Fn(&mut Reply),
+    ) -> usize {
+        let (mut encoded, mut count) = ([None, None], 0);
+        for client in clients.into_iter().filter(|client| !client.is_closed()) {
+            let resp3 = client.mode().is(Is::Resp3);
+            let bytes = encoded[usize::from(resp3)]
+                .get_or_insert_with(|| self.outgoing.compose(resp3, &write));
+            self.outgoing.push(client, self.place, bytes.clone());
+            count += 1;
+        }
+        count
+    }
+}
+
+impl Globals {
+    pub(crate) fn report(
+        &mut self,
+        event: &Event,
+        key: &[u8],
+        rules: &Rules,
+        outgoing: &mut Outgoing,
+    ) {
+        let outbox = &mut Outbox { outgoing, place: event.place };
+        match event.kind {
+            EventKind::Changed => self.tracking.invalidate(key, event.client_id, outbox),
+            EventKind::Read { caching } => self.tracking.remember(key, event.client_id, caching),
+            EventKind::Notify(..) if self.subscriptions.is_empty() => {}
+            EventKind::Notify(name) => {
+                let name = name.as_bytes();
+                for (class, kind, subject, message) in
+                    [(Class::Keyspace, "space", key, name), (Class::Keyevent, "event", name, key)]
+                {
+                    if rules.events.has(class) {
+                        let channel =
+                            [format!("__key{kind}@{}__:", event.db).as_bytes(), subject].concat();
+                        self.subscriptions.publish(Topic::Channel, &channel, message, outbox);
+                    }
+                }
+            }
+        }
+    }
+
+    pub(crate) fn show_to_monitors(&self, line: &[u8], outbox: &mut Outbox) {
+        outbox.send(self.monitors.values(), |reply| reply.status(line));
+    }
+}
+
+impl Keyspace<'_> {
+    /// Shows the client every command from here on. Only a barrier may call this.
+    pub fn start_monitoring(&mut self) {
+        let client = Arc::clone(self.client());
+        self.globals().monitors.insert(client.id, client);
+        self.set_mode(self.mode().with(Is::Monitor, true));
+        self.change_rules(|rules| rules.monitoring = true);
+    }
+
+    /// Turns tracking on for the client, or changes its options. Only a barrier may call this.
+    pub fn start_tracking(&mut self, tracker: Tracker) {
+        let client = Arc::clone(self.client());
+        self.globals().tracking.start(client, tracker);
+        self.set_mode(self.mode().with(Is::Tracking, true));
+        self.change_rules(|rules| rules.tracking = true);
+    }
+
+    pub fn stop_tracking(&mut self) {
+        let id = self.client().id;
+        self.globals().tracking.stop(id);
+        self.set_mode(self.mode().with(Is::Tracking, false).with(Is::Caching, false));
+        self.relax_rules();
+    }
+
+    /// Ends a client's wait, subscriptions, tracking and monitoring. Needs everything.
+    pub fn forget_client(&mut self, client: &Client) {
+        self.unblock(client, None);
+        let globals = self.globals();
+        globals.subscriptions.forget(client.id);
+        globals.tracking.stop(client.id);
+        globals.monitors.remove(&client.id);
+        self.relax_rules();
+    }
+
+    fn relax_rules(&mut self) {
+        let globals = self.globals();
+        let needed = (globals.tracking.clients() > 0, !globals.monitors.is_empty());
+        if needed != (self.rules().tracking, self.rules().monitoring) {
+            self.change_rules(|rules| (rules.tracking, rules.monitoring) = needed);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Who listens to which channels.
+//!
+//! Invariant: the two indexes, by name and by client, hold the same subscriptions.
+
+use super::Outbox;
+use crate::data::glob::glob_matches;
+use crate::state::client::Client;
+use hashbrown::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Channel,
+    Pattern,
+    ShardChannel,
+}
+
+impl Topic {
+    const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::ShardChannel];
+}
+
+type Listeners = BTreeMap<u64, Arc<Client>>;
+
+#[derive(Default)]
+pub struct Subscriptions {
+    by_name: [BTreeMap<Vec<u8>, Listeners>; 3],
+    by_client: HashMap<u64, [BTreeSet<Vec<u8>>; 3]>,
+}
+
+impl Subscriptions {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_client.is_empty()
+    }
+
+    /// The number of clients that have any subscription.
+    pub fn clients(&self) -> usize {
+        self.by_client.len()
+    }
+
+    /// The channels or patterns that have a subscriber.
+    pub fn names(&self, topic: Topic) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.by_name[topic as usize].keys().map(Vec::as_slice)
+    }
+
+    pub(crate) fn listeners(&self, topic: Topic, name: &[u8]) -> usize {
+        self.by_name[topic as usize].get(name).map_or(0, Listeners::len)
+    }
+
+    pub fn of_client(&self, id: u64, topic: Topic) -> impl Iterator<Item = &[u8]> {
+        self.by_client
+            .get(&id)
+            .into_iter()
+            .flat_map(move |names| &names[topic as usize])
+            .map(Vec::as_slice)
+    }
+
+    pub fn count(&self, id: u64, topic: Topic) -> usize {
+        self.by_client.get(&id).map_or(0, |names| names[topic as usize].len())
+    }
+
+    pub(crate) fn has_any(&self, id: u64) -> bool {
+        self.by_client.contains_key(&id)
+    }
+
+    pub(crate) fn subscribe(&mut self, client: &Arc<Client>, topic: Topic, name: &[u8]) {
+        self.by_client.entry(client.id).or_default()[topic as usize].insert(name.to_vec());
+        self.by_name[topic as usize]
+            .entry(name.to_vec())
+            .or_default()
+            .insert(client.id, Arc::clone(client));
+    }
+
+    pub(crate) fn unsubscribe(&mut self, id: u64, topic: Topic, name: &[u8]) {
+        if let Some(names) = self.by_client.get_mut(&id)
+            && names[topic as usize].remove(name)
+            && names.iter().all(BTreeSet::is_empty)
+        {
+            self.by_client.remove(&id);
+        }
+        if let Some(listeners) = self.by_name[topic as usize].get_mut(name)
+            && listeners.remove(&id).is_some()
+            && listeners.is_empty()
+        {
+            self.by_name[topic as usize].remove(name);
+        }
+    }
+
+    pub(crate) fn forget(&mut self, id: u64) {
+        for (topic, names) in
+            Topic::ALL.into_iter().zip(self.by_client.remove(&id).unwrap_or_default())
+        {
+            names.iter().for_each(|name| self.unsubscribe(id, topic, name));
+        }
+    }
+
+    /// Returns the number of deliveries.
+    pub(crate) fn publish(
+        &self,
+        topic: Topic,
+        channel: &[u8],
+        message: &[u8],
+        outbox: &mut Outbox,
+    ) -> usize {
+        let mut send = |listeners: &Listeners, parts: &[&[u8]]| {
+            outbox.send(listeners.values(), |reply| {
+                reply.push(parts.len());
+                parts.iter().for_each(|part| reply.bulk(part));
+            })
+        };
+        let kind: &[u8] = if topic == Topic::Channel { b"message" } else { b"smessage" };
+        let direct = self.by_name[topic as usize]
+            .get(channel)
+            .map_or(0, |listeners| send(listeners, &[kind, channel, message]));
+        let patterns =
+            self.by_name[Topic::Pattern as usize].iter().take_while(|_| topic == Topic::Channel);
+        let matching = patterns.filter(|(pattern, _)| glob_matches(pattern, channel));
+        direct
+            + matching
+                .map(|(pattern, listeners)| {
+                    send(listeners, &[b"pmessage", pattern, channel, message])
+                })
+                .sum::<usize>()
+    }
+}

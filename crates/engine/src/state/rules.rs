@@ -1,0 +1,126 @@
+//! The settings that commands run under.
+//!
+//! Invariant: a batch runs under one copy of the rules. Whatever makes them stricter is a barrier,
+//! so no batch that was planned before it runs after it.
+
+use crate::data::notify::EventClasses;
+use crate::data::types::Limits;
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub limits: Limits,
+    /// Zero for no limit.
+    pub maxmemory: usize,
+    pub policy: Policy,
+    pub maxmemory_samples: usize,
+    pub lfu_log_factor: u32,
+    pub lfu_decay_minutes: u32,
+    pub events: EventClasses,
+    /// Zero for no limit.
+    pub tracking_table_max_keys: usize,
+    /// Whether even quick commands are timed on every call, and not just on a sample.
+    pub time_every_call: bool,
+    /// Whether effects are recorded and passed to [`Host::commit`](crate::Host::commit).
+    pub logging: bool,
+    /// A replica hides expired keys, but leaves deleting them to its primary.
+    pub replica: bool,
+    /// While writes are paused, nothing is deleted for expiry or evicted.
+    pub paused: bool,
+    pub active_expiry: bool,
+    /// Whether any client tracks keys, or monitors commands. The engine sets these.
+    pub tracking: bool,
+    pub monitoring: bool,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            limits: Limits::default(),
+            maxmemory: 0,
+            policy: Policy::NoEviction,
+            maxmemory_samples: 5,
+            lfu_log_factor: 10,
+            lfu_decay_minutes: 1,
+            events: EventClasses::default(),
+            tracking_table_max_keys: 1_000_000,
+            time_every_call: false,
+            logging: false,
+            replica: false,
+            paused: false,
+            active_expiry: true,
+            tracking: false,
+            monitoring: false,
+        }
+    }
+}
+
+impl Rules {
+    /// Whether changes to keys are reported to the globals.
+    #[inline]
+    pub(crate) fn has_events(&self) -> bool {
+        self.tracking || self.events.are_published()
+    }
+}
+
+/// What goes when memory is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Policy {
+    VolatileLru,
+    VolatileLfu,
+    VolatileRandom,
+    VolatileTtl,
+    AllKeysLru,
+    AllKeysLfu,
+    AllKeysRandom,
+    #[default]
+    NoEviction,
+    AllKeysS3Fifo,
+}
+
+impl Policy {
+    pub const NAMES: [(&str, Self); 9] = [
+        ("volatile-lru", Self::VolatileLru),
+        ("volatile-lfu", Self::VolatileLfu),
+        ("volatile-random", Self::VolatileRandom),
+        ("volatile-ttl", Self::VolatileTtl),
+        ("allkeys-lru", Self::AllKeysLru),
+        ("allkeys-lfu", Self::AllKeysLfu),
+        ("allkeys-random", Self::AllKeysRandom),
+        ("noeviction", Self::NoEviction),
+        ("allkeys-s3fifo", Self::AllKeysS3Fifo),
+    ];
+
+    #[inline]
+    pub fn is_lfu(self) -> bool {
+        matches!(self, Self::VolatileLfu | Self::AllKeysLfu)
+    }
+
+    pub(crate) fn is_volatile(self) -> bool {
+        matches!(
+            self,
+            Self::VolatileLru | Self::VolatileLfu | Self::VolatileRandom | Self::VolatileTtl
+        )
+    }
+}
+
+impl FromStr for Policy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        found.map(|(_, policy)| *policy).ok_or_else(|| {
+            format!(
+                "argument(s) must be one of the following: {}",
+                Self::NAMES.map(|(name, _)| name).join(", ")
+            )
+        })
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(Self::NAMES[*self as usize].0)
+    }
+}

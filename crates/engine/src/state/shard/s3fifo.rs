@@ -1,0 +1,120 @@
+//! The `allkeys-s3fifo` policy (Yang and others, SOSP 2023).
+//!
+//! A new key is on probation, in a small queue. If it reaches the head unused it is evicted, and
+//! a ghost of it is kept; otherwise it joins the main keys, as does a key that comes back while
+//! its ghost is there. So a scan passes through the small queue and leaves the main keys alone.
+//!
+//! The main queue, which reinserts used keys, is a clock hand going round the table. Only the small
+//! queue and the ghosts take memory: under five bytes for each key.
+
+mod queue;
+
+use super::Shard;
+use super::access::{ON_PROBATION, USES};
+use crate::data::key::SHARD_BITS;
+use crate::data::store::{Entry, Marks, Place};
+use crate::state::rules::Policy;
+use queue::Queue;
+
+/// The small queue's share of the keys is one in this many.
+const SMALL_SHARE: usize = 16;
+/// Many short fingerprints catch more returning keys than a few long ones. At 8 bits, one new key
+/// in 255 skips its probation by chance.
+const GHOSTS_PER_KEY: usize = 4;
+/// A hand that has met no unused key after this many takes the next.
+const MAX_HAND_STEPS: usize = 512;
+
+#[derive(Default)]
+pub struct Queues {
+    /// Hashes, with the database in place of the shard bits. Deleted keys are skipped at the head.
+    small: Queue,
+    /// Fingerprints, by hash. A later ghost overwrites an earlier one.
+    ghosts: Vec<u8>,
+}
+
+impl Queues {
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.small.bytes() + self.ghosts.capacity()
+    }
+
+    fn ghost(&mut self, hash: u64) -> Option<(&mut u8, u8)> {
+        let index = (u128::from(hash) * self.ghosts.len() as u128) >> 64;
+        Some((self.ghosts.get_mut(index as usize)?, ((hash >> 16) as u8).max(1)))
+    }
+}
+
+impl Shard {
+    /// Enters a key that is about to be added, and returns its low access bits.
+    pub fn enqueue(&mut self, db: usize, hash: u64) -> u32 {
+        if let Some((ghost, fingerprint)) = self.queues.ghost(hash)
+            && *ghost == fingerprint
+        {
+            *ghost = 0;
+            return 1;
+        }
+        // While there is room, keys leave probation without being judged.
+        if self.queues.small.len() > self.keys() / (SMALL_SHARE - 2) + 64 {
+            self.end_probation();
+            self.end_probation();
+        }
+        self.queues.small.push_back(hash & !SHARD_BITS | db as u64);
+        ON_PROBATION
+    }
+
+    /// Takes the head of the small queue off probation. Returns it if it was never used.
+    fn end_probation(&mut self) -> Option<(u64, Place)> {
+        let head = self.queues.small.pop_front()?;
+        if let Some(ahead) = self.queues.small.get(8) {
+            self.dbs[(ahead & SHARD_BITS) as usize].prefetch_slots(ahead);
+        }
+        if let Some(ahead) = self.queues.small.get(4) {
+            self.dbs[(ahead & SHARD_BITS) as usize].prefetch_entry(ahead);
+        }
+        let table = &mut self.dbs[(head & SHARD_BITS) as usize];
+        let is_head = |entry: Entry| {
+            entry.marks().access & ON_PROBATION != 0
+                && (table.key_of(entry).hash ^ head) <= SHARD_BITS
+        };
+        let (place, _) = table.lookup_by(head, is_head)?;
+        let marks = table.entry(place).marks();
+        table.entry(place).set_marks(Marks { access: marks.access & !ON_PROBATION, ..marks });
+        (marks.access & USES == 0).then_some((head, place))
+    }
+
+    pub(super) fn next_fifo_victim(&mut self, rng: &mut fastrand::Rng) -> Option<(usize, Place)> {
+        let keys = self.keys();
+        if !(keys / 2..=keys * 2).contains(&(self.queues.ghosts.len() / GHOSTS_PER_KEY)) {
+            self.queues.ghosts = vec![0; keys * GHOSTS_PER_KEY];
+        }
+        while self.queues.small.len() > keys / SMALL_SHARE {
+            if let Some((head, place)) = self.end_probation() {
+                if let Some((ghost, fingerprint)) = self.queues.ghost(head) {
+                    *ghost = fingerprint;
+                }
+                return Some(((head & SHARD_BITS) as usize, place));
+            }
+        }
+
+        let db = self.draw_db(Policy::AllKeysS3Fifo, rng)?;
+        let table = &mut self.dbs[db];
+        let mut passed = Vec::new();
+        let mut places =
+            table.places_from(self.victims.hand, false).chain(table.places_from(0, false));
+        let victim = places.find(|place| {
+            passed.push(*place);
+            table.entry(*place).marks().access & (USES | ON_PROBATION) == 0
+                || passed.len() > MAX_HAND_STEPS.min(table.len())
+        });
+        drop(places);
+        for &place in &passed {
+            let marks = table.entry(place).marks();
+            if marks.access & ON_PROBATION == 0 && marks.access & USES > 0 {
+                table.entry(place).set_marks(Marks { access: marks.access - 1, ..marks });
+            }
+        }
+        let victim = victim.or(passed.pop())?;
+        self.victims.hand = table.key_of(table.entry(victim)).hash.wrapping_add(1);
+        Some((db, victim))
+    }
+}

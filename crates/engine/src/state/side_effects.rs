@@ -1,0 +1,171 @@
+//! What running a part leaves behind, apart from replies: effects for the log, events for the globals,
+//! and pushes for clients.
+//!
+//! Invariant: each carries its place in the batch, so that the side effects of a batch's parts merge into
+//! the order in which one thread would have produced them.
+
+use crate::state::client::Client;
+use shardwell_resp::{Reply, write_command};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A pooled buffer that has grown past this is freed.
+pub(crate) const KEEP_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub(crate) struct SideEffects {
+    pub effects: Effects,
+    pub events: Vec<Event>,
+    pub event_keys: Vec<u8>,
+    pub outgoing: Outgoing,
+}
+
+impl SideEffects {
+    pub fn clear(&mut self) {
+        self.effects.marks.clear();
+        self.events.clear();
+        self.outgoing.list.clear();
+        self.outgoing.bytes.clear(KEEP_BYTES);
+        for bytes in [&mut self.effects.bytes, &mut self.event_keys] {
+            bytes.clear();
+            bytes.shrink_to(KEEP_BYTES);
+        }
+        self.effects.marks.shrink_to(KEEP_BYTES / 16);
+        self.events.shrink_to(KEEP_BYTES / 64);
+        self.outgoing.list.shrink_to(KEEP_BYTES / 16);
+    }
+}
+
+/// Something that happened to a key, for notifications and tracking.
+pub(crate) struct Event {
+    pub place: u32,
+    pub db: usize,
+    pub client_id: u64,
+    pub key: Range<usize>,
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum EventKind {
+    Notify(&'static str),
+    Changed,
+    /// A tracking client read it, with or without CLIENT CACHING.
+    Read {
+        caching: bool,
+    },
+}
+
+/// Pushes, which are posted when the batch has committed.
+#[derive(Default)]
+pub(crate) struct Outgoing {
+    pub bytes: Reply,
+    pub list: Vec<OutgoingPush>,
+}
+
+pub(crate) struct OutgoingPush {
+    pub client: Arc<Client>,
+    pub place: u32,
+    pub bytes: Range<usize>,
+    pub resumes: bool,
+}
+
+impl Outgoing {
+    /// Encodes a message, which [`Outgoing::push`] can then send to many clients.
+    pub fn compose(&mut self, resp3: bool, write: impl FnOnce(&mut Reply)) -> Range<usize> {
+        let start = self.bytes.position();
+        self.bytes.set_resp3(resp3);
+        write(&mut self.bytes);
+        start..self.bytes.position()
+    }
+
+    pub fn push(&mut self, client: &Arc<Client>, place: u32, bytes: Range<usize>) {
+        self.list.push(OutgoingPush { client: Arc::clone(client), place, bytes, resumes: false });
+    }
+}
+
+/// Which logs an effect goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Targets {
+    pub aof: bool,
+    pub replicas: bool,
+}
+
+impl Targets {
+    pub const BOTH: Self = Self { aof: true, replicas: true };
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct EffectMark {
+    pub place: u32,
+    pub unit: u32,
+    pub db: u16,
+    pub targets: Targets,
+    pub end: usize,
+}
+
+/// One part's effects: commands that repeat its changes, whenever and wherever they run.
+#[derive(Default)]
+pub struct Effects {
+    bytes: Vec<u8>,
+    marks: Vec<EffectMark>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Effect<'a> {
+    pub db: usize,
+    /// One command, in RESP.
+    pub command: &'a [u8],
+    pub targets: Targets,
+    /// The same for all effects of one command, transaction or script in the batch.
+    pub unit: u32,
+    place: u32,
+}
+
+impl Effects {
+    #[inline]
+    pub(crate) fn push<T: AsRef<[u8]>>(
+        &mut self,
+        mark: EffectMark,
+        args: impl ExactSizeIterator<Item = T>,
+    ) {
+        write_command(&mut self.bytes, args);
+        self.marks.push(EffectMark { end: self.bytes.len(), ..mark });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.marks.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Effect<'_>> {
+        self.marks.iter().scan(0, |start, mark| {
+            let command = &self.bytes[std::mem::replace(start, mark.end)..mark.end];
+            Some(Effect {
+                db: mark.db.into(),
+                command,
+                targets: mark.targets,
+                unit: mark.unit,
+                place: mark.place,
+            })
+        })
+    }
+}
+
+/// A batch's effects, as [`Host::commit`](crate::Host::commit) gets them.
+pub struct Commit<'a> {
+    /// Each part that has effects, with the shard whose log it belongs in. Parts touch different
+    /// keys, so if all are applied together, their order does not matter.
+    pub parts: Vec<(usize, &'a Effects)>,
+    /// The requests that clients in [`Is::Primary`](crate::Is::Primary) mode sent, verbatim.
+    pub upstream: Vec<&'a [u8]>,
+}
+
+impl Commit<'_> {
+    /// All effects, in the order in which one thread would have produced them.
+    pub fn merged(&self) -> Vec<Effect<'_>> {
+        let mut effects =
+            Vec::with_capacity(self.parts.iter().map(|(_, effects)| effects.marks.len()).sum());
+        effects.extend(self.parts.iter().flat_map(|(_, effects)| effects.iter()));
+        effects.sort_by_key(|effect| effect.place);
+        effects
+    }
+}

@@ -1,0 +1,104 @@
+//! One thread's counters.
+//!
+//! Invariant: only that thread adds to them, so counting takes no lock and no atomic
+//! read-modify-write. Any thread may read them.
+
+use crate::data::error::Error;
+use crate::exec::command::Command;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Scripts can make up error codes, so only this many are told apart.
+const MAX_ERROR_CODES: usize = 128;
+
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub fn reset(&self) {
+        self.0.store(0, Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub struct CommandStats {
+    pub calls: Counter,
+    pub rejected: Counter,
+    pub failed: Counter,
+    /// The time of all calls. For quick commands it is estimated from a sample.
+    pub nanos: Counter,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Stats {
+    /// By command id.
+    pub commands: Box<[CommandStats]>,
+    pub hits: Counter,
+    pub misses: Counter,
+    pub expired_keys: Counter,
+    pub expired_fields: Counter,
+    pub evicted_keys: Counter,
+    /// Keys with a TTL that a plain SET, GETSET or MSET made permanent.
+    pub ttl_overwrites: Counter,
+    pub error_replies: Counter,
+    pub error_codes: Mutex<BTreeMap<Vec<u8>, u64>>,
+    /// Changes to data, for the save rules. It is never reset.
+    pub changes: Counter,
+}
+
+impl Stats {
+    pub(crate) fn new(commands: usize) -> Self {
+        Self {
+            commands: (0..commands).map(|_| CommandStats::default()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Counts an error reply.
+    #[cold]
+    pub fn error(&self, error: &Error) {
+        self.error_replies.add(1);
+        let mut codes = self.error_codes.lock();
+        let code = Some(error.code())
+            .filter(|code| code.len() < error.as_bytes().len().min(33))
+            .unwrap_or(b"ERR");
+        if let Some(count) = codes.get_mut(code) {
+            *count += 1;
+        } else if codes.len() < MAX_ERROR_CODES {
+            codes.insert(code.to_vec(), 1);
+        }
+    }
+
+    /// Counts a command that was refused before it ran.
+    pub fn reject(&self, command: Option<&Command>, error: &Error) {
+        self.error(error);
+        if let Some(command) = command {
+            self.commands[command.id].rejected.add(1);
+        }
+    }
+
+    /// For CONFIG RESETSTAT, which is a barrier, so that no thread is counting.
+    pub fn reset(&self) {
+        let of_commands =
+            self.commands.iter().flat_map(|of| [&of.calls, &of.rejected, &of.failed, &of.nanos]);
+        let expiry =
+            [&self.expired_keys, &self.expired_fields, &self.evicted_keys, &self.ttl_overwrites];
+        of_commands
+            .chain(expiry)
+            .chain([&self.hits, &self.misses, &self.error_replies])
+            .for_each(Counter::reset);
+        self.error_codes.lock().clear();
+    }
+}

@@ -1,0 +1,122 @@
+//! The sections of INFO that count what has happened.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use shardwell_engine::{CommandStats, Counter, Keyspace, Topic};
+
+use super::Section;
+use crate::acl::Reason;
+use crate::observe::{Totals, process};
+use crate::server::Server;
+
+pub fn stats(db: &mut Keyspace, out: &mut Section) {
+    let (server, engine, shards) = (Server::of(db), db.engine(), db.shard_stats());
+    let (totals, stats, rates) = (Totals::of(server), &server.stats, server.observer.rates.lock());
+    let kbps = |bytes: fn(&Totals) -> u64| format!("{:.2}", rates.per_second(bytes) / 1024.0);
+    out.field("total_connections_received", stats.accepted.load(Relaxed));
+    out.field("total_commands_processed", totals.commands);
+    out.field("instantaneous_ops_per_sec", rates.per_second(|totals| totals.commands).round());
+    out.field("total_net_input_bytes", totals.read_bytes);
+    out.field("total_net_output_bytes", totals.written_bytes);
+    out.field("instantaneous_input_kbps", kbps(|totals| totals.read_bytes));
+    out.field("instantaneous_output_kbps", kbps(|totals| totals.written_bytes));
+    out.field("rejected_connections", stats.rejected.load(Relaxed));
+    crate::replication::stats(server, out);
+
+    let due: usize = shards.iter().map(|shard| shard.found_due).sum();
+    let unexpired: usize = shards.iter().map(|shard| shard.expires).sum();
+    let stale_percent = 100.0 * due as f64 / (due + unexpired).max(1) as f64;
+    out.field("expired_subkeys", engine.total(|stats| &stats.expired_fields));
+    out.field("expired_keys", engine.total(|stats| &stats.expired_keys));
+    out.field("expired_stale_perc", format_args!("{stale_percent:.2}"));
+    out.field("ttl_overwrites", engine.total(|stats| &stats.ttl_overwrites));
+    out.field("evicted_keys", engine.total(|stats| &stats.evicted_keys));
+    out.field("evicted_clients", stats.evicted.load(Relaxed));
+    out.field("evicted_scripts", db.script_stats().evicted_scripts);
+    out.field("keyspace_hits", engine.total(|stats| &stats.hits));
+    out.field("keyspace_misses", engine.total(|stats| &stats.misses));
+
+    let globals = db.globals();
+    out.field("pubsub_channels", globals.subscriptions.names(Topic::Channel).len());
+    out.field("pubsub_patterns", globals.subscriptions.names(Topic::Pattern).len());
+    out.field("pubsubshard_channels", globals.subscriptions.names(Topic::ShardChannel).len());
+    out.field("tracking_total_keys", globals.tracking.keys());
+    out.field("tracking_total_items", globals.tracking.items());
+    out.field("tracking_total_prefixes", globals.tracking.prefixes());
+    // Snapshots do not fork.
+    out.field("latest_fork_usec", 0);
+    out.field("total_forks", 0);
+    out.field("migrate_cached_sockets", server.idle_targets.count());
+
+    let traffic = || server.loops.iter().map(|handle| &handle.traffic);
+    out.field("total_error_replies", engine.total(|stats| &stats.error_replies));
+    out.field("total_reads_processed", traffic().map(|it| it.reads.get()).sum::<u64>());
+    out.field("total_writes_processed", traffic().map(|it| it.writes.get()).sum::<u64>());
+    out.field("client_query_buffer_limit_disconnections", stats.over_query_limit.load(Relaxed));
+    out.field("client_output_buffer_limit_disconnections", stats.over_output_limit.load(Relaxed));
+    out.field("acl_access_denied_auth", server.acl.denials.total(Reason::Auth));
+    out.field("acl_access_denied_cmd", server.acl.denials.total(Reason::Command));
+    out.field("acl_access_denied_key", server.acl.denials.total(Reason::Key));
+    out.field("acl_access_denied_channel", server.acl.denials.total(Reason::Channel));
+}
+
+pub fn cpu(_: &mut Keyspace, out: &mut Section) {
+    let [system, user] = process::cpu_seconds();
+    for (name, seconds) in
+        [("sys", system), ("user", user), ("sys_children", 0.0), ("user_children", 0.0)]
+    {
+        out.field(format_args!("used_cpu_{name}"), format_args!("{seconds:.6}"));
+    }
+}
+
+pub fn commands(db: &mut Keyspace, out: &mut Section) {
+    let thread_stats = db.engine().thread_stats();
+    for command in db.engine().commands.all() {
+        let total = |counter: fn(&CommandStats) -> &Counter| -> u64 {
+            thread_stats.iter().map(|stats| counter(&stats.commands[command.id]).get()).sum()
+        };
+        let (calls, micros) = (total(|it| &it.calls), total(|it| &it.nanos) / 1000);
+        let (rejected, failed) = (total(|it| &it.rejected), total(|it| &it.failed));
+        if calls + rejected + failed > 0 {
+            let value = format_args!(
+                "calls={calls},usec={micros},usec_per_call={:.2},rejected_calls={rejected},\
+                 failed_calls={failed}",
+                micros as f64 / calls.max(1) as f64
+            );
+            out.field(format_args!("cmdstat_{}", command.name), value);
+        }
+    }
+}
+
+pub fn errors(db: &mut Keyspace, out: &mut Section) {
+    // A script may put anything into a code.
+    let safe =
+        |byte: &u8| if byte.is_ascii_alphanumeric() || *byte == b'-' { *byte as char } else { '_' };
+    let mut counts = BTreeMap::<String, u64>::new();
+    for stats in db.engine().thread_stats() {
+        for (code, count) in stats.error_codes.lock().iter() {
+            *counts.entry(code.iter().map(safe).collect()).or_default() += count;
+        }
+    }
+    for (code, count) in counts {
+        out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
+pub fn latencies(db: &mut Keyspace, out: &mut Section) {
+    let server = Server::of(db);
+    let settings = server.settings();
+    let percentiles = &settings.latency_tracking_info_percentiles;
+    if !settings.latency_tracking || percentiles.is_empty() {
+        return;
+    }
+    for command in db.engine().commands.all() {
+        let Some(histogram) = server.observer.timings.of(command.id) else { continue };
+        let shown = percentiles.iter().map(|percentile| {
+            format!("p{percentile}={:.3}", histogram.value_at_percentile(*percentile) as f64 / 1e3)
+        });
+        let name = format_args!("latency_percentiles_usec_{}", command.name);
+        out.field(name, shown.collect::<Vec<_>>().join(","));
+    }
+}

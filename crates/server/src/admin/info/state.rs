@@ -1,0 +1,129 @@
+//! The sections of INFO that say how things stand.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use shardwell_engine::{Client, Keyspace, ShardStats};
+
+use super::{REDIS_VERSION, Section, VERSION};
+use crate::admin::client::{is_blocked, is_replica};
+use crate::admin::memory::Usage;
+use crate::net::peer::Peer;
+use crate::observe::process;
+use crate::process::housekeeping::TICK;
+use crate::server::Server;
+
+pub fn server(db: &mut Keyspace, out: &mut Section) {
+    let server = Server::of(db);
+    let (settings, uptime) = (server.settings(), server.started.elapsed().as_secs());
+    let config_file = settings.config_file.as_ref().map(|file| file.path.clone());
+    out.field("redis_version", REDIS_VERSION);
+    out.field("shardwell_version", VERSION);
+    out.field("redis_git_sha1", "00000000");
+    out.field("redis_git_dirty", 0);
+    out.field("redis_build_id", format_args!("shardwell-{VERSION}"));
+    out.field("redis_mode", "standalone");
+    out.field("os", process::operating_system());
+    out.field("arch_bits", usize::BITS);
+    out.field("multiplexing_api", "epoll");
+    out.field("process_id", std::process::id());
+    out.field("process_supervised", settings.supervised);
+    out.field("run_id", &server.observer.run_id);
+    out.field("tcp_port", if settings.port == 0 { settings.tls_port } else { settings.port });
+    out.field("server_time_usec", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros());
+    out.field("uptime_in_seconds", uptime);
+    out.field("uptime_in_days", uptime / (24 * 60 * 60));
+    out.field("hz", 1000 / TICK.as_millis());
+    out.field("executable", std::env::current_exe().unwrap_or_default().display());
+    out.field("config_file", config_file.unwrap_or_default().display());
+    out.field("shards", settings.shards);
+}
+
+pub fn clients(db: &mut Keyspace, out: &mut Section) {
+    let (server, shards) = (Server::of(db), db.shard_stats());
+    let clients = server.clients();
+    let count = |holds: fn(&Client) -> bool| clients.iter().filter(|client| holds(client)).count();
+    let most =
+        |bytes: fn(&Peer) -> usize| clients.iter().map(|it| bytes(Peer::of(it))).max().unwrap_or(0);
+    let total = |keys: fn(&ShardStats) -> usize| shards.iter().map(keys).sum::<usize>();
+    out.field("connected_clients", count(|client| !is_replica(client)));
+    out.field("cluster_connections", 0);
+    out.field("maxclients", server.settings().maxclients);
+    out.field("client_recent_max_input_buffer", most(|peer| peer.query_bytes.load(Relaxed)));
+    out.field("client_recent_max_output_buffer", most(|peer| peer.output_bytes.load(Relaxed)));
+    out.field("blocked_clients", count(is_blocked));
+    out.field("tracking_clients", db.globals().tracking.clients());
+    out.field("pubsub_clients", db.globals().subscriptions.clients());
+    out.field("watching_clients", count(|client| client.watched_keys() > 0));
+    out.field("clients_in_timeout_table", count(|client| client.blocked_until().is_some()));
+    out.field("total_watched_keys", total(|shard| shard.watched_keys));
+    out.field("total_blocking_keys", total(|shard| shard.blocking_keys));
+    out.field("total_blocking_keys_on_nokey", total(|shard| shard.blocking_keys_minding_removal));
+}
+
+pub fn memory(db: &mut Keyspace, out: &mut Section) {
+    let (server, usage, lua) = (Server::of(db), Usage::of(db), db.script_stats());
+    let settings = server.settings();
+    out.size("used_memory", usage.used);
+    out.size("used_memory_rss", usage.resident);
+    out.field("used_memory_rss_startup", usage.resident_at_start);
+    out.size("used_memory_peak", usage.peak);
+    out.field("used_memory_peak_perc", format_args!("{:.2}%", usage.peak_percent()));
+    out.field("used_memory_overhead", usage.overhead());
+    out.field("used_memory_dataset", usage.dataset);
+    out.field("used_memory_dataset_perc", format_args!("{:.2}%", usage.dataset_percent()));
+    out.size("total_system_memory", process::system_bytes());
+    out.size("used_memory_lua", usage.scripts);
+    out.field("used_memory_vm_eval", usage.scripts);
+    out.field("used_memory_vm_functions", usage.functions);
+    out.size("used_memory_vm_total", usage.scripts + usage.functions);
+    out.field("number_of_cached_scripts", lua.cached_scripts);
+    out.field("number_of_functions", lua.functions);
+    out.field("number_of_libraries", lua.libraries);
+    out.size("maxmemory", settings.maxmemory as usize);
+    out.field("maxmemory_policy", settings.maxmemory_policy);
+    out.field("allocator_frag_bytes", usage.idle);
+    out.field("mem_fragmentation_ratio", format_args!("{:.2}", usage.fragmentation()));
+    out.field("mem_fragmentation_bytes", usage.unexplained());
+    // All of `used_memory` counts against the limit.
+    out.field("mem_not_counted_for_evict", 0);
+    out.field("mem_replication_backlog", usage.backlog);
+    out.field("mem_clients_normal", usage.clients);
+    out.field("mem_allocator", "mimalloc");
+    out.field("lazyfree_pending_objects", server.lazy_free.pending());
+    out.field("lazyfreed_objects", server.lazy_free.freed());
+}
+
+pub fn persistence(db: &mut Keyspace, out: &mut Section) {
+    crate::persistence::info(Server::of(db), &mut |name, value| out.field(name, value));
+}
+
+pub fn shards(db: &mut Keyspace, out: &mut Section) {
+    let (server, shards) = (Server::of(db), db.shard_stats());
+    let mut rates = server.observer.rates.lock();
+    let busy_nanos = shards.iter().map(|shard| shard.busy_nanos).collect();
+    let shares = rates.shard_busy_shares(server.started.elapsed(), busy_nanos);
+    for (index, ShardStats { keys, expires, bytes, commands, busy_nanos, .. }) in
+        shards.iter().enumerate()
+    {
+        let value = format_args!(
+            "keys={keys},expires={expires},memory={bytes},commands={commands},busy_usec={},\
+             busy_share={:.3},loop_busy_share={:.3},connections={}",
+            busy_nanos / 1000,
+            shares[index],
+            rates.per_second(|totals| totals.loop_busy_nanos[index]) / 1e9,
+            server.loops[index].connections.load(Relaxed),
+        );
+        out.field(format_args!("shard{index}"), value);
+    }
+}
+
+pub fn keyspace(db: &mut Keyspace, out: &mut Section) {
+    for (index, stats) in db.databases_in_use() {
+        let (keys, expires, ttl) = (stats.keys, stats.expires, stats.average_ttl_ms);
+        out.field(
+            format_args!("db{index}"),
+            format_args!("keys={keys},expires={expires},avg_ttl={ttl}"),
+        );
+    }
+}

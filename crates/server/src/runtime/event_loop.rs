@@ -1,0 +1,223 @@
+//! One core's loop: it serves its connections, and looks after its shard.
+//!
+//! Invariant: the loop waits only in `poll`. Whatever it cannot finish now is parked as state, and
+//! a message or an event brings it back.
+
+mod bursts;
+mod delivery;
+mod handle;
+mod intake;
+mod limits;
+mod linger;
+mod slots;
+mod timers;
+
+pub use handle::{LoopHandle, Message};
+
+use crate::net::connection::Parked;
+use crate::net::transport::Ring;
+use crate::observe::Recorder;
+use crate::runtime::host::ServerHost;
+use crate::server::{Server, now_ms};
+use crate::settings::Settings;
+use bursts::Bursts;
+use core_affinity::CoreId;
+use linger::Linger;
+use mio::{Events, Poll};
+use shardwell_engine::{Batch, Driver, Planner, Reach, Task};
+use shardwell_resp::Reply;
+use slots::Slots;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use timers::Timers;
+
+/// With few batches in flight, requests gather meanwhile and batches grow.
+const MAX_IN_FLIGHT: usize = 2;
+const EVENTS_PER_POLL: usize = 512;
+/// How many parts, beyond one for each shard, the loop runs before it sees to its own clients.
+const EXTRA_TURNS: usize = 32;
+
+pub struct EventLoop {
+    server: &'static Server,
+    handle: &'static LoopHandle,
+    index: usize,
+    recorder: &'static Recorder,
+    settings: Arc<Settings>,
+    poll: Poll,
+    events: Events,
+    planner: Planner,
+    /// Absent while it is running parts, which a busy script may interrupt with a turn of the loop.
+    driver: Option<Driver>,
+    slots: Slots,
+    /// Absent without io_uring.
+    bursts: Option<Bursts>,
+    timers: Timers,
+    linger: Linger,
+    keeps_core_until: Instant,
+    /// Connections with input to read or plan.
+    ready: VecDeque<usize>,
+    /// Connections whose next request is a barrier, or is held.
+    barriers: VecDeque<usize>,
+    held: Vec<usize>,
+    tasks: VecDeque<(Reach, Task)>,
+    in_flight: usize,
+    /// A barrier or a busy script is in the way of connections, or of tasks and barriers.
+    intake_stalled: bool,
+    tasks_stalled: bool,
+    /// Batches that have run, and connections with pushes, that wait for the log.
+    #[expect(clippy::vec_box, reason = "batches travel between threads in their boxes")]
+    undurable_batches: Vec<Box<Batch>>,
+    undurable_pushes: Vec<usize>,
+    scratch: Reply,
+    now_ms: i64,
+}
+
+impl EventLoop {
+    pub fn run(server: &'static Server, index: usize, poll: Poll, core: Option<CoreId>) {
+        if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
+            log::warn!("Could not pin loop {index} to its core");
+        }
+        server.loops[index].publish_cpu_clock();
+        let (planner, driver) = Planner::new(&server.engine, index);
+        let ring = server.settings().io_uring.then(Ring::new);
+        if let (0, Some(Err(error))) = (index, &ring) {
+            log::info!("Without io_uring, each read and write takes a system call: {error}");
+        }
+        let mut event_loop = Self {
+            server,
+            handle: &server.loops[index],
+            index,
+            recorder: server.observer.new_recorder(),
+            settings: server.settings(),
+            poll,
+            events: Events::with_capacity(EVENTS_PER_POLL),
+            planner,
+            driver: Some(driver),
+            slots: Slots::default(),
+            bursts: ring.and_then(Result::ok).map(Bursts::new),
+            timers: Timers::default(),
+            linger: Linger::default(),
+            keeps_core_until: Instant::now(),
+            ready: VecDeque::new(),
+            barriers: VecDeque::new(),
+            held: Vec::new(),
+            tasks: VecDeque::new(),
+            in_flight: 0,
+            intake_stalled: false,
+            tasks_stalled: false,
+            undurable_batches: Vec::new(),
+            undurable_pushes: Vec::new(),
+            scratch: Reply::default(),
+            now_ms: now_ms(),
+        };
+        loop {
+            event_loop.turn();
+        }
+    }
+
+    fn turn(&mut self) {
+        let has_work = self.driver.as_ref().is_some_and(Driver::has_work)
+            || !self.ready.is_empty() && self.may_plan_connections()
+            || !(self.tasks_stalled || self.tasks.is_empty() && self.barriers.is_empty());
+        self.wait(if has_work { Duration::ZERO } else { self.time_to_next_timer() });
+        let began = Instant::now();
+        self.drive();
+        self.fire_timers(began);
+        self.plan_connections();
+        self.plan_tasks();
+        self.handle.busy_nanos.add(began.elapsed().as_nanos() as u64);
+    }
+
+    /// Answers clients from within a script that has this thread. No batch is stamped meanwhile.
+    pub fn turn_while_busy(&mut self) {
+        self.wait(Duration::ZERO);
+        self.read_messages();
+        self.plan_connections();
+    }
+
+    fn wait(&mut self, timeout: Duration) {
+        // An interrupted wait is a wait with no events.
+        let mut poll = |timeout| {
+            self.poll.poll(&mut self.events, Some(timeout)).is_ok() && !self.events.is_empty()
+        };
+        let look = || poll(Duration::ZERO) || self.handle.has_messages();
+        if timeout.is_zero() || !self.linger.finds_work(look) {
+            self.handle.sleep(timeout, poll);
+        }
+        self.now_ms = now_ms();
+        let events = std::mem::replace(&mut self.events, Events::with_capacity(0));
+        for event in &events {
+            let token = event.token().0;
+            let Some(connection) = self.slots.get_mut(token) else { continue };
+            if event.is_readable() || event.is_error() || event.is_read_closed() {
+                connection.input.signal(event.is_error() || event.is_read_closed());
+            }
+            if connection.has_unsent() {
+                connection.output.flush(&mut connection.link);
+                self.attend(token);
+            } else if !std::mem::replace(&mut connection.is_queued, true) {
+                self.ready.push_back(token);
+            }
+        }
+        self.events = events;
+    }
+
+    /// Runs the parts that are due, this loop's shard first, and delivers what has finished.
+    fn drive(&mut self) {
+        if let Some(mut driver) = self.driver.take() {
+            driver.favour(self.index);
+            if driver.has_work() {
+                let (server, recorder) = (self.server, self.recorder);
+                driver.drive(
+                    &mut ServerHost { server, recorder, event_loop: Some(self) },
+                    2 * server.loops.len() + EXTRA_TURNS,
+                );
+            }
+            self.driver = Some(driver);
+        }
+        self.read_messages();
+    }
+
+    fn read_messages(&mut self) {
+        // Replies go first, so that a publisher's next requests gather while its messages are sent.
+        let mut with_pushes = Vec::new();
+        for message in self.handle.take_messages() {
+            match message {
+                Message::Finished(batch) => {
+                    self.in_flight -= 1;
+                    self.deliver(batch);
+                }
+                Message::Attend(token) => with_pushes.push(token),
+                Message::Arrive(connection) => self.slot(connection),
+                Message::Shed { to, share } => self.shed(to, share),
+                Message::Task(reach, task) => self.tasks.push_back((reach, task)),
+                Message::Upkept { again_after } => self.upkept(again_after),
+                Message::Resume => self.resume(),
+            }
+        }
+        with_pushes.into_iter().for_each(|token| self.attend(token));
+    }
+
+    fn resume(&mut self) {
+        (self.intake_stalled, self.tasks_stalled) = (false, false);
+        self.settings = self.server.settings();
+        let mut parked = std::mem::take(&mut self.held);
+        // Under a busy script a barrier is refused like any other command.
+        if self.server.engine.is_busy() {
+            parked.extend(self.barriers.drain(..));
+        }
+        for token in parked {
+            if let Some(connection) = self.slots.get_mut(token) {
+                connection.parked = Parked::No;
+                connection.peer().is_held.store(false, Relaxed);
+                self.attend(token);
+            }
+        }
+        std::mem::take(&mut self.undurable_batches)
+            .into_iter()
+            .for_each(|batch| self.deliver(batch));
+        std::mem::take(&mut self.undurable_pushes).into_iter().for_each(|token| self.attend(token));
+    }
+}

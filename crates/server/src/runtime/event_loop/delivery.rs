@@ -1,0 +1,108 @@
+//! Sends replies and pushes, and decides what each connection does next.
+//!
+//! Invariant: a reply leaves only after every write that it could reveal is as durable as the
+//! settings promise. That covers reads too: a GET can see another client's write before the disk does.
+
+use super::EventLoop;
+use shardwell_engine::{Batch, Is};
+
+/// The scratch buffer keeps no more than this between uses.
+const SCRATCH_BYTES: usize = 1 << 20;
+
+impl EventLoop {
+    pub(super) fn deliver(&mut self, mut batch: Box<Batch>) {
+        let durable = self.server.persistence.released();
+        if batch.log_position() > durable {
+            return self.undurable_batches.push(batch);
+        }
+        for segment in 0..batch.segments() {
+            self.deliver_segment(&mut batch, segment, durable);
+        }
+        self.send_staged();
+        self.planner.recycle(batch);
+    }
+
+    /// Follow with [`EventLoop::send_staged`].
+    pub(super) fn deliver_segment(&mut self, batch: &mut Batch, segment: usize, durable: u64) {
+        let (engine, token) = (&*self.server.engine, batch.token(segment));
+        let connection =
+            self.slots.get_mut(token).expect("a connection stays until its batch is back");
+        let is_killed = connection.session.client().is_closed();
+        let whole =
+            batch.replies(segment, &mut connection.session, engine, durable, &mut self.scratch);
+        connection.is_staged = !is_killed
+            && connection.output.bytes() == 0
+            && !self.scratch.has_shared()
+            && self.bursts.as_mut().zip(connection.link.plain_fd()).is_some_and(
+                |(bursts, socket)| {
+                    bursts.stage(token, socket, whole.unwrap_or(self.scratch.unshared()))
+                },
+            );
+        match whole {
+            _ if is_killed || connection.is_staged => self.scratch.clear(SCRATCH_BYTES),
+            Some(bytes) => connection.output.send_bytes(&mut connection.link, bytes),
+            None => {}
+        }
+        if !connection.is_staged {
+            self.attend(token);
+        }
+    }
+
+    /// Brings a connection up to date after anything that concerns it. Replies that are in the
+    /// scratch buffer are sent along with its pushes.
+    pub(super) fn attend(&mut self, token: usize) {
+        let Some(connection) =
+            self.slots.get_mut(token).filter(|connection| !connection.session.is_in_batch())
+        else {
+            return;
+        };
+        if connection.session.has_pushes() {
+            connection.session.collect_pushes(
+                &self.server.engine,
+                self.server.persistence.released(),
+                &mut self.scratch,
+            );
+            if connection.session.has_pushes()
+                && !self.undurable_pushes.contains(&token)
+                && self.server.persistence.needs_effects()
+            {
+                self.undurable_pushes.push(token);
+            }
+        }
+        if self.scratch.position() > 0 {
+            connection.output.send(&mut connection.link, &self.scratch);
+            self.scratch.clear(SCRATCH_BYTES);
+        }
+        let written = connection.output.take_written_bytes();
+        if written > 0 {
+            self.handle.traffic.writes.add(1);
+            self.handle.traffic.written_bytes.add(written as u64);
+        }
+
+        let is_idle = connection.session.is_idle();
+        if !is_idle || connection.timer_ms.is_some() {
+            let deadline = connection.session.client().blocked_until();
+            self.timers.reset(token, &mut connection.timer_ms, deadline);
+        }
+        let has_no_more = connection.input.has_ended() && !connection.input.has_request();
+        let is_done = (connection.is_leaving() || has_no_more) && !connection.has_unsent();
+        if is_done && connection.session.mode().is(Is::Detaching) {
+            return self.detach(token);
+        }
+        if is_done
+            || connection.session.client().is_closed()
+            || connection.input.has_ended() && !is_idle
+        {
+            return self.close(token);
+        }
+        let has_input = connection.input.is_readable()
+            || connection.input.has_request() && connection.may_plan();
+        if has_input && !std::mem::replace(&mut connection.is_queued, true) {
+            self.ready.push_back(token);
+        }
+        if connection.counted_bytes > 0 || connection.query_bytes() + connection.output.bytes() > 0
+        {
+            self.enforce_limits(token);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Reads requests into batches, and stamps them.
+
+use super::{EventLoop, MAX_IN_FLIGHT};
+use crate::net::connection::Parked;
+use crate::runtime::host::ServerHost;
+use crate::server::now_ms;
+use shardwell_engine::{Batch, Is, Planning, Reach, Stop};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+/// A batch is closed at this size. Its data then stays in the core's cache, and the first clients
+/// have their replies while the loop reads the others.
+const BATCH_OPS: usize = 256;
+const BATCH_BYTES: usize = 64 << 10;
+const BATCH_CONNECTIONS: usize = 32;
+
+impl EventLoop {
+    pub(super) fn may_plan_connections(&self) -> bool {
+        !self.intake_stalled && (self.in_flight < MAX_IN_FLIGHT || self.server.engine.is_busy())
+    }
+
+    /// Gives each connection that is ready now one turn.
+    pub(super) fn plan_connections(&mut self) {
+        let (mut left, mut read) = (self.ready.len(), 0);
+        while left > 0 && self.may_plan_connections() {
+            let Some(mut batch) = self.planner.begin() else {
+                self.intake_stalled = true;
+                return;
+            };
+            batch.set_alone(self.handle.is_alone.load(Relaxed));
+            while left > 0
+                && batch.weight() < BATCH_OPS
+                && batch.input.len() < BATCH_BYTES
+                && batch.segments() < BATCH_CONNECTIONS
+                && (batch.input.is_empty() || !self.next_wants_own_batch())
+            {
+                if read == 0 {
+                    read = self.read_ahead(left);
+                }
+                (left, read) = (left - 1, read - 1);
+                if let Some(token) = self.ready.pop_front() {
+                    self.plan_connection(&mut batch, token, Parked::No);
+                }
+            }
+            self.submit(batch);
+            if left > 0 {
+                self.give_way();
+            }
+        }
+    }
+
+    /// Lets another thread have the core between two batches. If the kernel took the core away in
+    /// the middle of a part, every loop would wait for that shard for a whole time slice.
+    fn give_way(&mut self) {
+        let has_company = self.server.loops.len() > 1 && !self.handle.is_alone.load(Relaxed);
+        if has_company
+            && self.driver.as_ref().is_some_and(|driver| !driver.has_work())
+            && let began = Instant::now()
+            && began >= self.keeps_core_until
+        {
+            std::thread::yield_now();
+            // Beside a process that never sleeps, this leaves the loop a third of the core.
+            self.keeps_core_until = began + began.elapsed() * 3 / 2;
+        }
+    }
+
+    fn next_wants_own_batch(&mut self) -> bool {
+        let next = self.ready.front().and_then(|token| self.slots.get_mut(*token));
+        next.is_some_and(|connection| connection.input.wants_own_batch())
+    }
+
+    /// Tasks and barriers each have a batch of their own.
+    pub(super) fn plan_tasks(&mut self) {
+        for _ in 0..self.tasks.len() {
+            let Some(mut batch) = self
+                .tasks
+                .front()
+                .map(|(reach, _)| *reach)
+                .and_then(|reach| self.begin_task(reach))
+            else {
+                break;
+            };
+            if let Some((reach, task)) = self.tasks.pop_front()
+                && let Some(task) = self.planner.plan_task(&mut batch, reach, task)
+            {
+                self.tasks.push_front((reach, task));
+                self.tasks_stalled = true;
+            }
+            self.submit(batch);
+        }
+        if let Some(&token) = self.barriers.front()
+            && let Some(mut batch) = self.begin_task(Reach::Barrier)
+        {
+            self.barriers.pop_front();
+            self.plan_connection(&mut batch, token, Parked::Barrier);
+            self.submit(batch);
+        }
+    }
+
+    fn begin_task(&mut self, reach: Reach) -> Option<Box<Batch>> {
+        let batch = match reach {
+            _ if self.tasks_stalled => None,
+            Reach::Barrier => self.planner.begin_barrier(),
+            _ => self.planner.begin(),
+        };
+        self.tasks_stalled = batch.is_none();
+        batch
+    }
+
+    fn plan_connection(&mut self, batch: &mut Batch, token: usize, unpark: Parked) {
+        let Some(connection) = self.slots.get_mut(token) else { return };
+        if unpark == Parked::No {
+            connection.is_queued = false;
+        } else if connection.parked == unpark {
+            connection.parked = Parked::No;
+        }
+        if connection.session.is_in_batch() || connection.is_staged {
+            return;
+        }
+
+        if connection.may_plan() {
+            let (server, session) = (self.server, &mut connection.session);
+            if session.mode().is(Is::Unauthenticated) && !server.acl.needs_login() {
+                session.waive_login();
+            }
+            let window = connection.input.fill(
+                &mut connection.link,
+                &mut batch.input,
+                self.planner.request_limits(session.mode()),
+            );
+            let planning = Planning { token, restricted: server.restricts(connection.peer()) };
+            let host = &mut ServerHost { server, recorder: self.recorder, event_loop: None };
+            let planned = self.planner.plan(
+                batch,
+                &mut connection.session,
+                window.range.clone(),
+                planning,
+                host,
+            );
+            connection.input.consume(
+                &batch.input,
+                window,
+                planned.end,
+                planned.stop == Stop::Drained,
+            );
+            match planned.stop {
+                Stop::Barrier => {
+                    connection.parked = Parked::Barrier;
+                    self.barriers.push_back(token);
+                }
+                Stop::Held => {
+                    connection.parked = Parked::Held;
+                    connection.peer().is_held.store(true, Relaxed);
+                    self.held.push(token);
+                }
+                Stop::Drained | Stop::Yielded => {}
+            }
+        } else if connection.input.is_readable() {
+            // A client may write all its requests before it reads any reply, or hang up while blocked.
+            connection.input.absorb(&mut connection.link);
+        }
+
+        let received = connection.input.take_received_bytes();
+        if received > 0 {
+            self.handle.traffic.reads.add(1);
+            self.handle.traffic.read_bytes.add(received as u64);
+            connection.peer().active_ms.store(self.now_ms, Relaxed);
+        }
+        if !connection.session.is_in_batch() {
+            self.attend(token);
+        } else if let Some(segment) = batch.answered_segment(&connection.session) {
+            self.deliver_segment(batch, segment, self.server.persistence.released());
+            batch.drop_last_segment();
+        }
+    }
+
+    fn submit(&mut self, batch: Box<Batch>) {
+        self.send_staged();
+        // The driver is away only inside a busy script, and then no batch needs a shard.
+        let send = |turn| self.driver.as_mut().expect("the driver is here").send(turn);
+        match self.planner.stamp(batch, now_ms(), send) {
+            Some(answered) => self.deliver(answered),
+            None => {
+                self.in_flight += 1;
+                self.drive();
+            }
+        }
+    }
+}

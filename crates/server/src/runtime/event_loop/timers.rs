@@ -1,0 +1,115 @@
+//! What a loop does by the clock: timeouts of blocked commands, and its shard's upkeep.
+
+use super::{EventLoop, Message};
+use shardwell_engine::{Keyspace, Reach};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+/// A slice of upkeep. The loop serves its clients between slices.
+const SLICE_NANOS: u64 = 200_000;
+/// The pause between rounds of upkeep: short while keys keep falling due, long otherwise.
+const BUSY_INTERVAL: Duration = Duration::from_millis(10);
+const IDLE_INTERVAL: Duration = Duration::from_millis(100);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Timers {
+    /// The deadlines of blocked commands, in Unix milliseconds, with their connections.
+    blocked: BTreeSet<(i64, usize)>,
+    /// Absent while a slice is on its way.
+    upkeep_at: Option<Instant>,
+    sweep_at: Instant,
+    /// What the loop had read at the last sweep.
+    reads_at_sweep: u64,
+}
+
+impl Default for Timers {
+    fn default() -> Self {
+        Self {
+            blocked: BTreeSet::new(),
+            upkeep_at: Some(Instant::now()),
+            sweep_at: Instant::now(),
+            reads_at_sweep: 0,
+        }
+    }
+}
+
+impl Timers {
+    pub fn reset(&mut self, token: usize, timer_ms: &mut Option<i64>, deadline_ms: Option<i64>) {
+        if let Some(old) = std::mem::replace(timer_ms, deadline_ms) {
+            self.blocked.remove(&(old, token));
+        }
+        self.blocked.extend(deadline_ms.map(|deadline| (deadline, token)));
+    }
+}
+
+impl EventLoop {
+    pub(super) fn time_to_next_timer(&self) -> Duration {
+        let timers = &self.timers;
+        let periodic = timers
+            .upkeep_at
+            .unwrap_or(timers.sweep_at)
+            .min(timers.sweep_at)
+            .saturating_duration_since(Instant::now());
+        let until = |(deadline, _): &(i64, usize)| {
+            Duration::from_millis(deadline.saturating_sub(self.now_ms - 1).max(0) as u64)
+        };
+        timers.blocked.first().map_or(periodic, |first| until(first).min(periodic))
+    }
+
+    pub(super) fn fire_timers(&mut self, now: Instant) {
+        let mut timed_out = Vec::new();
+        while let Some((deadline, token)) =
+            self.timers.blocked.first().copied().filter(|(deadline, _)| *deadline < self.now_ms)
+        {
+            self.timers.blocked.pop_first();
+            timed_out.extend(
+                self.slots
+                    .get_mut(token)
+                    .map(|connection| (connection.session.client().clone(), deadline)),
+            );
+        }
+        if !timed_out.is_empty() {
+            let time_out = move |db: &mut Keyspace| {
+                // It may have been served, and have blocked again, since the timer fired.
+                let still_blocked = timed_out
+                    .iter()
+                    .filter(|(client, deadline)| client.blocked_until() == Some(*deadline));
+                still_blocked.for_each(|(client, _)| _ = db.unblock(client, None));
+            };
+            self.tasks.push_back((Reach::Everything, Box::new(time_out)));
+        }
+
+        if self.timers.upkeep_at.take_if(|at| *at <= now).is_some() {
+            let handle = self.handle;
+            let upkeep = move |db: &mut Keyspace| {
+                let again_after = match db.upkeep(SLICE_NANOS) {
+                    true => Duration::ZERO,
+                    false if db.has_met_due_keys() => BUSY_INTERVAL,
+                    false => IDLE_INTERVAL,
+                };
+                if db.has_overlooked_waiters() {
+                    let wake = |db: &mut Keyspace| db.wake_overlooked_waiters();
+                    handle.send(Message::Task(Reach::Everything, Box::new(wake)));
+                }
+                handle.send(Message::Upkept { again_after });
+            };
+            self.tasks.push_back((Reach::Shard(self.index), Box::new(upkeep)));
+        }
+
+        if self.timers.sweep_at <= now {
+            self.timers.sweep_at = now + SWEEP_INTERVAL;
+            self.sweep_connections();
+            self.evict_clients();
+            let reads = self.handle.traffic.reads.get();
+            if reads.wrapping_sub(std::mem::replace(&mut self.timers.reads_at_sweep, reads)) < 100 {
+                self.planner.release_buffers();
+                self.scratch.clear(0);
+                crate::memory::release_unused();
+            }
+        }
+    }
+
+    pub(super) fn upkept(&mut self, again_after: Duration) {
+        self.timers.upkeep_at = Some(Instant::now() + again_after);
+    }
+}
