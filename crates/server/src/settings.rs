@@ -3,6 +3,7 @@
 //! Invariant: whatever `Setting::get` shows, `Setting::set` accepts and stores as the same value.
 //! CONFIG REWRITE relies on that, and so do tools that save and restore settings.
 
+mod host;
 mod parse;
 mod reader;
 mod rewrite;
@@ -17,14 +18,12 @@ use std::sync::LazyLock;
 
 use shardwell_engine::{Limits, Rules};
 
+pub use host::{AVAILABLE_SHARDS, MAX_SHARDS};
 pub use parse::words;
 pub use reader::{Reader, UserLine, lines, read_text};
 pub use rewrite::{replace_file, rewrite};
 pub use table::Settings;
 pub use values::*;
-
-/// The most shards that a server runs.
-pub const MAX_SHARDS: usize = 256;
 
 /// The configuration file that the server started with.
 #[derive(Clone, Debug)]

@@ -4,12 +4,11 @@ mod arguments;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use sd_notify::NotifyState;
 
 use crate::observe::logging;
-use crate::settings::{MAX_SHARDS, Settings, Supervised};
+use crate::settings::{AVAILABLE_SHARDS, Settings, Supervised};
 
 pub use arguments::{Action, parse_arguments};
 
@@ -17,12 +16,6 @@ pub use arguments::{Action, parse_arguments};
 const RESERVED_FILES: usize = 32;
 /// A shard's loop needs an epoll instance and a waker, and the shard up to three data files.
 const RESERVED_FILES_PER_SHARD: usize = 6;
-
-/// One shard for each core that the affinity mask and the cgroup quota allow. `prepare` reads it
-/// first, since a pinned thread would count one core.
-pub static AVAILABLE_SHARDS: LazyLock<usize> = LazyLock::new(|| {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_SHARDS))
-});
 
 /// Readies the process for serving, and settles `shards` and `maxclients` to what the host gives.
 /// It may fork, so call it before starting any thread.

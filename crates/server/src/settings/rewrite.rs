@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use super::host::AVAILABLE_SHARDS;
 use super::reader::{directive_words, lines};
 use super::{ConfigFile, Flag, Reader, Setting, Settings, parse};
 
@@ -21,7 +22,7 @@ pub fn rewrite(file: &ConfigFile, settings: &Settings, users: &[Vec<u8>]) -> io:
         read => read?,
     };
     let mut on_disk = Reader::preview(file, &old).map_err(io::Error::other)?;
-    if on_disk.shards == 0 && settings.shards == *crate::process::launch::AVAILABLE_SHARDS {
+    if on_disk.shards == 0 && settings.shards == *AVAILABLE_SHARDS {
         // The file goes on following the host's core count.
         on_disk.shards = settings.shards;
     }
