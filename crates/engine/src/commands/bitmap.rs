@@ -182,10 +182,18 @@ fn bitop(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let result = bits::combine(operation, sources.collect());
 
     reply.count(result.len());
+    // Only Redis 8 knows the other operators, so they are logged as their result.
+    let is_recent = !matches!(&*name, b"AND" | b"OR" | b"XOR" | b"NOT");
     if result.is_empty() {
-        db.delete(target);
+        if db.delete(target) && is_recent {
+            db.log_as(&[b"DEL", target.bytes]);
+        }
     } else {
-        db.set_string(target, Value::Raw(Arc::new(result.into())), Ttl::Clear, "set");
+        let result = Arc::new(result.into());
+        db.set_string(target, Value::Raw(Arc::clone(&result)), Ttl::Clear, "set");
+        if is_recent {
+            db.log_as(&[b"SET", target.bytes, &result]);
+        }
     }
     Ok(())
 }

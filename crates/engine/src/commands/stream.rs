@@ -10,7 +10,7 @@ mod pending;
 mod read;
 
 use super::prelude::*;
-use crate::data::types::stream::{Entry, References, StreamId};
+use crate::data::types::stream::{Entry, References, Released, StreamId};
 
 pub const FAMILY: Family = Family {
     group: Group::Stream,
@@ -24,6 +24,8 @@ pub const FAMILY: Family = Family {
         info::COMMANDS,
     ],
 };
+
+const ITEMS_PER_EFFECT: usize = 1024;
 
 const INVALID_ID: Error =
     Error::fixed("ERR Invalid stream ID specified as stream command argument");
@@ -99,6 +101,18 @@ fn eat_references(args: &mut Args, references: &mut Option<References>) -> bool 
     }
     *references = REFERENCE_KEYWORDS.into_iter().find(|(word, _)| args.eat(word)).map(|(_, it)| it);
     references.is_some()
+}
+
+/// Logs `head` with the ids after it, in as many commands as that takes.
+fn log_ids(db: &mut Keyspace, head: &[&[u8]], ids: &[StreamId]) {
+    for ids in ids.chunks(ITEMS_PER_EFFECT) {
+        let texts: Vec<_> = ids.iter().map(|id| id.text()).collect();
+        db.log_as(&Vec::from_iter(head.iter().copied().chain(texts.iter().map(|text| &**text))));
+    }
+}
+
+fn log_released(db: &mut Keyspace, key: Key, released: &Released) {
+    released.iter().for_each(|(group, ids)| log_ids(db, &[b"XACK", key.bytes, group], ids));
 }
 
 #[inline]

@@ -174,3 +174,23 @@ fn write_range(
 ) {
     set.range(ranks, order).for_each(|(member, score)| write_member(reply, shape, &member, score));
 }
+
+/// Stores a set, and logs its members in place of a command whose result differs between servers.
+pub(super) fn store_as_result(db: &mut Keyspace, key: Key, set: SortedSet, event: &'static str) {
+    const MEMBERS_PER_EFFECT: usize = 512;
+    if set.len() == 0 {
+        if db.delete(key) {
+            db.log_as(&[b"DEL", key.bytes]);
+        }
+        return;
+    }
+    let logged = db.is_logging().then(|| set.clone());
+    db.store(key, set, event);
+    let Some(set) = logged else { return };
+    db.log_as(&[b"DEL", key.bytes]);
+    let members: Vec<_> = set.iter().map(|(name, score)| (format_double(score), name)).collect();
+    for members in members.chunks(MEMBERS_PER_EFFECT) {
+        let pairs = members.iter().flat_map(|(score, name)| [score.as_ref(), &**name]);
+        db.log_as(&Vec::from_iter([b"ZADD", key.bytes].into_iter().chain(pairs)));
+    }
+}

@@ -124,3 +124,14 @@ fn a_string_that_grew_for_a_failed_write_grows_on_replicas_too() {
     cli.check("> BITFIELD b OVERFLOW FAIL INCRBY u1 8 5\n[(nil)]");
     cli.replica().check("> STRLEN b\n(integer) 2");
 }
+
+#[test]
+fn operators_that_older_replicas_lack_are_logged_as_their_result() {
+    let mut cli = Cli::new();
+    cli.call("MSET a c b b");
+    cli.effects();
+    for command in ["BITOP OR d a b", "BITOP ANDOR d a b", "BITOP ONE d x y", "BITOP DIFF d x y"] {
+        cli.call(command);
+    }
+    assert_eq!(cli.effects(), ["BITOP OR d a b", "SET d b", "DEL d"]);
+}

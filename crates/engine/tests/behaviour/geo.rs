@@ -100,3 +100,15 @@ fn an_unsorted_search_starts_at_its_centre() {
         "#,
     );
 }
+
+#[test]
+fn a_stored_search_is_logged_as_its_result() {
+    let mut cli = Cli::new();
+    cli.call("GEOADD places 13 38 p 15 37 q");
+    cli.call("GEOSEARCHSTORE near places FROMLONLAT 14 37 BYRADIUS 500 km COUNT 1 ANY STOREDIST");
+    let mut replica = cli.replica();
+    assert_eq!(replica.call("ZRANGE near 0 9 WITHSCORES"), cli.call("ZRANGE near 0 9 WITHSCORES"));
+    cli.call("GEORADIUS places 13 38 1 km STORE near");
+    let logged = cli.effects();
+    assert!(logged.iter().any(|line| line.starts_with("ZADD near ")), "{logged:?}");
+}

@@ -262,6 +262,32 @@ fn a_replica_ends_up_with_the_same_entries_and_groups() {
 }
 
 #[test]
+fn deletions_that_mind_groups_are_logged_in_commands_that_every_replica_knows() {
+    let mut cli = with_entries(9);
+    for group in ["g", "h"] {
+        cli.call(format!("XGROUP CREATE s {group} 0"));
+        cli.call(format!("XREADGROUP GROUP {group} ann STREAMS s >"));
+    }
+    let mut check = |command, expected: &[&str]| {
+        cli.effects();
+        cli.call(command);
+        let mut logged = cli.effects();
+        logged.retain(|line| !matches!(&**line, "MULTI" | "EXEC"));
+        assert_eq!(logged, expected, "{command}");
+    };
+    check("XDELEX s IDS 2 1 77", &["XDEL s 1-0"]);
+    check("XDELEX s DELREF IDS 2 1 2", &["XACK s g 1-0 2-0", "XACK s h 1-0 2-0", "XDEL s 2-0"]);
+    check("XDELEX s ACKED IDS 1 3", &[]);
+    check("XACKDEL s g ACKED IDS 1 3", &["XACK s g 3-0"]);
+    check("XACKDEL s h ACKED IDS 1 3", &["XACK s h 3-0", "XDEL s 3-0"]);
+    check("XTRIM s MINID 5 DELREF", &["XACK s g 4-0", "XACK s h 4-0", "XTRIM s MINID 4-1"]);
+    check("XACK s g 5 7", &["XACK s g 5 7"]);
+    check("XACK s h 5 7", &["XACK s h 5 7"]);
+    check("XADD s ACKED MINID 7 10 a b", &["XADD s MINID 5-1 10-0 a b"]);
+    check("XTRIM s MINID 9 ACKED", &["XTRIM s MINID 7-1 ACKED"]);
+}
+
+#[test]
 fn readers_wait_for_what_is_added_after_they_ask() {
     let mut cli = with_entries(1);
     cli.check(

@@ -237,3 +237,15 @@ fn zscan_spells_the_scores_of_a_large_set_with_17_digits() {
         assert_eq!(cli.call("ZSCAN z 0"), format!(r#"["0", ["a", "{text}"]]"#));
     }
 }
+
+#[test]
+fn a_write_by_names_is_logged_by_ranks() {
+    let mut cli = Cli::new();
+    cli.call("ZADD z 0 a 0 b 0 c 0 d");
+    cli.effects();
+    cli.call("ZRANGESTORE to z + [b BYLEX REV LIMIT 0 2");
+    cli.call("ZRANGESTORE to z [x + BYLEX");
+    cli.call("ZRANGESTORE to z [x + BYLEX");
+    cli.call("ZREMRANGEBYLEX z (a [c");
+    assert_eq!(cli.effects(), ["ZRANGESTORE to z 2 3", "DEL to", "ZREMRANGEBYRANK z 1 2"]);
+}

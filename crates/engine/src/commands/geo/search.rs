@@ -3,6 +3,7 @@
 use super::query::{Query, Syntax};
 use super::{write_distance, write_point};
 use crate::commands::prelude::*;
+use crate::commands::zset::store_as_result;
 use crate::data::types::geohash::Point;
 use crate::data::types::packed::Item;
 use crate::data::types::zset::{Order, SortedSet};
@@ -126,7 +127,8 @@ fn search<'a>(
     let set = SortedSet::from_scored(&members, &limits).expect("a search finds no member twice");
     reply.count(members.len());
     let event = if syntax == Syntax::Search { "geosearchstore" } else { "georadiusstore" };
-    db.store(destination, set, event);
+    // Ties, ANY and the last digits of a distance differ between servers.
+    store_as_result(db, destination, set, event);
     Ok(())
 }
 

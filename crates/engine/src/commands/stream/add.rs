@@ -3,9 +3,11 @@
 //! Invariant: what is logged names the new id and the exact extent of any trim, so it has the same
 //! result at another time and on a copy whose nodes are cut differently.
 
-use super::{REFERENCE_KEYWORDS, eat_references, parse_id, parse_number, reply_id, split_id};
+use super::{eat_references, log_released, parse_id, parse_number, reply_id, split_id};
 use crate::commands::prelude::*;
-use crate::data::types::stream::{References, Stream, StreamId, Threshold, Trim, Trimmed};
+use crate::data::types::stream::{
+    References, Released, Stream, StreamId, Threshold, Trim, Trimmed,
+};
 
 pub const COMMANDS: &[Command] = &[XADD, XTRIM, XSETID, XCFGSET, XIDMPRECORD];
 
@@ -120,29 +122,46 @@ impl Options {
         Ok(self.threshold.map(|threshold| Trim { threshold, is_approximate, limit }))
     }
 
-    /// Logs `name key`, then the trim as it turned out, then `rest`.
-    fn log<'a>(
-        &self,
-        db: &mut Keyspace,
-        (name, key): (&str, Key),
-        trimmed: Option<Trimmed>,
-        rest: impl Iterator<Item = &'a [u8]>,
-    ) {
-        let min_id = trimmed.and_then(|trimmed| trimmed.through.next()).map(StreamId::text);
-        let mut command = vec![name.as_bytes(), key.bytes];
-        if trimmed.is_some() {
-            command.extend::<[&[u8]; 2]>(match &min_id {
-                Some(min_id) => [b"MINID", min_id],
-                None => [b"MAXLEN", b"0"],
-            });
-            // KEEPREF is the default, and Redis 7 does not know it.
-            let chosen =
-                REFERENCE_KEYWORDS[1..].iter().find(|(_, it)| self.references == Some(*it));
-            command.extend(chosen.map(|(word, _)| word.as_bytes()));
-        }
-        rest.for_each(|arg| command.push(arg));
-        db.log_as(&command);
+    /// Carries out `trim`. Returns `None` if there was nothing to remove.
+    fn apply(&self, trim: Trim, stream: &mut Stream) -> Option<Outcome> {
+        let (references, mut released) = (self.references.unwrap_or_default(), Released::new());
+        let trimmed = stream.trim(trim, references, &mut released)?;
+        let entries = stream.entries();
+        let has_spared = references == References::Respect
+            && !entries.is_empty()
+            && entries.first_id() <= trimmed.through;
+        Some(Outcome { trimmed, released, has_spared })
     }
+}
+
+/// What a trim did.
+struct Outcome {
+    trimmed: Trimmed,
+    released: Released,
+    /// Whether ACKED left entries among those that it removed.
+    has_spared: bool,
+}
+
+/// Logs `name key`, then the trim as it turned out, then `rest`.
+fn log<'a>(
+    db: &mut Keyspace,
+    (name, key): (&str, Key),
+    outcome: Option<&Outcome>,
+    rest: impl Iterator<Item = &'a [u8]>,
+) {
+    let min_id = outcome.and_then(|outcome| outcome.trimmed.through.next()).map(StreamId::text);
+    let mut command = vec![name.as_bytes(), key.bytes];
+    if let Some(outcome) = outcome {
+        log_released(db, key, &outcome.released);
+        command.extend::<[&[u8]; 2]>(match &min_id {
+            Some(min_id) => [b"MINID", min_id],
+            None => [b"MAXLEN", b"0"],
+        });
+        // Nothing older leaves such gaps: XDEL would raise the greatest deleted id.
+        command.extend(outcome.has_spared.then_some(&b"ACKED"[..]));
+    }
+    rest.for_each(|arg| command.push(arg));
+    db.log_as(&command);
 }
 
 const XADD: Command =
@@ -186,14 +205,14 @@ fn xadd(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let id = wanted.after(stream.entries().last_id(), now)?;
     stream.append(id, args.clone(), limits);
     stream.changed("xadd");
-    let trimmed = trim.and_then(|trim| stream.trim(trim, options.references.unwrap_or_default()));
+    let trimmed = trim.and_then(|trim| options.apply(trim, &mut stream));
     if trimmed.is_some() {
         stream.notify("xtrim");
     }
     drop(stream);
     if db.is_logging() {
         let id = id.text();
-        options.log(db, ("XADD", key), trimmed, [&*id].into_iter().chain(args.clone()));
+        log(db, ("XADD", key), trimmed.as_ref(), [&*id].into_iter().chain(args.clone()));
     }
     reply_id(reply, id);
     Ok(())
@@ -245,15 +264,15 @@ fn xtrim(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     args.end()?;
     let trim = options.trim(db, true)?;
 
-    let trimmed = db.edit::<Stream>(key)?.and_then(|mut stream| {
-        let trimmed = stream.trim(trim?, options.references.unwrap_or_default())?;
-        stream.changed_by(trimmed.count, "xtrim");
-        Some(trimmed)
+    let outcome = db.edit::<Stream>(key)?.and_then(|mut stream| {
+        let outcome = options.apply(trim?, &mut stream)?;
+        stream.changed_by(outcome.trimmed.count, "xtrim");
+        Some(outcome)
     });
-    if trimmed.is_some() {
-        options.log(db, ("XTRIM", key), trimmed, std::iter::empty());
+    if outcome.is_some() && db.is_logging() {
+        log(db, ("XTRIM", key), outcome.as_ref(), std::iter::empty());
     }
-    reply.count(trimmed.map_or(0, |trimmed| trimmed.count));
+    reply.count(outcome.map_or(0, |outcome| outcome.trimmed.count));
     Ok(())
 }
 

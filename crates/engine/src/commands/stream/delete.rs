@@ -1,8 +1,10 @@
 //! Deleting a stream's entries by id.
+//!
+//! Invariant: it is logged as XDEL and XACK, which every replica knows.
 
-use super::{eat_references, parse_id};
+use super::{eat_references, log_ids, log_released, parse_id};
 use crate::commands::prelude::*;
-use crate::data::types::stream::{Deletion, References, Stream, StreamId};
+use crate::data::types::stream::{Deletion, References, Released, Stream, StreamId};
 
 pub const COMMANDS: &[Command] = &[XDEL, XDELEX, XACKDEL];
 
@@ -18,7 +20,8 @@ fn xdel(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut deleted = 0;
     if let Some(mut stream) = db.edit::<Stream>(args.key()?)? {
         for id in args.map(parse_id).collect::<Result<Vec<_>>>()? {
-            deleted += usize::from(stream.delete(id, References::Keep) == Deletion::Done);
+            let outcome = stream.delete(id, References::Keep, &mut Released::new());
+            deleted += usize::from(outcome == Deletion::Done);
         }
         stream.changed_by(deleted, "xdel");
     }
@@ -62,7 +65,7 @@ fn delete_each(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, acks: bool
     let ids: Vec<StreamId> = ids.into_iter().map(parse_id).collect::<Result<_>>()?;
 
     let mut stream = db.edit_or_create::<Stream>(key)?;
-    let (mut deleted, mut released) = (0, 0);
+    let (mut deleted, mut acknowledged, mut released) = (Vec::new(), Vec::new(), Released::new());
     reply.array(ids.len());
     for id in ids {
         let acked =
@@ -71,20 +74,26 @@ fn delete_each(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, acks: bool
             reply.int(-1);
             continue;
         }
-        let outcome = stream.delete(id, references);
-        deleted += usize::from(outcome == Deletion::Done);
-        released += usize::from(acks || outcome == Deletion::OnlyReferences);
+        acknowledged.extend(acks.then_some(id));
+        let outcome = stream.delete(id, references, &mut released);
+        deleted.extend((outcome == Deletion::Done).then_some(id));
         reply.int(match outcome {
             Deletion::StillReferenced => 2,
             Deletion::NoSuchEntry | Deletion::OnlyReferences if !acks => -1,
             _ => 1,
         });
     }
-    if deleted > 0 {
-        stream.changed_by(deleted, "xdel");
-    } else if released > 0 {
-        drop(stream);
-        db.mark_changed(released);
+    stream.changed_by(deleted.len(), "xdel");
+    drop(stream);
+    if let Some(name) = group.filter(|_| !acknowledged.is_empty()) {
+        released.entry(name.into()).or_default().extend(acknowledged);
+    }
+    if deleted.is_empty() && !released.is_empty() {
+        db.mark_changed(released.values().map(Vec::len).max().unwrap_or_default());
+    }
+    if db.is_logging() {
+        log_released(db, key, &released);
+        log_ids(db, &[b"XDEL", key.bytes], &deleted);
     }
     Ok(())
 }

@@ -1,9 +1,12 @@
 //! Reading, counting, copying and removing ranges of a sorted set.
+//!
+//! Where scores differ, a range of names is unspecified, and each server has its own answer. So a
+//! write by names is logged by ranks.
 
 use std::ops::Range;
 
 use super::bounds::{Bounds, By};
-use super::write_range;
+use super::{store_as_result, write_range};
 use crate::commands::prelude::*;
 use crate::commands::set::elements::Shape;
 use crate::data::types::zset::Order::{self, Ascending, Descending};
@@ -26,6 +29,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 struct Query<'a> {
+    by: By,
     bounds: Bounds<'a>,
     order: Order,
     offset: usize,
@@ -64,7 +68,7 @@ impl<'a> Query<'a> {
         let unsigned = |number| usize::try_from(number).unwrap_or(usize::MAX);
         let offset = if by == By::Rank { 0 } else { unsigned(offset) };
         let bounds = Bounds::parse(by, from, to, order)?;
-        Ok(Self { bounds, order, offset, count: unsigned(count), shape })
+        Ok(Self { by, bounds, order, offset, count: unsigned(count), shape })
     }
 
     fn ranks(&self, set: &SortedSet) -> Range<usize> {
@@ -147,14 +151,22 @@ const ZRANGESTORE: Command = Command::new("zrangestore", -5, zrangestore)
 
 fn zrangestore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     db.count_lookups(true);
-    let (destination, source, limits) = (args.key()?, args.key()?, db.limits());
+    let (destination, key, limits) = (args.key()?, args.key()?, db.limits());
     let query = Query::parse(args, None, false)?;
-    let source = db.read::<SortedSet>(source)?.into_iter();
-    let members = source.flat_map(|set| set.range(query.ranks(set), Ascending));
+    let source = db.read::<SortedSet>(key)?;
+    let ranks = source.map_or(0..0, |set| query.ranks(set));
+    let members = source.into_iter().flat_map(|set| set.range(ranks.clone(), Ascending));
     let members: Vec<_> = members.map(|(member, score)| (member.element(), score)).collect();
     let set = SortedSet::from_scored(&members, &limits).expect("a range holds no member twice");
     reply.count(members.len());
-    db.store(destination, set, "zrangestore");
+    match (query.by, ranks.is_empty()) {
+        (By::Lex, true) => store_as_result(db, destination, set, "zrangestore"),
+        (By::Lex, false) => {
+            db.store(destination, set, "zrangestore");
+            log_ranks(db, &[b"ZRANGESTORE", destination.bytes, key.bytes], ranks);
+        }
+        _ => db.store(destination, set, "zrangestore"),
+    }
     Ok(())
 }
 
@@ -219,6 +231,18 @@ fn remove(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, by: By) -> Resu
                 By::Lex => "zremrangebylex",
             },
         );
+        drop(set);
+        if by == By::Lex {
+            log_ranks(db, &[b"ZREMRANGEBYRANK", key.bytes], ranks);
+        }
     }
     Ok(())
+}
+
+/// Logs `head` with the first and the last of `ranks`, which is not empty.
+fn log_ranks(db: &mut Keyspace, head: &[&[u8]], ranks: Range<usize>) {
+    if db.is_logging() {
+        let (first, last) = (ranks.start.to_string(), (ranks.end - 1).to_string());
+        db.log_as(&[head, &[first.as_bytes(), last.as_bytes()]].concat());
+    }
 }

@@ -42,6 +42,9 @@ pub enum Deletion {
     StillReferenced,
 }
 
+/// The pending entries that a deletion took from each group, by the group's name.
+pub type Released = BTreeMap<Box<[u8]>, Vec<StreamId>>;
+
 /// Unlike other collections, a stream keeps its key when it has no entries.
 #[derive(Clone, Debug, Default)]
 pub struct Stream(Box<Inner>);
@@ -75,11 +78,14 @@ impl Groups {
     }
 
     /// Acknowledges `id` in every group, and says whether any had it pending.
-    fn forget(&mut self, id: StreamId) -> bool {
+    fn forget(&mut self, id: StreamId, released: &mut Released) -> bool {
         let mut found = false;
-        for group in self.by_name.values_mut() {
+        for (name, group) in &mut self.by_name {
             self.group_bytes -= group.heap_bytes();
-            found |= group.acknowledge(id);
+            if group.acknowledge(id) {
+                released.entry(name.clone()).or_default().push(id);
+                found = true;
+            }
             self.group_bytes += group.heap_bytes();
         }
         found
@@ -109,12 +115,17 @@ impl Stream {
         self.0.entries.set_history(last_id, max_deleted_id, entries_added);
     }
 
-    pub fn delete(&mut self, id: StreamId, references: References) -> Deletion {
+    pub fn delete(
+        &mut self,
+        id: StreamId,
+        references: References,
+        released: &mut Released,
+    ) -> Deletion {
         let Inner { entries, groups } = &mut *self.0;
         if references == References::Respect && groups.need(id) {
             return Deletion::StillReferenced;
         }
-        let was_pending = references == References::Delete && groups.forget(id);
+        let was_pending = references == References::Delete && groups.forget(id, released);
         match (entries.delete(id), was_pending) {
             (true, _) => Deletion::Done,
             (false, true) => Deletion::OnlyReferences,
@@ -123,7 +134,12 @@ impl Stream {
     }
 
     /// Removes the oldest entries. Returns `None` if there was nothing to remove.
-    pub fn trim(&mut self, trim: Trim, references: References) -> Option<Trimmed> {
+    pub fn trim(
+        &mut self,
+        trim: Trim,
+        references: References,
+        released: &mut Released,
+    ) -> Option<Trimmed> {
         let Inner { entries, groups } = &mut *self.0;
         match references {
             References::Keep => entries.trim(trim, None),
@@ -131,7 +147,7 @@ impl Stream {
             References::Delete => entries.trim(
                 trim,
                 Some(&mut |id| {
-                    groups.forget(id);
+                    groups.forget(id, released);
                     true
                 }),
             ),

@@ -45,7 +45,8 @@ fn a_stream_behaves_like_an_ordered_map() {
                 }
                 12..18 => {
                     let id = if rng.bool() { last } else { random_id(rng, last) };
-                    let deleted = stream.delete(id, References::Keep) == Deletion::Done;
+                    let deleted =
+                        stream.delete(id, References::Keep, &mut Released::new()) == Deletion::Done;
                     assert_eq!(deleted, model.remove(&id).is_some());
                 }
                 18 => stream.set_history(random_id(rng, last), StreamId::MIN, 1000),
@@ -63,7 +64,11 @@ fn a_stream_behaves_like_an_ordered_map() {
             assert_eq!(entries.range_rev(start, end).map(owned).collect::<Vec<_>>(), expected);
         }
         let threshold = Threshold::MinId(StreamId::MAX);
-        stream.trim(Trim { threshold, is_approximate: false, limit: usize::MAX }, References::Keep);
+        stream.trim(
+            Trim { threshold, is_approximate: false, limit: usize::MAX },
+            References::Keep,
+            &mut Released::new(),
+        );
         assert_eq!(stream.heap_bytes(), Stream::default().heap_bytes(), "seed {seed}");
     }
 }
@@ -77,7 +82,7 @@ fn trim_both(rng: &mut Rng, stream: &mut Stream, model: &mut BTreeMap<StreamId, 
         (Threshold::MinId(min), model.range(..min).count())
     };
     let trim = Trim { threshold, is_approximate: rng.bool(), limit: usize::MAX };
-    let trimmed = stream.trim(trim, References::Keep);
+    let trimmed = stream.trim(trim, References::Keep, &mut Released::new());
     let count = trimmed.map_or(0, |trimmed| trimmed.count);
     assert!(count == due || (trim.is_approximate && count < due));
     let len_before = model.len();
