@@ -4,6 +4,7 @@
 
 pub mod error;
 pub mod glob;
+pub mod handle;
 pub mod key;
 pub mod memory;
 pub mod notify;

@@ -1,16 +1,15 @@
 //! One database of one shard: a segmented hash table of entries, and the memory behind them.
 //!
-//! All of the engine's `unsafe` code is here, behind the safe interfaces of [`Table`] and [`Handle`].
+//! Entries are raw bytes in cells, so this module has `unsafe` code, behind the safe interface of
+//! [`Table`]. The engine has it in two more places: [`handle`](super::handle), and Lua's C interface.
 #![allow(unsafe_code)]
 
 mod entry;
 mod expires;
-mod handle;
 mod prefetch;
 mod segment;
 mod slab;
 mod table;
 
 pub use entry::{ACCESS_BITS, Entry, Marks};
-pub use handle::{Buffer, Form, Handle};
 pub use table::{BURST_KEYS, Hint, Place, Table, search_ahead};

@@ -15,8 +15,8 @@ use super::dict::{Dict, Draw};
 use super::packed::{Either, Element, Item, Packed};
 use super::zset::{Order, SortedSet};
 use super::{Collection, Limits};
+use crate::data::handle::{Form, Handle};
 use crate::data::memory::allocated;
-use crate::data::store::{Form, Handle};
 
 /// The small form is field, value, field, value.
 #[derive(Clone, Debug)]

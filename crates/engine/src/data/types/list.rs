@@ -4,16 +4,15 @@
 //! and goes back when it is down to one node that is half full at most.
 
 mod chain;
-pub mod listpack;
 #[cfg(test)]
 mod tests;
 
 use std::slice;
 
 use self::chain::Chain;
-use super::packed::{Element, PackedDeque};
+use super::packed::{Element, PackedDeque, listpack};
 use super::{Collection, Limits};
-use crate::data::store::{Form, Handle};
+use crate::data::handle::{Form, Handle};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {

@@ -7,6 +7,7 @@
 
 mod deque;
 mod element;
+pub(super) mod listpack;
 #[cfg(test)]
 mod tests;
 
@@ -16,16 +17,16 @@ pub use deque::PackedDeque;
 pub use element::{Element, Item};
 pub(super) use element::{int_width, read_int};
 
+use crate::data::handle::compact;
 use crate::data::memory::allocated;
-use crate::data::store::Buffer;
 
 /// Three bytes of count, then the mark.
 const HEADER: usize = 4;
 
-/// Byte strings, back to back. Places in it are byte offsets, which any change makes stale.
-#[derive(Clone, Debug, Default)]
-#[repr(transparent)]
-pub struct Packed(Buffer);
+compact! {
+    /// Byte strings, back to back. Places in it are byte offsets, which any change makes stale.
+    pub struct Packed(Buffer);
+}
 
 impl Packed {
     /// The most elements that the header can count.

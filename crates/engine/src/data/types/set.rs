@@ -12,8 +12,8 @@ use ints::is_ints;
 use super::dict::{Dict, Draw};
 use super::packed::{Either, Element, Item, Packed};
 use super::{Collection, Limits};
+use crate::data::handle::{Form, Handle};
 use crate::data::memory::allocated;
-use crate::data::store::{Form, Handle};
 
 /// The marks of a buffer that is not [`ints`].
 const UNDECIDED: u8 = 0;

@@ -20,7 +20,7 @@ use large::{Large, score_of};
 use super::dict::Draw;
 use super::packed::{Either, Element, Item, Packed};
 use super::{Collection, Limits};
-use crate::data::store::{Form, Handle};
+use crate::data::handle::{Form, Handle};
 
 #[derive(Clone, Debug)]
 pub struct SortedSet(Handle<Packed, Large>);

@@ -9,10 +9,9 @@
 use std::ops::Range;
 
 use super::element::{Element, size_at, size_before, trailer_size};
-use super::make_gap;
+use super::{listpack, make_gap};
+use crate::data::handle::compact;
 use crate::data::memory::allocated;
-use crate::data::store::Buffer;
-use crate::data::types::list::listpack;
 
 /// The header is four `u16`s, at these offsets.
 const START: usize = 0;
@@ -23,10 +22,10 @@ const HEADER: usize = 8;
 
 const MAX_BUFFER: usize = u16::MAX as usize;
 
-/// Byte strings in one buffer. Add to it only what [`Self::can_hold`].
-#[derive(Clone, Debug, Default)]
-#[repr(transparent)]
-pub struct PackedDeque(Buffer);
+compact! {
+    /// Byte strings in one buffer. Add to it only what [`Self::can_hold`].
+    pub struct PackedDeque(Buffer);
+}
 
 impl PackedDeque {
     /// A deque of one element, of any size.

@@ -16,8 +16,7 @@
 use super::StreamId;
 use crate::data::memory::allocated;
 use crate::data::types::Limits;
-use crate::data::types::list::listpack;
-use crate::data::types::packed::Element;
+use crate::data::types::packed::{Element, listpack};
 
 const DELETED: u64 = 1;
 const OWN_NAMES: u64 = 2;

@@ -2,8 +2,8 @@
 //!
 //! Invariant: the low 48 bits of the word are the address of a box that the handle owns, and the
 //! high 16 say which kind: a slice of that length, a [`LONG`] slice, or a [`LARGE`] form.
+#![allow(unsafe_code)]
 
-use crate::data::types::packed::{Packed, PackedDeque};
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -145,10 +145,20 @@ impl Debug for Buffer {
 /// The type must be a `#[repr(transparent)]` wrapper of a [`Buffer`].
 pub unsafe trait Compact {}
 
-// SAFETY: it is declared so.
-unsafe impl Compact for Packed {}
-// SAFETY: it is declared so.
-unsafe impl Compact for PackedDeque {}
+/// Declares a [`Compact`] type, so that its module needs no `unsafe`.
+macro_rules! compact {
+    ($(#[doc = $doc:literal])* $visibility:vis struct $name:ident(Buffer);) => {
+        $(#[doc = $doc])*
+        #[derive(Clone, Debug, Default)]
+        #[repr(transparent)]
+        $visibility struct $name($crate::data::handle::Buffer);
+
+        #[allow(unsafe_code)]
+        // SAFETY: it has just been declared so.
+        unsafe impl $crate::data::handle::Compact for $name {}
+    };
+}
+pub(crate) use compact;
 
 #[derive(Debug)]
 pub enum Form<S, L> {
@@ -228,8 +238,9 @@ impl<S: Compact + Debug, L: Debug> Debug for Handle<S, L> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::types::packed::Element;
     use std::rc::Rc;
+
+    compact! { struct Bytes(Buffer); }
 
     #[test]
     fn a_buffer_keeps_its_bytes_at_every_length_near_the_word_s_limit() {
@@ -245,11 +256,11 @@ mod tests {
 
     #[test]
     fn a_handle_owns_whichever_form_it_was_given() {
-        let mut handle = Handle::<Packed, Rc<()>>::small(Packed::default());
-        for count in 1..=2 {
-            let Form::Small(packed) = handle.form_mut() else { panic!("it was made small") };
-            packed.push(&[Element::Bytes(&[7; LARGE / 2])]);
-            assert!(matches!(handle.clone().form(), Form::Small(copy) if copy.len() == count));
+        let mut handle = Handle::<Bytes, Rc<()>>::small(Bytes::default());
+        for len in [LARGE / 2, LARGE] {
+            let Form::Small(bytes) = handle.form_mut() else { panic!("it was made small") };
+            bytes.0.edit(|boxed| *boxed = vec![7; len].into());
+            assert!(matches!(handle.clone().form(), Form::Small(copy) if copy.0.len() == len));
         }
         let large = Rc::new(());
         handle = Handle::large(Box::new(Rc::clone(&large)));

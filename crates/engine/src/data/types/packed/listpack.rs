@@ -3,7 +3,7 @@
 //! Settings such as `list-max-listpack-size` are in these terms, and clients can see their effect
 //! in OBJECT ENCODING and in approximate stream trimming.
 
-use crate::data::types::packed::Element;
+use super::element::Element;
 
 /// The header and the terminator.
 pub const FRAME_BYTES: usize = 7;
