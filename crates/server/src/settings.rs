@@ -3,6 +3,7 @@
 //! Invariant: whatever `Setting::get` shows, `Setting::set` accepts and stores as the same value.
 //! CONFIG REWRITE relies on that, and so do tools that save and restore settings.
 
+mod declare;
 mod host;
 mod parse;
 mod reader;
@@ -87,7 +88,7 @@ pub enum Flag {
     Protected,
     /// Its value stays out of messages, SLOWLOG and MONITOR.
     Sensitive,
-    /// Redis 7.4 does not list it, so only its exact name finds it in CONFIG GET.
+    /// Redis does not list it, so only its exact name finds it in CONFIG GET.
     Hidden,
     /// Its value is a list of words.
     Words,
@@ -130,7 +131,7 @@ impl Setting {
         std::iter::once(self.name.as_str()).chain(self.aliases.iter().copied())
     }
 
-    /// The names that a pattern finds: Redis 7.4's and our own. Valkey's aliases stay out, since
+    /// The names that a pattern finds: Redis's and our own. Valkey's aliases stay out, since
     /// tools that publish `CONFIG GET *` know to withhold `masterauth`, but not `primaryauth`.
     pub fn listed_names(&self) -> impl Iterator<Item = &str> {
         let is_valkeys = |name: &str| name.starts_with("primary") || name.starts_with("commandlog");

@@ -84,6 +84,7 @@ pub fn int<T: TryFrom<i128>>(min: i128, max: i128) -> impl Fn(&[u8]) -> Parsed<T
 }
 
 /// A number of bytes: `k`, `m` and `g` count in thousands, `kb`, `mb` and `gb` in 1024s.
+/// No digits mean zero, as in Redis, which is what a template with an unset variable leaves.
 pub fn byte_count(text: &[u8]) -> Option<u64> {
     let (digits, unit) = text.split_at(text.iter().take_while(|c| c.is_ascii_digit()).count());
     let factor = match unit.to_ascii_lowercase().as_slice() {
@@ -96,6 +97,9 @@ pub fn byte_count(text: &[u8]) -> Option<u64> {
         b"gb" => 1 << 30,
         _ => return None,
     };
+    if digits.is_empty() {
+        return Some(0);
+    }
     str::from_utf8(digits).ok()?.parse::<u64>().ok()?.checked_mul(factor)
 }
 
@@ -130,6 +134,11 @@ pub fn leaf(setting: &'static str, kind: &'static str) -> impl Fn(&[u8]) -> Pars
         }
         _ => text(name),
     }
+}
+
+/// A file directly inside `dir`, or the empty name, which no file has.
+pub fn file_name_or_none(setting: &'static str) -> impl Fn(&[u8]) -> Parsed<String> {
+    move |name| optional(leaf(setting, "filename"))(name).map(Option::unwrap_or_default)
 }
 
 /// The empty text stands for "none".

@@ -165,11 +165,19 @@ impl Reader {
     }
 
     fn setting(&mut self, setting: &Setting, values: &[Vec<u8>]) -> Result<(), String> {
-        let listed = setting.is(Flag::Words) && !values.iter().any(|word| is_comment(word));
-        if values.is_empty() || (values.len() > 1 && !listed) {
-            return Err(wrong_count(values));
-        }
-        let text = values.join(&b' ');
+        let text = match values {
+            // A list may come as one word. From an argument list, its quotes are then still in it.
+            [list] if setting.is(Flag::Words) => {
+                split_words(list).map_err(|_| "unbalanced quotes")?.join(&b' ')
+            }
+            [value] => value.clone(),
+            [] if setting.name == "replicaof" => return Err(wrong_count(values)),
+            [] if setting.name == "save" && self.saw_save => return Ok(()),
+            _ if setting.is(Flag::Words) && !values.iter().any(|word| is_comment(word)) => {
+                values.join(&b' ')
+            }
+            _ => return Err(wrong_count(values)),
+        };
         match setting.name.as_str() {
             "save" if std::mem::replace(&mut self.saw_save, true) && !text.is_empty() => {
                 setting.append(&mut self.settings, &text)

@@ -85,8 +85,12 @@ fn directives(setting: &Setting, settings: &Settings, has_includes: bool) -> Vec
             has_includes.then(|| directive(name, &[""])).into_iter().chain(each(2)).collect()
         }
         "client-output-buffer-limit" => each(4).collect(),
-        _ if setting.is(Flag::Words) && !words.is_empty() && !value.contains(&b'#') => {
+        _ if setting.is(Flag::Words) && words.len() > 1 && !value.contains(&b'#') => {
             vec![directive(name, &words)]
+        }
+        // The reader splits a list that comes as one word, and so unquotes it twice.
+        _ if setting.is(Flag::Words) => {
+            vec![directive(name, &[directive("", &words).trim_ascii_start()])]
         }
         _ => vec![directive(name, &[&value])],
     }

@@ -1,10 +1,14 @@
 //! Every setting, declared once. A field's name, with dashes, is the setting's name.
+//!
+//! A setting is inert only if it tunes a part that Shardwell lacks. One about security, privacy or
+//! reachability is live, or accepts only the value that asks for nothing.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use shardwell_engine::{EventClasses, Policy};
 
+use super::declare::table;
 use super::parse::*;
 use super::values::*;
 use super::{ConfigFile, Flag, MAX_SHARDS, Setting, UserLine};
@@ -15,77 +19,6 @@ const UINT: i128 = u32::MAX as i128;
 const LONG: i128 = i64::MAX as i128;
 const ULONG: i128 = u64::MAX as i128;
 const MIB: i128 = 1 << 20;
-
-/// A row is `name: Type = "default", reader, [flags], aliases;`. Inert rows are kept as text, so
-/// they have no type.
-macro_rules! table {
-    (
-        live { $(
-            $(#[$doc:meta])*
-            $field:ident: $type:ty = $default:literal, $read:expr
-            $(, [$($flag:ident),*] $(, $alias:literal)*)?;
-        )* }
-        inert { $(
-            $inert:ident = $inert_default:literal, $check:expr
-            $(, [$($inert_flag:ident),*] $(, $inert_alias:literal)*)?;
-        )* }
-    ) => {
-        /// The value of every setting. It has no `Debug`, because it holds passwords.
-        #[derive(Clone)]
-        pub struct Settings {
-            $($(#[$doc])* pub $field: $type,)*
-            pub config_file: Option<ConfigFile>,
-            /// The `user` lines, in order.
-            pub users: Vec<UserLine>,
-            /// The `rename-command` lines, in order and in lower case. An empty new name removes
-            /// the command.
-            pub renamed_commands: Vec<(String, String)>,
-            /// The inert settings that were given, by field name.
-            pub(super) inert: BTreeMap<&'static str, Vec<u8>>,
-        }
-
-        impl Default for Settings {
-            fn default() -> Self {
-                Self {
-                    $($field: $read($default.as_bytes()).expect("a default is valid"),)*
-                    config_file: None,
-                    users: Vec::new(),
-                    renamed_commands: Vec::new(),
-                    inert: BTreeMap::new(),
-                }
-            }
-        }
-
-        pub(super) fn rows() -> Vec<Setting> {
-            vec![
-                $(Setting {
-                    name: stringify!($field).replace('_', "-"),
-                    aliases: &[$($($alias),*)?],
-                    #[cfg(test)]
-                    default: $default,
-                    flags: vec![$($(Flag::$flag),*)?],
-                    store: |settings, text| $read(text).map(|value| settings.$field = value),
-                    show: |settings| settings.$field.show(),
-                },)*
-                $(Setting {
-                    name: stringify!($inert).replace('_', "-"),
-                    aliases: &[$($($inert_alias),*)?],
-                    #[cfg(test)]
-                    default: $inert_default,
-                    flags: vec![Flag::Inert, $($(Flag::$inert_flag),*)?],
-                    store: |settings, text| {
-                        settings.inert.insert(stringify!($inert), $check(text)?.show());
-                        Ok(())
-                    },
-                    show: |settings| {
-                        let given = settings.inert.get(stringify!($inert));
-                        given.map_or($inert_default.as_bytes(), Vec::as_slice).to_vec()
-                    },
-                },)*
-            ]
-        }
-    };
-}
 
 fn number(min: i128, max: i128) -> impl Fn(&[u8]) -> Parsed<i64> {
     int(min, max)
@@ -104,16 +37,19 @@ table! {
         // Shardwell's own
         /// Zero asks for one per available core; `launch::prepare` puts the count in its place.
         shards: usize = "0", int(0, MAX_SHARDS as i128), [Fixed];
-        pin_threads: bool = "yes", yes_no, [Fixed];
+        pin_threads: bool = "auto", pinning, [Fixed];
         spread_connections: bool = "no", yes_no, [Fixed];
         io_uring: bool = "yes", yes_no, [Fixed];
         metrics_port: u16 = "0", int(0, PORT), [Fixed];
 
         // Network
         bind: Vec<BindAddress> = "127.0.0.1 -::1", BindAddress::parse_list, [Words];
+        bind_source_addr: Option<String> = "", optional(text);
         port: u16 = "6379", int(0, PORT);
         unixsocket: Option<PathBuf> = "", optional(path), [Immutable];
         unixsocketperm: FileMode = "0", FileMode::parse, [Immutable];
+        unixsocketgroup: Option<String> = "", optional(text), [Immutable];
+        socket_mark_id: u32 = "0", int(0, UINT), [Immutable];
         tcp_backlog: u32 = "511", int(0, INT), [Immutable];
         tcp_keepalive: u64 = "300", int(0, INT);
         timeout: u64 = "0", int(0, INT);
@@ -122,21 +58,30 @@ table! {
         client_output_buffer_limit: OutputLimits =
             "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60", OutputLimits::parse, [Words, Amends];
         proto_max_bulk_len: usize = "512mb", memory(MIB, LONG);
+        availability_zone: String = "", text;
 
         // TLS
         tls_port: u16 = "0", int(0, PORT);
         tls_cert_file: Option<PathBuf> = "", optional(path);
         tls_key_file: Option<PathBuf> = "", optional(path);
+        tls_key_file_pass: Vec<u8> = "", bytes, [Sensitive];
         tls_client_cert_file: Option<PathBuf> = "", optional(path);
         tls_client_key_file: Option<PathBuf> = "", optional(path);
+        tls_client_key_file_pass: Vec<u8> = "", bytes, [Sensitive];
         tls_ca_cert_file: Option<PathBuf> = "", optional(path);
         tls_ca_cert_dir: Option<PathBuf> = "", optional(path);
+        tls_dh_params_file: Option<PathBuf> = "", optional(path);
+        tls_auto_reload_interval: u64 = "0", int(0, INT);
         tls_auth_clients: TlsAuthClients = "yes", TlsAuthClients::parse;
+        tls_auth_clients_user: CertificateField = "off", CertificateField::parse;
         tls_replication: bool = "no", yes_no;
         tls_protocols: String = "", text;
+        tls_ciphers: Option<String> = "", optional(text);
+        tls_ciphersuites: Option<String> = "", optional(text);
         tls_prefer_server_ciphers: bool = "no", yes_no;
         tls_session_caching: bool = "yes", yes_no;
         tls_session_cache_size: usize = "20480", int(0, INT);
+        tls_session_cache_timeout: u32 = "300", int(0, INT);
 
         // Access
         protected_mode: bool = "yes", yes_no;
@@ -151,8 +96,14 @@ table! {
         daemonize: bool = "no", yes_no, [Immutable];
         supervised: Supervised = "no", Supervised::parse, [Immutable];
         pidfile: Option<PathBuf> = "", optional(path), [Immutable];
+        server_cpulist: Option<CpuList> = "", optional(CpuList::parse), [Immutable], "server_cpulist";
+        oom_score_adj: OomScoreAdj = "no", OomScoreAdj::parse;
+        oom_score_adj_values: Vec<i64> = "0 200 800", oom_scores, [Words];
         loglevel: LogLevel = "notice", LogLevel::parse;
         logfile: Option<PathBuf> = "", optional(path), [Immutable];
+        log_format: LogFormat = "legacy", LogFormat::parse;
+        log_timestamp_format: TimestampFormat = "legacy", TimestampFormat::parse;
+        hide_user_data_from_log: bool = "no", yes_no;
         syslog_enabled: bool = "no", yes_no, [Immutable];
         syslog_ident: String = "shardwell", text, [Immutable];
         syslog_facility: SyslogFacility = "local0", SyslogFacility::parse, [Immutable];
@@ -162,7 +113,8 @@ table! {
 
         // Keyspace and memory
         databases: usize = "16", int(1, PORT), [Immutable];
-        maxmemory: u64 = "0", memory(0, ULONG);
+        hash_seed: Option<Vec<u8>> = "", optional(bytes), [Immutable, Hidden, Sensitive];
+        maxmemory: u64 = "0", memory_or_share;
         maxmemory_policy: Policy = "noeviction", from_str;
         maxmemory_samples: usize = "5", int(1, 64);
         maxmemory_clients: ClientMemory = "0", ClientMemory::parse;
@@ -190,7 +142,7 @@ table! {
         /// Always absolute.
         dir: PathBuf = ".", directory, [Protected];
         save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRule::parse_list, [Words];
-        dbfilename: String = "dump.rdb", leaf("dbfilename", "filename"), [Protected];
+        dbfilename: String = "dump.rdb", file_name_or_none("dbfilename"), [Protected];
         stop_writes_on_bgsave_error: bool = "yes", yes_no;
         rdbcompression: bool = "yes", yes_no;
         appendonly: bool = "no", yes_no;
@@ -243,7 +195,6 @@ table! {
         aof_timestamp_enabled = "no", yes_no;
         aof_use_rdb_preamble = "yes", yes_no;
         bgsave_cpulist = "", bytes, [Immutable], "bgsave_cpulist";
-        bind_source_addr = "", bytes;
         bio_cpulist = "", bytes, [Immutable], "bio_cpulist";
         cluster_allow_pubsubshard_when_down = "yes", yes_no;
         cluster_allow_reads_when_down = "no", yes_no;
@@ -268,7 +219,6 @@ table! {
         crash_memcheck_enabled = "yes", yes_no;
         dynamic_hz = "yes", yes_no;
         enable_module_command = "no", Allowed::parse, [Immutable];
-        hide_user_data_from_log = "no", yes_no;
         hz = "10", hertz;
         ignore_warnings = "", bytes;
         io_threads = "1", number(1, 256), [Immutable];
@@ -285,8 +235,6 @@ table! {
         max_new_tls_connections_per_cycle = "1", number(1, 1000);
         maxmemory_eviction_tenacity = "10", number(0, 100);
         no_appendfsync_on_rewrite = "no", yes_no;
-        oom_score_adj = "no", one_of(&["no", "yes", "relative", "absolute"]);
-        oom_score_adj_values = "0 200 800", bytes, [Words];
         proc_title_template = "{title} {listen-addr} {server-mode}", bytes;
         propagation_error_behavior = "ignore", one_of(&["ignore", "panic", "panic-on-replicas"]);
         rdb_del_sync_files = "no", yes_no;
@@ -302,52 +250,45 @@ table! {
         replica_ignore_maxmemory = "yes", yes_no, [], "slave-ignore-maxmemory";
         replica_lazy_flush = "no", yes_no, [], "slave-lazy-flush";
         sanitize_dump_payload = "no", one_of(&["no", "yes", "clients"]);
-        server_cpulist = "", bytes, [Immutable], "server_cpulist";
         set_proc_title = "yes", yes_no, [Immutable];
-        socket_mark_id = "0", number(0, UINT), [Immutable];
-        tls_ciphers = "", bytes;
-        tls_ciphersuites = "", bytes;
-        tls_client_key_file_pass = "", bytes, [Sensitive];
         tls_cluster = "no", yes_no;
-        tls_dh_params_file = "", bytes;
-        tls_key_file_pass = "", bytes, [Sensitive];
-        tls_session_cache_timeout = "300", number(0, INT);
 
-        // Hidden or retired in Redis 7.4
+        // Hidden or retired in Redis
         aof_disable_auto_gc = "no", yes_no, [Hidden];
         cluster_ping_interval = "0", number(0, LONG), [Hidden];
+        cluster_slot_migration_max_archived_tasks = "32", number(1, INT), [Hidden];
+        cluster_slot_migration_sync_buffer_drain_timeout = "60000", number(0, LONG), [Hidden];
         key_load_delay = "0", number(-INT - 1, INT), [Hidden];
+        lazyexpire_nested_arbitrary_keys = "yes", yes_no, [Hidden];
         list_max_ziplist_entries = "512", number(0, LONG), [Hidden];
         list_max_ziplist_value = "64", size(0, LONG), [Hidden];
         loading_process_events_interval_bytes = "2097152", size(1024, INT), [Hidden];
+        lua_enable_deprecated_api = "no", yes_no, [Hidden], "lua-enable-insecure-api";
         lua_replicate_commands = "yes", yes_no, [Hidden];
         use_exit_on_panic = "no", yes_no, [Hidden];
         watchdog_period = "0", number(0, INT), [Hidden];
 
         // Redis 8
-        aof_load_corrupt_tail_max_size = "0", bytes, [Hidden];
-        array_slice_size = "4096", bytes, [Hidden];
-        array_sparse_kmax = "10", bytes, [Hidden];
-        array_sparse_kmin = "5", bytes, [Hidden];
-        cluster_compatibility_sample_ratio = "0", bytes, [Hidden];
-        cluster_slot_migration_handoff_max_lag_bytes = "1048576", bytes, [Hidden];
-        cluster_slot_migration_write_pause_timeout = "10000", bytes, [Hidden];
-        cluster_slot_stats_enabled = "no", bytes, [Hidden];
-        key_memory_histograms = "no", yes_no, [Hidden];
-        lookahead = "16", bytes, [Hidden];
+        aof_load_corrupt_tail_max_size = "0", bytes;
+        array_slice_size = "4096", bytes;
+        array_sparse_kmax = "10", bytes;
+        array_sparse_kmin = "5", bytes;
+        cluster_compatibility_sample_ratio = "0", bytes;
+        cluster_slot_migration_handoff_max_lag_bytes = "1048576", bytes;
+        cluster_slot_migration_write_pause_timeout = "10000", bytes;
+        cluster_slot_stats_enabled = "no", bytes;
+        key_memory_histograms = "no", yes_no;
+        lookahead = "16", bytes;
         repl_rdb_channel = "yes", yes_no, [Hidden];
-        replica_full_sync_buffer_limit = "0", bytes, [Hidden];
-        slowlog_entry_max_argc = "32", bytes, [Hidden];
-        slowlog_entry_max_string_len = "128", bytes, [Hidden];
-        stream_idmp_duration = "100", bytes, [Hidden];
-        stream_idmp_maxsize = "100", bytes, [Hidden];
-        tls_auth_clients_user = "off",
-            only("off", "Shardwell does not take user names from certificates"), [Hidden];
-        vset_force_single_threaded_execution = "no", yes_no, [Hidden];
+        replica_full_sync_buffer_limit = "0", bytes;
+        slowlog_entry_max_argc = "32", bytes;
+        slowlog_entry_max_string_len = "128", bytes;
+        stream_idmp_duration = "100", bytes;
+        stream_idmp_maxsize = "100", bytes;
+        vset_force_single_threaded_execution = "no", yes_no;
 
         // Valkey
         active_defrag_cycle_us = "500", bytes, [Hidden];
-        availability_zone = "", bytes, [Hidden];
         cluster_announce_client_ipv4 = "", bytes, [Hidden];
         cluster_announce_client_ipv6 = "", bytes, [Hidden];
         cluster_announce_client_port = "0", bytes, [Hidden];
@@ -356,18 +297,22 @@ table! {
         cluster_config_save_behavior = "sync", bytes, [Hidden];
         cluster_databases = "1", bytes, [Hidden];
         cluster_manual_failover_timeout = "5000", bytes, [Hidden];
+        cluster_message_gossip_perc = "10", number(1, 100), [Hidden];
         cluster_slot_migration_log_max_len = "1000", bytes, [Hidden];
         commandlog_large_reply_max_len = "128", bytes, [Hidden];
         commandlog_large_request_max_len = "128", bytes, [Hidden];
         commandlog_reply_larger_than = "1048576", bytes, [Hidden];
         commandlog_request_larger_than = "1048576", bytes, [Hidden];
+        debug_context = "", bytes, [Hidden];
         dual_channel_replication_enabled = "no", yes_no, [Hidden];
+        enable_debug_assert = "no", yes_no, [Hidden, Immutable];
         events_per_io_thread = "2", bytes, [Hidden];
         extended_redis_compatibility = "no", yes_no, [Hidden];
-        hash_seed = "", bytes, [Hidden, Sensitive];
         import_mode = "no", only("no", "Shardwell has no import mode"), [Hidden];
-        log_format = "legacy", bytes, [Hidden];
-        log_timestamp_format = "legacy", bytes, [Hidden];
+        io_threads_always_active = "no", yes_no, [Hidden];
+        min_io_threads_avoid_copy_reply = "7", number(0, INT), [Hidden];
+        min_string_size_avoid_copy_reply = "16384", number(0, INT), [Hidden];
+        min_string_size_avoid_copy_reply_threaded = "65536", number(0, INT), [Hidden];
         mptcp = "no", yes_no, [Hidden];
         prefetch_batch_max_size = "16", bytes, [Hidden];
         rdb_version_check = "strict", bytes, [Hidden];
@@ -377,7 +322,5 @@ table! {
         rdma_rx_size = "1048576", bytes, [Hidden];
         repl_mptcp = "no", yes_no, [Hidden];
         slot_migration_max_failover_repl_bytes = "0", bytes, [Hidden];
-        tls_auto_reload_interval = "0", bytes, [Hidden];
-        unixsocketgroup = "", bytes, [Hidden];
     }
 }

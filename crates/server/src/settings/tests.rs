@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 
 use super::*;
@@ -73,6 +74,35 @@ fn repeated_lines_add_up_where_redis_adds_them() {
 }
 
 #[test]
+fn odd_lines_that_redis_starts_with_mean_the_same() {
+    for (text, name, value) in [
+        ("save", "save", ""),
+        ("save 9 1\nsave", "save", "9 1"),
+        ("save '\"\"'", "save", ""),
+        ("save 060 +1", "save", "60 1"),
+        ("bind", "bind", ""),
+        ("bind \"'::1' '-10.0.0.1'\"", "bind", "::1 -10.0.0.1"),
+        ("maxmemory 1\nmaxmemory \"\"", "maxmemory", "0"),
+        ("unixsocketperm \"\"", "unixsocketperm", "0"),
+        ("dbfilename \"\"", "dbfilename", ""),
+        ("lua-enable-insecure-api yes", "lua-enable-deprecated-api", "yes"),
+    ] {
+        assert_eq!(get(&read(text).unwrap(), name), value, "{text}");
+    }
+    assert!(read("replicaof").is_err());
+    let list = read("server_cpulist 9,0-4:2,2").unwrap().server_cpulist;
+    assert_eq!(list.unwrap().cpus, [0, 2, 4, 9]);
+}
+
+#[test]
+fn maxmemory_takes_a_share_of_what_the_process_may_use() {
+    assert_eq!(read("maxmemory 25%").unwrap().maxmemory, host::memory_bytes().unwrap() / 4);
+    for bad in ["101%", "-1%", "%", "7.5%"] {
+        assert!(read(&format!("maxmemory {bad}")).err().unwrap().contains("up to 100"), "{bad}");
+    }
+}
+
+#[test]
 fn a_refusal_names_the_line_and_the_cause_but_no_password() {
     for (line, message) in [
         ("prot 1", "'prot': unknown setting"),
@@ -140,10 +170,11 @@ fn a_rewritten_file_gives_the_running_settings_despite_includes_and_odd_bytes() 
     settings.replicaof = None;
     set(&mut settings, "timeout", b"0");
     set(&mut settings, "save", b"2 2");
-    set(&mut settings, "bind", b"");
+    set(&mut settings, "bind", b"a\n\"b  #c");
+    set(&mut settings, "latency-tracking-info-percentiles", b"");
     set(&mut settings, "requirepass", &(0..=255).collect::<Vec<u8>>());
     set(&mut settings, "masterauth", b"x\nport 1");
-    set(&mut settings, "oom-score-adj-values", b"1\n2  #3");
+    set(&mut settings, "rdma-bind", b"it's");
     rewrite(settings.config_file.as_ref().unwrap(), &settings, &[]).unwrap();
     assert_eq!(values(&load(&path)), values(&settings));
 }
@@ -155,20 +186,17 @@ fn the_manual_lists_each_setting_where_it_belongs() {
     let (inert_rows, live_rows): (Vec<_>, Vec<_>) =
         Setting::all().iter().partition(|row| row.is(Flag::Inert));
 
-    let listed: Vec<_> = live
-        .split_once("## Settings")
-        .unwrap()
-        .1
-        .lines()
-        .filter(|line| line.starts_with("| `"))
-        .collect();
-    assert_eq!(listed.len(), live_rows.len());
-    for (line, row) in listed.iter().zip(live_rows) {
+    let table = live.split_once("## Settings").unwrap().1;
+    assert_eq!(table.lines().filter(|line| line.starts_with("| `")).count(), live_rows.len());
+    for row in live_rows {
         let mark = if row.is(Flag::Immutable) || row.is(Flag::Fixed) { " †" } else { "" };
         let default =
             if row.default.is_empty() { String::new() } else { format!("`{}`", row.default) };
-        assert!(line.starts_with(&format!("| `{}`{mark} | {default} |", row.name)), "{line}");
+        let start = format!("\n| `{}`{mark} | {default} |", row.name);
+        assert!(table.contains(&start), "the manual lacks{start}");
     }
-    let listed: Vec<_> = inert.split_once("**").unwrap().1.split('`').skip(1).step_by(2).collect();
-    assert_eq!(listed, inert_rows.iter().map(|row| &row.name).collect::<Vec<_>>());
+    let listed = inert.split_once("**").unwrap().1.split('`').skip(1).step_by(2);
+    let names = inert_rows.iter().map(|row| row.name.as_str());
+    let (listed, names): (BTreeSet<_>, BTreeSet<_>) = (listed.collect(), names.collect());
+    assert_eq!(listed.symmetric_difference(&names).collect::<Vec<_>>(), [] as [&&str; 0]);
 }

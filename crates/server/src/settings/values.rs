@@ -3,8 +3,8 @@
 use std::fmt;
 
 use shardwell_engine::{EventClasses, Policy};
-use shardwell_resp::parse_int;
 
+use super::host;
 use super::parse::{self, Parsed, Show, byte_count, show_as_displayed, words};
 
 macro_rules! choice {
@@ -33,12 +33,19 @@ choice!(AppendFsync { EverySec = "everysec", Always = "always", No = "no" });
 choice!(LogLevel {
     Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing"
 });
+choice!(LogFormat { Legacy = "legacy", Logfmt = "logfmt", Json = "json" });
+choice!(TimestampFormat { Legacy = "legacy", Iso8601 = "iso8601", Milliseconds = "milliseconds" });
+choice!(OomScoreAdj { No = "no", Yes = "yes", Relative = "relative", Absolute = "absolute" });
 choice!(Supervised { Upstart = "upstart", Systemd = "systemd", Auto = "auto", No = "no" });
 choice!(SyslogFacility {
     User = "user", Local0 = "local0", Local1 = "local1", Local2 = "local2", Local3 = "local3",
     Local4 = "local4", Local5 = "local5", Local6 = "local6", Local7 = "local7"
 });
 choice!(TlsAuthClients { No = "no", Yes = "yes", Optional = "optional" });
+choice!(
+    /// The part of a client's certificate that names its user.
+    CertificateField { CommonName = "CN", Uri = "URI", Off = "off" }
+);
 choice!(
     /// The channels that a new user starts with.
     PubsubDefault { AllChannels = "allchannels", ResetChannels = "resetchannels" }
@@ -94,7 +101,8 @@ pub struct FileMode(pub u32);
 
 impl FileMode {
     pub(super) fn parse(text: &[u8]) -> Parsed<Self> {
-        match u32::from_str_radix(&parse::text(text)?, 8) {
+        let digits = parse::text(text)?;
+        match u32::from_str_radix(if digits.is_empty() { "0" } else { &digits }, 8) {
             Ok(bits @ ..=0o777) => Ok(Self(bits)),
             Ok(_) => Err("argument must be between 0 and 777 inclusive".into()),
             Err(_) => Err("argument couldn't be parsed as an octal number".into()),
@@ -115,8 +123,9 @@ pub struct SaveRule {
     pub changes: u64,
 }
 
+/// Within a list, Redis takes a sign and leading zeros.
 fn unsigned(word: &[u8]) -> Option<u64> {
-    parse_int(word)?.try_into().ok()
+    parse::from_str::<i64>(word).ok()?.try_into().ok()
 }
 
 impl SaveRule {
@@ -292,4 +301,64 @@ pub(super) fn percentiles(text: &[u8]) -> Parsed<Vec<f64>> {
         Err(_) => Err("Invalid latency-tracking-info-percentiles parameters"),
     };
     Ok(words(text).into_iter().map(parse).collect::<Result<_, _>>()?)
+}
+
+/// A loop that is pinned to a core which others use could not step aside.
+pub(super) fn pinning(text: &[u8]) -> Parsed<bool> {
+    Ok([!*host::SHARES_CORES, true, false][parse::position_among(&["auto", "yes", "no"], text)?])
+}
+
+/// Bytes, or a percentage of the memory that the process may use.
+pub(super) fn memory_or_share(text: &[u8]) -> Parsed<u64> {
+    let Some(digits) = text.strip_suffix(b"%") else {
+        return parse::memory(0, u64::MAX.into())(text);
+    };
+    let percent = unsigned(digits).filter(|percent| *percent <= 100);
+    let percent = percent.ok_or("percentage argument must be a whole number up to 100")?;
+    Ok(host::memory_bytes().ok_or("a percentage needs /proc/meminfo")? * percent / 100)
+}
+
+/// For a primary, a replica and a child process, of which Shardwell has none.
+pub(super) fn oom_scores(text: &[u8]) -> Parsed<Vec<i64>> {
+    let score = |word| parse::from_str(word).ok().filter(|score| (-2000..=2000).contains(score));
+    match words(text).into_iter().map(score).collect::<Option<Vec<_>>>() {
+        Some(scores) if scores.len() == 3 => Ok(scores),
+        Some(_) => Err("wrong number of arguments".into()),
+        None => {
+            Err("Invalid oom-score-adj-values, elements must be between -2000 and 2000.".into())
+        }
+    }
+}
+
+/// CPUs as `taskset -c` takes them: `0,2`, `0-3` or `0-7:2`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CpuList {
+    text: String,
+    pub cpus: Vec<usize>,
+}
+
+impl CpuList {
+    pub(super) fn parse(text: &[u8]) -> Parsed<Self> {
+        let number = |digits: &str| {
+            digits.trim().parse().ok().filter(|number| *number < libc::CPU_SETSIZE as usize)
+        };
+        let range = |item: &str| {
+            let (span, step) = item.split_once(':').unwrap_or((item, "1"));
+            let (first, last) = span.split_once('-').unwrap_or((span, span));
+            let (first, last, step) = (number(first)?, number(last)?, number(step)?);
+            (first <= last && step > 0).then(|| (first..=last).step_by(step))
+        };
+        let text = parse::text(text)?;
+        let mut cpus = std::collections::BTreeSet::new();
+        for item in text.split(',') {
+            cpus.extend(range(item).ok_or("argument must list CPUs, as in 0,2 or 0-3 or 0-7:2")?);
+        }
+        Ok(Self { text, cpus: cpus.into_iter().collect() })
+    }
+}
+
+impl Show for CpuList {
+    fn show(&self) -> Vec<u8> {
+        self.text.show()
+    }
 }
