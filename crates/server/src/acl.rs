@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::{Mutex, RwLock};
-use shardwell_engine::{Args, Command, CommandTable};
+use shardwell_engine::{Args, Command, CommandTable, Is, Mode};
 
 use crate::settings::{PubsubDefault, Settings};
 
@@ -145,6 +145,11 @@ impl Acl {
     #[inline]
     pub fn needs_login(&self) -> bool {
         self.needs_login.load(Acquire)
+    }
+
+    /// The mode of a connection that is new, or has been reset.
+    pub fn fresh_mode(&self) -> Mode {
+        Mode::default().with(Is::Unauthenticated, self.needs_login())
     }
 
     /// Whether the default user has no password, which is when protected mode applies.

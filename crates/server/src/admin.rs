@@ -1,50 +1,66 @@
 //! The commands that concern the server rather than the data.
 
-pub mod acl;
-pub mod client;
+mod acl;
+mod client;
 mod cluster;
 mod config;
 mod connection;
 mod debug;
-pub mod info;
+mod info;
 mod introspection;
 mod latency;
 mod memory;
 pub mod metrics;
 pub mod migrate;
+mod persistence;
+mod replication;
+pub mod shutdown;
 mod slowlog;
+mod table;
+mod wait;
 
-use crate::persistence;
-use crate::process::shutdown;
-use crate::replication;
-use crate::settings::Settings;
-use shardwell_engine::{Args, CommandTable, Family, Group, Keyspace};
+pub use config::apply_settings;
+pub use table::table;
+
+use crate::acl::Acl;
+use crate::net::clients::Clients;
+use crate::net::listen::Listeners;
+use crate::net::loops::Loops;
+use crate::net::pause::Pause;
+use crate::net::tls::Tls;
+use crate::observe::Observer;
+use crate::persistence::Persistence;
+use crate::replication::Replication;
+use crate::runtime::lazy_free::LazyFree;
+use crate::settings::LiveSettings;
+use crossbeam_channel::Sender;
+use shardwell_engine::{Args, Engine, Keyspace};
 use shardwell_resp::Reply;
+use std::sync::Arc;
 
 type Handler = fn(&mut Keyspace, &mut Args, &mut Reply) -> shardwell_engine::Result<()>;
 
-const FAMILIES: &[Family] = &[
-    Family {
-        group: Group::Connection,
-        commands: &[acl::AUTH, &[client::CLIENT, connection::HELLO, connection::RESET]],
-    },
-    Family { group: Group::Cluster, commands: &[cluster::COMMANDS] },
-    Family { group: Group::Generic, commands: &[migrate::COMMANDS, replication::WAIT_COMMANDS] },
-    Family {
-        group: Group::Server,
-        commands: &[
-            acl::ACL,
-            config::CONFIG,
-            &[cluster::MODULE, connection::LOLWUT, connection::MONITOR, connection::TIME],
-            &[debug::DEBUG, info::INFO, introspection::COMMAND],
-            &[latency::LATENCY, memory::MEMORY, slowlog::SLOWLOG],
-            persistence::COMMANDS,
-            replication::COMMANDS,
-            shutdown::COMMANDS,
-        ],
-    },
-];
+/// The whole server. It lives as long as the process.
+pub struct Server {
+    pub engine: Arc<Engine>,
+    pub settings: &'static LiveSettings,
+    pub acl: &'static Acl,
+    pub observer: &'static Observer,
+    pub loops: &'static Loops,
+    pub clients: &'static Clients,
+    pub pause: &'static Pause,
+    pub tls: &'static Tls,
+    pub persistence: &'static Persistence,
+    pub replication: &'static Replication,
+    pub lazy_free: &'static LazyFree,
+    pub listeners: Listeners,
+    pub idle_targets: migrate::IdleTargets,
+    pub shutdown: Sender<shutdown::Request>,
+}
 
-pub fn table(settings: &Settings) -> Result<&'static CommandTable, String> {
-    CommandTable::with(FAMILIES).renamed(&settings.renamed_commands)
+impl Server {
+    /// The server that a command is running in.
+    pub fn of(db: &Keyspace) -> &'static Self {
+        db.server().downcast_ref().expect("server commands run in a server")
+    }
 }

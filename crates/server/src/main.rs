@@ -2,18 +2,14 @@
 
 mod acl;
 mod admin;
-mod memory;
 mod net;
 mod observe;
 mod persistence;
 mod process;
 mod replication;
 mod runtime;
-mod server;
 mod settings;
-mod threads;
 
-use process::housekeeping;
 use process::launch::{self, Action};
 use std::process::ExitCode;
 
@@ -35,9 +31,7 @@ fn run() -> Result<(), String> {
         Action::Serve(mut settings) => {
             launch::prepare(&mut settings)?;
             exit_on_panic();
-            let server =
-                server::Server::start(*settings).inspect_err(|cause| log::error!("{cause}"))?;
-            housekeeping::run(server);
+            process::serve(*settings).inspect_err(|cause| log::error!("{cause}"))?;
         }
     }
     Ok(())

@@ -1,8 +1,10 @@
-//! What the server records about itself: slow commands, latency, rates and peak memory.
+//! What the server knows of itself: the time, its threads and memory, its log, slow commands,
+//! latency and rates.
 //!
 //! Invariant: a call that is neither slow nor sampled never gets here, and one that is only sampled
 //! takes no lock that another loop takes.
 
+pub mod allocator;
 pub mod logging;
 mod monitor;
 pub mod process;
@@ -10,17 +12,16 @@ mod rates;
 mod redact;
 mod slowlog;
 mod spikes;
+pub mod threads;
 mod timings;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use shardwell_engine::{Call, CommandTable, Flag};
 
-use crate::net::peer::Peer;
-use crate::server::{Server, now_ms};
 use crate::settings::Settings;
 
 pub use monitor::monitor_line;
@@ -28,7 +29,23 @@ pub use rates::Totals;
 pub use spikes::{History, Spikes};
 pub use timings::Recorder;
 
+/// How often the main thread does its periodic work.
+pub const TICK: Duration = Duration::from_millis(100);
+
+/// Unix time in milliseconds.
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
+/// Who sent a command.
+pub trait Origin {
+    /// `ip:port`, or `path:0` for a Unix socket.
+    fn address(&self) -> &str;
+    fn name(&self) -> Box<[u8]>;
+}
+
 pub struct Observer {
+    pub started: Instant,
     pub slowlog: Mutex<slowlog::Slowlog>,
     pub spikes: Mutex<Spikes>,
     pub timings: timings::Timings,
@@ -49,6 +66,7 @@ impl Observer {
         let mut run_id = [0; 20];
         getrandom::fill(&mut run_id).expect("the hash seed came from the same source");
         let observer = Self {
+            started: Instant::now(),
             slowlog: Mutex::default(),
             spikes: Mutex::default(),
             timings: timings::Timings::new(commands.all().len()),
@@ -78,27 +96,33 @@ impl Observer {
     }
 
     /// A call took this long, and stands for `weight` calls.
-    pub fn timed(&self, recorder: &Recorder, call: &Call, nanos: u64, weight: u64) {
+    pub fn timed(
+        &self,
+        recorder: &Recorder,
+        call: &Call,
+        origin: &dyn Origin,
+        nanos: u64,
+        weight: u64,
+    ) {
         if self.keeps_timings.load(Relaxed) {
             recorder.record(call.command.id, nanos, weight);
         }
         let event = if call.command.has(Flag::Fast) { "fast-command" } else { "command" };
         self.spike(event, Duration::from_nanos(nanos));
         if nanos / 1000 >= self.slow_micros.load(Relaxed) && !call.command.has(Flag::SkipSlowlog) {
-            self.log_slow(call, nanos / 1000);
+            self.log_slow(call, origin, nanos / 1000);
         }
     }
 
     #[cold]
-    fn log_slow(&self, call: &Call, micros: u64) {
-        let peer = Peer::of(call.client);
+    fn log_slow(&self, call: &Call, origin: &dyn Origin, micros: u64) {
         let slow = slowlog::SlowCall {
             id: 0,
             unix_seconds: now_ms() / 1000,
             micros,
             args: slowlog::abridged(call),
-            address: peer.address.clone(),
-            client_name: peer.names.lock().name.clone(),
+            address: origin.address().into(),
+            client_name: origin.name(),
         };
         self.slowlog.lock().add(slow, self.slowlog_len.load(Relaxed));
     }
@@ -123,8 +147,8 @@ impl Observer {
         self.peak_memory.store(0, Relaxed);
     }
 
-    pub fn tick(&self, server: &'static Server) {
-        self.peak_memory(server.engine.memory.bytes());
-        self.rates.lock().sample(Totals::of(server));
+    pub fn tick(&self, used_bytes: usize, totals: Totals) {
+        self.peak_memory(used_bytes);
+        self.rates.lock().sample(totals);
     }
 }

@@ -3,27 +3,29 @@
 //! Invariant: no loop touches the disk. Loops only append to the log's queue and encode slices of a
 //! snapshot; one thread writes the log, and another runs the jobs: loading and saving, one at a time.
 
-mod commands;
+mod folder;
 mod info;
-mod jobs;
+pub mod jobs;
 mod loading;
 mod saving;
 mod schedule;
+mod thread;
 mod tools;
 
-pub use commands::COMMANDS;
 pub use info::info;
-pub use loading::{debug_loadaof, debug_reload, install, start};
-pub use saving::Transfer;
+pub use loading::install;
 pub use schedule::{shut_down, tick};
+pub use thread::start;
 pub use tools::{check, export};
 
-use crate::server::{Refused, Server};
-use crate::settings::{AppendFsync, Settings};
-use jobs::{Job, Jobs, Purpose};
+use crate::net::loops::Loops;
+use crate::observe::Observer;
+use crate::settings::Refused;
+use crate::settings::{AppendFsync, LiveSettings, Settings};
+use jobs::{Job, Jobs, Purpose, Transfer};
 use loading::Load;
 use parking_lot::Mutex;
-use shardwell_engine::{Call, Commit, Error, Keyspace, Result};
+use shardwell_engine::{Call, Commit, Engine, Error, Result};
 use shardwell_persist::{Log, SyncPolicy};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -37,6 +39,10 @@ const CANNOT_SAVE: Error = Error::fixed(
 );
 
 pub struct Persistence {
+    engine: Arc<Engine>,
+    settings: &'static LiveSettings,
+    loops: &'static Loops,
+    observer: &'static Observer,
     /// Set once the data folder is claimed. Without `appendonly` it stays closed.
     log: OnceLock<Arc<Log>>,
     /// The `appendonly` setting, as of the last barrier.
@@ -45,22 +51,31 @@ pub struct Persistence {
     /// The last save failed, and the settings say that this stops writes.
     cannot_save: AtomicBool,
     loading: Mutex<Load>,
-    jobs: Jobs,
+    pub jobs: Jobs,
 }
 
 impl Persistence {
-    pub fn new(settings: &Settings) -> Result<Self, String> {
-        Ok(Self {
+    pub fn new(
+        engine: Arc<Engine>,
+        settings: &'static LiveSettings,
+        loops: &'static Loops,
+        observer: &'static Observer,
+    ) -> Self {
+        Self {
+            engine,
+            settings,
+            loops,
+            observer,
             log: OnceLock::new(),
-            wants_log: settings.appendonly.into(),
+            wants_log: settings.get().appendonly.into(),
             is_loading: true.into(),
             cannot_save: false.into(),
             loading: Load::new().into(),
             jobs: Jobs::new(),
-        })
+        }
     }
 
-    /// Whether `commit` wants effects. After it changes, call `Server::update_logging` in a barrier.
+    /// Whether `commit` wants effects. After it changes, call `Replication::update_logging` in a barrier.
     pub fn needs_effects(&self) -> bool {
         self.wants_log.load(SeqCst)
     }
@@ -101,6 +116,50 @@ impl Persistence {
         self.jobs.lock().push(Job::Transfer(transfer));
     }
 
+    pub fn admit(&self, call: &Call) -> Result<()> {
+        if self.is_loading() && !call.command.has(shardwell_engine::Flag::Loading) {
+            return Err(LOADING);
+        }
+        // PING fails too, so that health checks notice.
+        if !call.writes && call.command.name != "ping" {
+            return Ok(());
+        }
+        if self.cannot_save.load(SeqCst) {
+            return Err(CANNOT_SAVE);
+        }
+        match self.log.get().filter(|log| log.is_failing()).and_then(|log| log.status().failure) {
+            Some(cause) => {
+                Err(Error::new(format!("MISCONF Errors writing to the AOF file: {cause}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the log position that the batch's replies must wait for.
+    pub fn commit(&self, commit: &Commit) -> u64 {
+        self.log.get().map_or(0, |log| log.commit(commit))
+    }
+
+    /// Returns whether the log was turned on or off.
+    pub fn reconfigure(&self, old: &Settings, new: &Settings) -> Result<bool, Refused> {
+        let is_switching = new.appendonly != self.needs_effects();
+        if is_switching && self.is_loading() {
+            return Err(("appendonly", "it cannot change while the dataset is loading".into()));
+        }
+        if let Some(log) = self.log.get() {
+            if new.dir != old.dir {
+                return Err(("dir", "the data folder is in use; restart to move it".into()));
+            }
+            log.set_policy(sync_policy(new));
+        }
+        if is_switching {
+            self.wants_log.store(new.appendonly, SeqCst);
+            self.restart_log();
+        }
+        self.update_cannot_save(new);
+        Ok(is_switching)
+    }
+
     fn working_log(&self) -> Option<&Arc<Log>> {
         self.log.get().filter(|log| log.is_open() && !log.status().needs_snapshot)
     }
@@ -127,54 +186,4 @@ fn sync_policy(settings: &Settings) -> SyncPolicy {
         AppendFsync::EverySec => SyncPolicy::EverySecond,
         AppendFsync::No => SyncPolicy::Never,
     }
-}
-
-pub fn admit(server: &Server, call: &Call) -> Result<()> {
-    let persistence = &server.persistence;
-    if persistence.is_loading() && !call.command.has(shardwell_engine::Flag::Loading) {
-        return Err(LOADING);
-    }
-    // PING fails too, so that health checks notice.
-    if !call.writes && call.command.name != "ping" {
-        return Ok(());
-    }
-    if persistence.cannot_save.load(SeqCst) {
-        return Err(CANNOT_SAVE);
-    }
-    match persistence.log.get().filter(|log| log.is_failing()).and_then(|log| log.status().failure)
-    {
-        Some(cause) => Err(Error::new(format!("MISCONF Errors writing to the AOF file: {cause}"))),
-        None => Ok(()),
-    }
-}
-
-/// Returns the log position that the batch's replies must wait for.
-pub fn commit(server: &'static Server, commit: &Commit) -> u64 {
-    server.persistence.log.get().map_or(0, |log| log.commit(commit))
-}
-
-pub fn reconfigure(
-    server: &'static Server,
-    db: &mut Keyspace,
-    old: &Settings,
-    new: &Settings,
-) -> Result<(), Refused> {
-    let persistence = &server.persistence;
-    let is_switching = new.appendonly != persistence.needs_effects();
-    if is_switching && persistence.is_loading() {
-        return Err(("appendonly", "it cannot change while the dataset is loading".into()));
-    }
-    if let Some(log) = persistence.log.get() {
-        if new.dir != old.dir {
-            return Err(("dir", "the data folder is in use; restart to move it".into()));
-        }
-        log.set_policy(sync_policy(new));
-    }
-    if is_switching {
-        persistence.wants_log.store(new.appendonly, SeqCst);
-        persistence.restart_log();
-        server.update_logging(db);
-    }
-    persistence.update_cannot_save(new);
-    Ok(())
 }

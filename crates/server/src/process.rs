@@ -1,5 +1,8 @@
 //! The process as a whole: its arguments, its start, its signals and its end.
 
-pub mod housekeeping;
+mod housekeeping;
 pub mod launch;
-pub mod shutdown;
+mod shutdown;
+mod wiring;
+
+pub use wiring::serve;

@@ -1,49 +1,41 @@
 //! Connects the running server to its primary and to its replicas.
 //!
-//! Invariant: the role changes only in a barrier, and the history only at the globals or in a task that
-//! holds it. So whatever holds every shard sees exactly the data that the history's end names.
+//! Invariant: the role changes only in a barrier, and the history only while the globals are
+//! held. So whatever holds every shard sees exactly the data that the history's end names.
 //!
 //! No loop touches a replication link. Each has a thread of its own, and a batch only appends to
 //! the backlog, under one lock.
 
-pub mod apply;
-mod failover;
-mod info;
-mod replicas;
-mod role;
+pub mod failover;
+pub mod handover;
+pub mod replicas;
+pub mod role;
 mod sender;
 mod spool;
-mod sync;
-mod uplink;
-mod waits;
+pub mod sync;
+pub mod uplink;
+pub mod waits;
 
-pub use info::{info, stats};
-pub use sender::adopt;
-pub use sync::PeerState;
-pub use waits::{WAIT_COMMANDS, unblock};
-
-use crate::server::Server;
-use crate::settings::{OutputLimit, Settings};
-use crate::threads::spawn;
+use crate::net::clients::Clients;
+use crate::net::loops::Loops;
+use crate::net::pause::Pause;
+use crate::net::tls::Tls;
+use crate::observe::threads::spawn;
+use crate::persistence::Persistence;
+use crate::settings::{LiveSettings, OutputLimit, Settings};
 use failover::Failover;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use replicas::Replica;
 use role::{Following, Progress};
-use shardwell_engine::{Call, Caller, Command, Commit, Effect, Error, Reach, Result};
+use shardwell_engine::{
+    Call, Caller, Commit, Effect, Engine, Error, Keyspace, Reach, Result, Session,
+};
 use shardwell_repl::{Change, History, StreamId};
+use shardwell_resp::Reply;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use waits::Waits;
-
-pub const COMMANDS: &[Command] = &[
-    failover::FAILOVER,
-    role::REPLICAOF,
-    role::ROLE,
-    role::SLAVEOF,
-    sync::PSYNC,
-    sync::REPLCONF,
-    sync::SYNC,
-];
 
 const READ_ONLY: Error = Error::fixed("READONLY You can't write against a read only replica.");
 const TOO_FEW_REPLICAS: Error = Error::fixed("NOREPLICAS Not enough good replicas to write.");
@@ -51,7 +43,24 @@ const STALE: Error = Error::fixed(
     "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
 );
 
+/// Runs a primary's requests in the order of all commands.
+pub trait Apply: Send + Sync {
+    /// Runs some of the whole requests that `input` consists of as one batch, and adds their replies
+    /// to `replies`. Returns the bytes that it took. That is 0, after a short wait, if the client has
+    /// been killed or must hold still. The session must be in `Is::Primary` mode, so that none blocks.
+    fn apply(&self, session: &mut Session, input: &[u8], replies: &mut Reply) -> usize;
+}
+
 pub struct Replication {
+    engine: Arc<Engine>,
+    settings: &'static LiveSettings,
+    loops: &'static Loops,
+    clients: &'static Clients,
+    pause: &'static Pause,
+    tls: &'static Tls,
+    persistence: &'static Persistence,
+    /// Set by `start`.
+    applier: OnceLock<Box<dyn Apply>>,
     state: Mutex<State>,
     /// Wakes the thread that ends waits by the clock.
     alarm: Condvar,
@@ -61,48 +70,48 @@ pub struct Replication {
     lacks_replicas: AtomicBool,
 }
 
-struct State {
-    history: History,
+pub struct State {
+    pub history: History,
     /// The data has changes that the history lacks, so nothing may resume from it.
     has_diverged: bool,
     /// The running batch made this server a replica, so its own effects can no longer be recorded.
     is_being_demoted: bool,
-    replicas: Vec<Replica>,
+    pub replicas: Vec<Replica>,
     /// Whether a snapshot has been asked for that replicas can still join.
     is_cut_pending: bool,
-    following: Option<Following>,
+    pub following: Option<Following>,
     last_following_id: u64,
-    failover: Option<Failover>,
+    pub failover: Option<Failover>,
     waits: Waits,
     /// Where the last request for acknowledgements ends.
     asked_at: Option<u64>,
     pinged: Instant,
     /// When the backlog was last of use.
     needed: Instant,
-    tuning: Tuning,
-    stats: Stats,
+    pub tuning: Tuning,
+    pub stats: Stats,
 }
 
 /// The settings that are needed under the lock.
 #[derive(Clone, Copy)]
-struct Tuning {
+pub struct Tuning {
     backlog_bytes: u64,
     output_limit: OutputLimit,
     timeout: Duration,
     /// Zero if writes do not depend on replicas.
-    min_replicas: usize,
+    pub min_replicas: usize,
     max_lag_seconds: u64,
     is_read_only: bool,
     serves_stale_data: bool,
 }
 
 #[derive(Default)]
-struct Stats {
-    full_syncs: u64,
-    resumed: u64,
-    not_resumed: u64,
-    received_bytes: u64,
-    sent_bytes: u64,
+pub struct Stats {
+    pub full_syncs: u64,
+    pub resumed: u64,
+    pub not_resumed: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
 }
 
 impl Tuning {
@@ -121,7 +130,15 @@ impl Tuning {
 }
 
 impl Replication {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(
+        engine: Arc<Engine>,
+        settings: &'static LiveSettings,
+        loops: &'static Loops,
+        clients: &'static Clients,
+        pause: &'static Pause,
+        tls: &'static Tls,
+        persistence: &'static Persistence,
+    ) -> Self {
         let state = State {
             history: History::new(new_id()),
             has_diverged: false,
@@ -135,10 +152,18 @@ impl Replication {
             asked_at: None,
             pinged: Instant::now(),
             needed: Instant::now(),
-            tuning: Tuning::of(settings),
+            tuning: Tuning::of(&settings.get()),
             stats: Stats::default(),
         };
         Self {
+            engine,
+            settings,
+            loops,
+            clients,
+            pause,
+            tls,
+            persistence,
+            applier: OnceLock::new(),
             state: state.into(),
             alarm: Condvar::new(),
             is_read_only: false.into(),
@@ -147,9 +172,10 @@ impl Replication {
         }
     }
 
-    /// Whether `commit` wants effects. After it changes, call `Server::update_logging` in a barrier.
-    pub fn needs_effects(&self) -> bool {
-        self.lock().history.backlog().is_some()
+    /// Turns the recording of effects on or off, as the log and replicas need. A barrier calls this.
+    pub fn update_logging(&self, db: &mut Keyspace) {
+        let logging = self.persistence.needs_effects() || self.lock().history.backlog().is_some();
+        db.change_rules(|rules| rules.logging = logging);
     }
 
     /// Whether `admit` might refuse anything.
@@ -162,11 +188,50 @@ impl Replication {
         self.is_stale.load(SeqCst)
     }
 
+    pub fn admit(&self, call: &Call) -> Result<()> {
+        match call.caller {
+            // A transaction was admitted as a whole, and a waiter when it blocked.
+            Caller::Exec | Caller::Waiter => Ok(()),
+            _ if call.writes && self.lacks_replicas.load(SeqCst) => Err(TOO_FEW_REPLICAS),
+            _ if call.writes && self.is_read_only.load(SeqCst) => Err(READ_ONLY),
+            _ if !call.allows_stale && self.is_stale() => Err(STALE),
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds a batch to the history: its effects on a primary, and the primary's own bytes on a replica.
+    pub fn commit(&self, commit: &Commit) {
+        let state = &mut *self.lock();
+        let before = state.history.end().offset;
+        if state.following.is_some() {
+            state.has_diverged |= state.is_being_demoted && !commit.parts.is_empty();
+            commit.upstream.iter().for_each(|bytes| state.history.relay(bytes));
+        } else if state.history.backlog().is_some() {
+            match commit.parts[..] {
+                [] => {}
+                [(_, effects)] => state.history.record(effects.iter().filter_map(change)),
+                _ => state.history.record(commit.merged().into_iter().filter_map(change)),
+            }
+        }
+        state.is_being_demoted = false;
+        if state.history.end().offset != before {
+            state.stream_has_grown(self);
+        }
+        state.place_waits(self);
+    }
+
+    pub fn reconfigure(&self, new: &Settings) {
+        let state = &mut *self.lock();
+        state.tuning = Tuning::of(new);
+        state.trim();
+        self.publish(state);
+    }
+
     pub fn reset_stats(&self) {
         self.lock().stats = Stats::default();
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
 
@@ -189,88 +254,58 @@ impl Replication {
     }
 }
 
-fn new_id() -> StreamId {
+pub fn new_id() -> StreamId {
     let mut random = [0; 20];
     getrandom::fill(&mut random).expect("the hash seed came from the same source");
     StreamId::parse(hex::encode(random).as_bytes()).expect("these are forty digits")
 }
 
 /// Called with the loops running, before the first connection is accepted.
-pub fn start(server: &'static Server) -> Result<(), String> {
-    spawn("waits", move || waits::keep_time(server)).map_err(|e| format!("cannot start: {e}"))?;
-    server.replication.publish(&server.replication.lock());
-    let Some(primary) = server.settings().replicaof.clone() else { return Ok(()) };
-    server.run(Reach::Barrier, |db| role::follow(db, primary)).map_err(|error| error.to_string())
-}
-
-pub fn admit(server: &Server, call: &Call) -> Result<()> {
-    let replication = &server.replication;
-    match call.caller {
-        // A transaction was admitted as a whole, and a waiter when it blocked.
-        Caller::Exec | Caller::Waiter => Ok(()),
-        _ if call.writes && replication.lacks_replicas.load(SeqCst) => Err(TOO_FEW_REPLICAS),
-        _ if call.writes && replication.is_read_only.load(SeqCst) => Err(READ_ONLY),
-        _ if !call.allows_stale && replication.is_stale() => Err(STALE),
-        _ => Ok(()),
-    }
-}
-
-/// Adds a batch to the history: its effects on a primary, and the primary's own bytes on a replica.
-pub fn commit(server: &'static Server, commit: &Commit) {
-    let state = &mut *server.replication.lock();
-    let before = state.history.end().offset;
-    if state.following.is_some() {
-        state.has_diverged |= state.is_being_demoted && !commit.parts.is_empty();
-        commit.upstream.iter().for_each(|bytes| state.history.relay(bytes));
-    } else if state.history.backlog().is_some() {
-        match commit.parts[..] {
-            [] => {}
-            [(_, effects)] => state.history.record(effects.iter().filter_map(change)),
-            _ => state.history.record(commit.merged().into_iter().filter_map(change)),
-        }
-    }
-    state.is_being_demoted = false;
-    if state.history.end().offset != before {
-        state.stream_has_grown(server);
-    }
-    state.place_waits(server);
+pub fn start(
+    replication: &'static Replication,
+    applier: impl Apply + 'static,
+) -> Result<(), String> {
+    replication.applier.get_or_init(|| Box::new(applier));
+    spawn("waits", move || waits::keep_time(replication))
+        .map_err(|e| format!("cannot start: {e}"))?;
+    replication.publish(&replication.lock());
+    let Some(primary) = replication.settings.get().replicaof.clone() else { return Ok(()) };
+    replication
+        .loops
+        .run(Reach::Barrier, move |db| uplink::follow(replication, db, primary))
+        .map_err(|error| error.to_string())
 }
 
 fn change(Effect { db, command, targets, unit, .. }: Effect) -> Option<Change> {
     targets.replicas.then_some(Change { db, command, unit })
 }
 
-pub fn reconfigure(server: &Server, new: &Settings) {
-    let state = &mut *server.replication.lock();
-    state.tuning = Tuning::of(new);
-    state.trim();
-    server.replication.publish(state);
-}
-
-pub fn tick(server: &'static Server) {
-    let (settings, state) = (server.settings(), &mut *server.replication.lock());
-    state.check_replicas(server);
-    state.settle_waits(server);
-    failover::check(server, state);
+pub fn tick(replication: &'static Replication) {
+    let (settings, state) = (replication.settings.get(), &mut *replication.lock());
+    state.check_replicas(replication);
+    state.settle_waits(replication);
+    handover::check(replication, state);
     let kept_bytes = state.history.backlog().map_or(0, |backlog| backlog.heap_bytes());
     // What slow replicas hold beyond the backlog must not evict keys, or the DELs would add to it.
-    server.engine.memory.set_overhead(kept_bytes.min(settings.repl_backlog_size));
+    replication.engine.memory.set_overhead(kept_bytes.min(settings.repl_backlog_size));
 
     // Whoever pauses writes may be waiting for the offsets to meet.
-    let may_ping = state.following.is_none() && !server.pause.is_on();
+    let may_ping = state.following.is_none() && !replication.pause.is_on();
     if !state.replicas.iter().any(Replica::takes_stream) {
         state.pinged = Instant::now();
     } else if may_ping && state.pinged.elapsed().as_secs() >= settings.repl_ping_replica_period {
         state.pinged = Instant::now();
         state.history.ping();
-        state.stream_has_grown(server);
+        state.stream_has_grown(replication);
     }
 
     if !state.has_unused_backlog() {
         state.needed = Instant::now();
     } else if (1..=state.needed.elapsed().as_secs()).contains(&settings.repl_backlog_ttl) {
         state.needed = Instant::now();
-        server.submit(Reach::Barrier, Box::new(free_unused_backlog));
+        replication
+            .loops
+            .submit(Reach::Barrier, Box::new(move |db| free_unused_backlog(replication, db)));
     }
 }
 
@@ -280,21 +315,20 @@ impl State {
     }
 }
 
-fn free_unused_backlog(db: &mut shardwell_engine::Keyspace) {
-    let server = Server::of(db);
-    let mut state = server.replication.lock();
+fn free_unused_backlog(replication: &Replication, db: &mut Keyspace) {
+    let mut state = replication.lock();
     if state.has_unused_backlog() {
         log::info!("Freeing the replication backlog, which no replica has used for a while");
         state.history.stop(new_id());
     }
     drop(state);
-    server.update_logging(db);
+    replication.update_logging(db);
 }
 
 /// For a shutdown, with writes paused.
-pub fn replicas_have_caught_up(server: &'static Server) -> bool {
-    let state = &mut *server.replication.lock();
-    state.check_replicas(server);
+pub fn replicas_have_caught_up(replication: &'static Replication) -> bool {
+    let state = &mut *replication.lock();
+    state.check_replicas(replication);
     let last_change = state.history.last_change();
     let lags = |replica: &Replica| replica.takes_stream() && !replica.has_been_given(last_change);
     let has_laggard = state.replicas.iter().any(lags);

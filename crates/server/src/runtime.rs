@@ -1,6 +1,49 @@
-//! The event loops, and the balancing of connections among them.
+//! The event loops, and all that a command meets on its way through one.
 
+pub mod access;
+pub mod applier;
 pub mod balance;
 pub mod event_loop;
-pub mod host;
-pub mod pause;
+mod host;
+pub mod lazy_free;
+pub mod welcome;
+
+use crate::acl::Acl;
+use crate::net::clients::Clients;
+use crate::net::loops::Loops;
+use crate::net::pause::Pause;
+use crate::net::peer::Peer;
+use crate::observe::Observer;
+use crate::persistence::Persistence;
+use crate::replication::Replication;
+use crate::settings::LiveSettings;
+use lazy_free::LazyFree;
+use shardwell_engine::Engine;
+use std::any::Any;
+use std::sync::Arc;
+
+/// What a thread needs to run commands.
+pub struct Runtime {
+    pub engine: Arc<Engine>,
+    pub settings: &'static LiveSettings,
+    pub acl: &'static Acl,
+    pub observer: &'static Observer,
+    pub loops: &'static Loops,
+    pub clients: &'static Clients,
+    pub pause: &'static Pause,
+    pub persistence: &'static Persistence,
+    pub replication: &'static Replication,
+    pub lazy_free: &'static LazyFree,
+    /// Passed on to the admin commands, unopened.
+    pub admin: &'static (dyn Any + Sync),
+}
+
+impl Runtime {
+    /// Whether any command of this connection might be refused or held.
+    fn restricts(&self, peer: &Peer) -> bool {
+        !self.acl.is_unrestricted(&peer.login)
+            || self.pause.is_on()
+            || self.persistence.is_restricting()
+            || self.replication.is_restricting()
+    }
+}

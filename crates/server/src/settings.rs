@@ -5,6 +5,7 @@
 
 mod declare;
 mod host;
+mod live;
 mod parse;
 mod reader;
 mod rewrite;
@@ -20,6 +21,7 @@ use std::sync::LazyLock;
 use shardwell_engine::{Limits, Rules};
 
 pub use host::{AVAILABLE_SHARDS, MAX_SHARDS};
+pub use live::{LiveSettings, Refused};
 pub use parse::words;
 pub use reader::{Reader, UserLine, lines, read_text};
 pub use rewrite::{replace_file, rewrite};

@@ -3,8 +3,6 @@
 //! Invariant: users change only in a barrier, which also closes the connections that the change
 //! leaves without a user, or with a subscription that is no longer allowed.
 
-mod enforce;
-
 use std::path::Path;
 
 use shardwell_engine::Flag::{
@@ -13,12 +11,12 @@ use shardwell_engine::Flag::{
 use shardwell_engine::{Args, Command, Error, Flag, Is, Keyspace, OwnedArgs, Result, Scope, Topic};
 use shardwell_resp::Reply;
 
-use crate::acl::{Category, DEFAULT_USER, Selector};
+use crate::acl::{Attempt, Category, DEFAULT_USER, Reason, Selector};
+use crate::admin::Server;
 use crate::net::peer::Peer;
-use crate::server::{Server, now_ms};
+use crate::observe::now_ms;
+use crate::runtime::access;
 use crate::settings::Settings;
-
-pub use enforce::{admit, authenticate, permits};
 
 const OPEN: &[Flag] = &[NoScript, Loading, Stale];
 const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
@@ -106,9 +104,28 @@ fn auth(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         (password, None) => (DEFAULT_USER, password),
     };
     args.end()?;
-    enforce::log_in(db, "auth", name, password)?;
+    log_in(db, "auth", name, password)?;
     reply.ok();
     Ok(())
+}
+
+pub fn log_in(db: &mut Keyspace, command: &str, name: &[u8], password: &[u8]) -> Result<()> {
+    let (server, client) = (Server::of(db), db.client());
+    if server.acl.log_in(&Peer::of(client).login, name, password) {
+        db.set_mode(db.mode().with(Is::Unauthenticated, false));
+        return Ok(());
+    }
+    let (context, object) = (access::context(db.caller()), command.to_ascii_uppercase().into());
+    let attempt = Attempt { reason: Reason::Auth, context, object, user_name: name.to_vec() };
+    access::record(
+        server.acl,
+        &server.settings.get(),
+        server.engine.commands,
+        client,
+        attempt,
+        Some(command),
+    );
+    Err(Error::fixed("WRONGPASS invalid username-password pair or user is disabled."))
 }
 
 /// The subcommand's one optional argument.
@@ -137,7 +154,7 @@ fn cat(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 fn setuser(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (name, rules): (_, Vec<_>) = (args.bytes()?, args.collect());
     let server = Server::of(db);
-    server.acl.set_user(name, &rules, &server.settings()).map_err(|error| error.reply())?;
+    server.acl.set_user(name, &rules, &server.settings.get()).map_err(|error| error.reply())?;
     close_disallowed(db, false);
     reply.ok();
     Ok(())
@@ -158,7 +175,7 @@ fn close_disallowed(db: &mut Keyspace, users_may_be_gone: bool) {
     if !users_may_be_gone && db.globals().subscriptions.clients() == 0 {
         return;
     }
-    for client in server.clients() {
+    for client in server.clients.all() {
         let subscriptions = &db.globals().subscriptions;
         let may_stay = server.acl.user(&Peer::of(&client).login.user_name()).is_some_and(|user| {
             [Topic::Channel, Topic::Pattern, Topic::ShardChannel].into_iter().all(|topic| {
@@ -169,7 +186,7 @@ fn close_disallowed(db: &mut Keyspace, users_may_be_gone: bool) {
         match may_stay {
             true => {}
             false if client.id == db.client().id => db.set_mode(db.mode().with(Is::Closing, true)),
-            false => server.kill(&client),
+            false => server.clients.kill(&client),
         }
     }
 }
@@ -187,7 +204,7 @@ fn dryrun(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     }
     match user.check(command, &tried) {
         Ok(()) => reply.ok(),
-        Err(denial) => reply.bulk(enforce::explain(denial, name, command, &tried)),
+        Err(denial) => reply.bulk(access::explain(denial, name, command, &tried)),
     }
     Ok(())
 }
@@ -264,7 +281,7 @@ fn acl_file(settings: &Settings) -> Result<&Path> {
 
 fn load(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let server = Server::of(db);
-    let settings = server.settings();
+    let settings = server.settings.get();
     server.acl.load(acl_file(&settings)?, &settings).map_err(|fault| {
         let outcome = "no change to the previously active ACL rules was performed";
         Error::new(format!("ERR {fault}. WARNING: ACL errors detected, {outcome}"))
@@ -276,7 +293,7 @@ fn load(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
 
 fn save(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let server = Server::of(db);
-    server.acl.save(acl_file(&server.settings())?).map_err(|error| {
+    server.acl.save(acl_file(&server.settings.get())?).map_err(|error| {
         log::warn!("ACL SAVE failed: {error}");
         Error::new(format!("ERR There was an error trying to save the ACLs: {error}"))
     })?;

@@ -12,11 +12,10 @@ use shardwell_engine::{Args, Caller, Client, Command, Error, Is, Keyspace, Resul
 use shardwell_resp::Reply;
 
 use super::Handler;
+use crate::admin::Server;
+use crate::net::pause::{Paused, Purpose};
 use crate::net::peer::Peer;
-use crate::runtime::pause::{Paused, Purpose};
-use crate::server::{Server, now_ms};
-
-pub use list::{describe, is_blocked, is_replica};
+use crate::observe::now_ms;
 
 const fn entry(name: &'static str, arity: i32, scope: Scope, run: Handler) -> Command {
     Command::new(name, arity, run).flags(&[NoScript, Loading, Stale]).scope(scope)
@@ -111,7 +110,7 @@ pub const CLIENT: Command = Command::container(
 .doc("2.4.0", "", "Inspects and controls connections.");
 
 fn find_client(db: &Keyspace, id: i64) -> Option<Arc<Client>> {
-    Server::of(db).client(id.try_into().ok()?)
+    Server::of(db).clients.get(id.try_into().ok()?)
 }
 
 /// Text that is safe as a field of CLIENT LIST.
@@ -220,7 +219,7 @@ fn unblock(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
     let client = find_client(db, args.int()?);
     let (server, error) = (Server::of(db), error.as_ref());
     let was_blocked = client.is_some_and(|client| {
-        db.unblock(&client, error) || crate::replication::unblock(server, &client, error)
+        db.unblock(&client, error) || server.replication.unblock(&client, error)
     });
     reply.int(was_blocked.into());
     Ok(())

@@ -5,13 +5,16 @@
 use std::collections::{BTreeMap, HashSet};
 
 use shardwell_engine::Flag::{Admin, Loading, NoScript, Stale};
-use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope, glob_matches_ignoring_case};
+use shardwell_engine::{
+    Args, Command, Error, Keyspace, Result, Rules, Scope, glob_matches_ignoring_case,
+};
 use shardwell_resp::Reply;
 
+use crate::admin::Server;
+use crate::net::listen::make_room_for_clients;
 use crate::net::peer::Peer;
-use crate::process::launch;
-use crate::server::Server;
-use crate::settings::{self, Flag, Setting, Settings};
+use crate::observe::logging;
+use crate::settings::{self, Flag, Refused, Setting, Settings};
 
 const FLAGS: &[shardwell_engine::Flag] = &[Admin, NoScript, Loading, Stale];
 
@@ -43,7 +46,7 @@ pub const CONFIG: &[Command] = &[Command::container(
 .doc("2.0.0", "", "Reads and changes settings.")];
 
 fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let settings = Server::of(db).settings();
+    let settings = Server::of(db).settings.get();
     let mut found = BTreeMap::new();
     for pattern in args {
         // An exact name is answered as the client spelled it.
@@ -68,7 +71,7 @@ fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 
 fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let server = Server::of(db);
-    let old = server.settings();
+    let old = server.settings.get();
     let may_set_protected = old.enable_protected_configs.admits(Peer::of(db.client()).is_local);
     let changes = requested_changes(args, may_set_protected)?;
 
@@ -82,21 +85,58 @@ fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         }
     }
     if new.maxclients > old.maxclients
-        && let room = launch::make_room_for_clients(&new)
+        && let room = make_room_for_clients(&new)
         && room < new.maxclients
     {
         let cause = "The operating system is not able to handle the specified number of clients";
         return Err(refusal(b"maxclients", &format!("{cause}, try with {room}")));
     }
-    server.reconfigure(db, new).map_err(|(name, cause)| refusal(name.as_bytes(), &cause))?;
+    reconfigure(server, db, new).map_err(|(name, cause)| refusal(name.as_bytes(), &cause))?;
 
-    let new = server.settings();
+    let new = server.settings.get();
     if new.requirepass != old.requirepass {
         server.acl.require_password(new.requirepass.as_deref());
     }
     new.log_inert(&old);
     reply.ok();
     Ok(())
+}
+
+/// Puts new settings into effect, all or none.
+fn reconfigure(server: &Server, db: &mut Keyspace, new: Settings) -> Result<(), Refused> {
+    let old = server.settings.get();
+    apply(server, db, &old, &new).inspect_err(|_| {
+        if let Err((name, cause)) = apply(server, db, &new, &old) {
+            log::warn!("Could not restore the setting {name}: {cause}");
+        }
+    })?;
+    logging::set_level(new.loglevel);
+    server.observer.reconfigure(&new);
+    db.change_rules(|rules| apply_settings(rules, &new));
+    server.settings.record(|settings| *settings = new);
+    Ok(())
+}
+
+/// The steps that can fail.
+fn apply(
+    server: &Server,
+    db: &mut Keyspace,
+    old: &Settings,
+    new: &Settings,
+) -> Result<(), Refused> {
+    server.tls.reconfigure(old, new)?;
+    server.listeners.reconfigure(old, new)?;
+    server.replication.reconfigure(new);
+    if server.persistence.reconfigure(old, new)? {
+        server.replication.update_logging(db);
+    }
+    Ok(())
+}
+
+pub fn apply_settings(rules: &mut Rules, settings: &Settings) {
+    settings.apply_to(rules);
+    // A quick command never takes a millisecond, so only a lower threshold needs to see them all.
+    rules.time_every_call = (0..1000).contains(&settings.slowlog_log_slower_than);
 }
 
 const IMMUTABLE: &str = "can't set immutable config";
@@ -145,7 +185,11 @@ fn refusal(name: &[u8], cause: &str) -> Error {
 
 fn resetstat(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let server = Server::of(db);
-    server.reset_stats();
+    server.clients.stats.reset();
+    server.engine.thread_stats().iter().for_each(|stats| stats.reset());
+    server.loops.iter().for_each(|handle| handle.traffic.reset());
+    server.observer.reset_stats();
+    server.replication.reset_stats();
     server.acl.denials.reset_totals();
     db.reset_script_stats();
     reply.ok();
@@ -154,7 +198,7 @@ fn resetstat(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
 
 fn rewrite(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let server = Server::of(db);
-    let settings = server.settings();
+    let settings = server.settings.get();
     let Some(file) = &settings.config_file else {
         return Err(Error::fixed("ERR The server is running without a config file"));
     };

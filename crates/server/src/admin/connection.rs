@@ -9,8 +9,8 @@ use shardwell_resp::Reply;
 
 use super::client::checked_name;
 use super::info::{REDIS_VERSION, VERSION};
+use crate::admin::Server;
 use crate::net::peer::Peer;
-use crate::server::Server;
 
 pub const HELLO: Command = Command::new("hello", -1, hello)
     .flags(&[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, AltersMode])
@@ -41,7 +41,7 @@ fn hello(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         }
     }
     if let Some((user, password)) = credentials {
-        super::acl::authenticate(db, user, password)?;
+        super::acl::log_in(db, "hello", user, password)?;
     }
     if db.mode().is(Is::Unauthenticated) {
         return Err(Error::fixed(
@@ -79,7 +79,7 @@ fn reset(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     }
     let peer = Peer::of(db.client());
     db.forget_client(db.client());
-    db.set_mode(Server::of(db).fresh_mode());
+    db.set_mode(Server::of(db).acl.fresh_mode());
     peer.login.reset();
     peer.names.lock().name = Box::default();
     peer.no_evict.store(false, Relaxed);

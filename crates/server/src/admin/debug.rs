@@ -6,9 +6,9 @@ use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::{Reply, parse_float, parse_int};
 
+use super::persistence;
+use crate::admin::Server;
 use crate::net::peer::Peer;
-use crate::persistence;
-use crate::server::Server;
 
 pub const DEBUG: Command = Command::new("debug", -2, debug)
     .flags(&[Admin, NoScript, Loading, Stale, Suspends])
@@ -31,7 +31,7 @@ const HELP: [&str; 8] = [
 ];
 
 fn debug(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    if !Server::of(db).settings().enable_debug_command.admits(Peer::of(db.client()).is_local) {
+    if !Server::of(db).settings.get().enable_debug_command.admits(Peer::of(db.client()).is_local) {
         return Err(Error::fixed(
             "ERR DEBUG command not allowed. If the enable-debug-command option is set to \
              \"local\", you can run it from a local connection, otherwise you need to set this \

@@ -4,7 +4,11 @@
 //! one line whatever text went into it.
 
 mod activity;
+mod replication;
 mod state;
+mod usage;
+
+pub use usage::Usage;
 
 use std::fmt::Display;
 
@@ -46,7 +50,7 @@ const SECTIONS: [(&str, bool, Fill); 14] = [
     ("Memory", true, state::memory),
     ("Persistence", true, state::persistence),
     ("Stats", true, activity::stats),
-    ("Replication", true, crate::replication::info),
+    ("Replication", true, replication::info),
     ("CPU", true, activity::cpu),
     ("Modules", true, |_, _| {}),
     ("Commandstats", false, activity::commands),

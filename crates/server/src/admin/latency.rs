@@ -8,8 +8,8 @@ use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::Reply;
 
 use super::Handler;
+use crate::admin::Server;
 use crate::observe::{History, Spikes};
-use crate::server::Server;
 
 const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {
     let flags = &[Admin, NoScript, Loading, Stale];
@@ -109,7 +109,7 @@ fn graph(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 
 fn doctor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let spikes = Server::of(db).observer.spikes.lock();
-    let mut text = match Server::of(db).settings().latency_monitor_threshold {
+    let mut text = match Server::of(db).settings.get().latency_monitor_threshold {
         0 => "The latency monitor is off. CONFIG SET latency-monitor-threshold <milliseconds> \
               turns it on.\n"
             .to_string(),

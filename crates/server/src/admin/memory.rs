@@ -1,16 +1,13 @@
 //! MEMORY: where the memory goes.
 
 mod ttl_report;
-mod usage;
 
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Access, Args, Command, Error, Keys, Keyspace, Result, Scope};
 use shardwell_resp::Reply;
 
 use super::Handler;
-use super::info::human;
-
-pub use usage::Usage;
+use super::info::{Usage, human};
 
 const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {
     Command::new(name, arity, run).scope(Scope::Everything)
@@ -59,7 +56,7 @@ fn usage(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 
 fn purge(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     db.purge_memory();
-    crate::memory::release_unused();
+    crate::observe::allocator::release_unused();
     reply.ok();
     Ok(())
 }

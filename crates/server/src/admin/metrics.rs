@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 
 use shardwell_engine::{Keyspace, Reach};
 
+use crate::admin::Server;
 use crate::admin::info;
 use crate::net::listen::bind_all;
-use crate::server::Server;
-use crate::threads::spawn;
+use crate::observe::threads::spawn;
 
 const MAX_REQUESTS: usize = 16;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 type Response = (&'static str, String);
 
 pub fn start(server: &'static Server) -> Result<(), String> {
-    let settings = server.settings();
+    let settings = server.settings.get();
     for socket in bind_all(&settings, settings.metrics_port)? {
         let blocking = socket.set_nonblocking(false);
         blocking
@@ -60,7 +60,7 @@ fn serve(server: &'static Server, mut stream: TcpStream) -> io::Result<()> {
     let head = read_head(&mut stream)?;
     let mut words = head.split([' ', '?']);
     let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let is_protected = server.settings().protected_mode
+    let is_protected = server.settings.get().protected_mode
         && server.acl.is_open()
         && !stream.peer_addr()?.ip().to_canonical().is_loopback();
     let (status, body) = match (method, path) {
@@ -103,7 +103,7 @@ fn ask<T: Send + 'static>(server: &Server, task: fn(&mut Keyspace) -> T) -> Opti
         return None;
     }
     let (sender, answer) = crossbeam_channel::bounded(1);
-    server.submit(Reach::Everything, Box::new(move |db| drop(sender.send(task(db)))));
+    server.loops.submit(Reach::Everything, Box::new(move |db| drop(sender.send(task(db)))));
     answer.recv_timeout(PATIENCE).ok()
 }
 

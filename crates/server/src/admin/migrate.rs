@@ -7,7 +7,7 @@ mod target;
 
 pub use target::IdleTargets;
 
-use crate::server::Server;
+use crate::admin::Server;
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Access, Args, Command, Error, Key, Keys, Keyspace, Result};
 use shardwell_resp::{Reply, write_command};

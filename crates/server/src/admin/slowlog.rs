@@ -5,7 +5,7 @@ use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::{Reply, parse_int};
 
 use super::Handler;
-use crate::server::Server;
+use crate::admin::Server;
 
 /// It waits for every shard, so that it sees the commands that were sent before it.
 const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {

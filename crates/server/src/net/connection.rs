@@ -9,7 +9,6 @@ mod output;
 pub use input::Input;
 pub use output::Output;
 
-use crate::net::peer::Peer;
 use crate::net::transport::Link;
 use shardwell_engine::{Client, Is, Session};
 use std::sync::Arc;
@@ -59,11 +58,6 @@ impl Connection {
             over_soft_limit_ms: None,
             counted_bytes: 0,
         }
-    }
-
-    #[inline]
-    pub fn peer(&self) -> &Peer {
-        Peer::of(self.session.client())
     }
 
     /// Whether it takes no more requests, and only has replies left to send.

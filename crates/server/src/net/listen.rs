@@ -1,30 +1,24 @@
-//! Listening sockets, and the thread that accepts connections and gives them to loops.
+//! Listening sockets.
 
-use crate::net::connection::Connection;
-use crate::net::peer::Peer;
-use crate::net::transport::Link;
-use crate::runtime::event_loop::Message;
-use crate::server::{Refused, Server};
-use crate::settings::{BindAddress, Settings};
+use crate::settings::{BindAddress, Refused, Settings};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use parking_lot::Mutex;
-use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
-use std::io::{self, ErrorKind, Write};
+use socket2::{Domain, SockAddr, Socket, Type};
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-const FULL: &[u8] = b"-ERR max number of clients reached\r\n";
-const PROTECTED: &[u8] = b"-DENIED Redis is running in protected mode because protected mode is enabled and no password is \
-set for the default user. In this mode connections are only accepted from the loopback interface. To accept others, set a \
-password with 'requirepass' or ACL SETUSER, or turn 'protected-mode' off.\r\n";
+/// Descriptors kept free of clients: listeners, the log, snapshots and replication.
+const RESERVED_FILES: usize = 32;
+/// A shard's loop needs an epoll instance and a waker, and the shard up to three data files.
+const RESERVED_FILES_PER_SHARD: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub enum Kind {
     Tcp,
     Tls,
     Unix,
@@ -149,7 +143,7 @@ impl Listeners {
         }
     }
 
-    pub fn accept_forever(&self, server: &'static Server) {
+    pub fn accept_forever(&self, welcome: impl Fn(Socket, Kind) -> io::Result<()>) {
         let (mut poll, mut events, mut retry_after) =
             (self.poll.lock(), Events::with_capacity(16), None);
         loop {
@@ -167,7 +161,7 @@ impl Listeners {
                     match attempt {
                         Ok((socket, kind)) => {
                             has_accepted = true;
-                            welcome(server, socket, kind)
+                            welcome(socket, kind)
                                 .unwrap_or_else(|error| log::debug!("Accepting a client: {error}"));
                         }
                         Err(error) if error.kind() != ErrorKind::WouldBlock => {
@@ -189,26 +183,21 @@ impl Listeners {
     }
 }
 
-fn welcome(server: &'static Server, socket: Socket, kind: Kind) -> io::Result<()> {
-    let settings = server.settings();
-    if kind != Kind::Unix && settings.tcp_keepalive > 0 {
-        let idle = Duration::from_secs(settings.tcp_keepalive.min(i16::MAX as u64));
-        let interval = (idle / 3).max(Duration::from_secs(1));
-        socket.set_tcp_keepalive(
-            &TcpKeepalive::new().with_time(idle).with_interval(interval).with_retries(3),
-        )?;
+/// Raises the open-file limit for `maxclients` as far as allowed. Returns how many clients fit.
+#[allow(unsafe_code)]
+pub fn make_room_for_clients(settings: &Settings) -> usize {
+    let reserved = (RESERVED_FILES + RESERVED_FILES_PER_SHARD * settings.shards) as libc::rlim_t;
+    let wanted = settings.maxclients as libc::rlim_t + reserved;
+    let mut limit = libc::rlimit { rlim_cur: wanted, rlim_max: wanted };
+    // SAFETY: the pointer is to a live `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    // Only a privileged process may pass its hard limit; any other settles for that.
+    for soft in [wanted, wanted.min(limit.rlim_max)] {
+        let raised = libc::rlimit { rlim_cur: soft, rlim_max: limit.rlim_max.max(soft) };
+        // SAFETY: the pointer is to a live `rlimit`.
+        if limit.rlim_cur < soft && unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raised) } == 0 {
+            limit = raised;
+        }
     }
-    let tls = (kind == Kind::Tls).then(|| server.tls.accept()).transpose()?;
-    let mut link = Link::new(socket, tls.map(Into::into));
-    let peer = Peer::new(server, &link);
-    let is_protected = settings.protected_mode && !peer.is_local && server.acl.is_open();
-    if is_protected || server.client_count() >= settings.maxclients {
-        server.stats.rejected.fetch_add(1, Relaxed);
-        return link.write_all(if is_protected { PROTECTED } else { FULL });
-    }
-    server.stats.accepted.fetch_add(1, Relaxed);
-    let client = server.register(peer, server.fresh_mode());
-    let home = crate::runtime::balance::home_for(server, client.id);
-    server.loops[home].send(Message::Arrive(Box::new(Connection::new(link, client))));
-    Ok(())
+    limit.rlim_cur.min(wanted).saturating_sub(reserved) as usize
 }

@@ -1,9 +1,11 @@
 //! The server's side of a client: who it is, and how to reach its loop.
 
 use crate::acl::Login;
+use crate::net::connection::Connection;
+use crate::net::loops::{Loops, Message};
 use crate::net::transport::Link;
-use crate::runtime::event_loop::Message;
-use crate::server::{Server, now_ms};
+use crate::observe::Origin;
+use crate::observe::now_ms;
 use parking_lot::Mutex;
 use shardwell_engine::{Client, Line};
 use socket2::SockAddr;
@@ -21,8 +23,19 @@ pub struct Names {
     pub library_version: Box<[u8]>,
 }
 
+/// What a connection has said with REPLCONF.
+#[derive(Default)]
+pub struct Announced {
+    pub ip: Option<String>,
+    pub port: u16,
+    pub takes_new_id: bool,
+    pub is_snapshot_only: bool,
+    /// Set if it wants a snapshot without keys: whether that is to hold the functions.
+    pub keyless_with_functions: Option<bool>,
+}
+
 pub struct Peer {
-    server: &'static Server,
+    loops: &'static Loops,
     /// `ip:port`, or `path:0` for a Unix socket.
     pub address: Box<str>,
     pub local_address: Box<str>,
@@ -32,7 +45,8 @@ pub struct Peer {
     pub created_ms: i64,
     pub login: Login,
     pub names: Mutex<Names>,
-    pub replication: crate::replication::PeerState,
+    /// Few connections send REPLCONF, so it takes little room until then.
+    pub announced: Mutex<Option<Box<Announced>>>,
     pub no_evict: AtomicBool,
     /// Kept current by its loop.
     pub active_ms: AtomicI64,
@@ -46,7 +60,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(server: &'static Server, link: &Link) -> Self {
+    pub fn new(loops: &'static Loops, link: &Link) -> Self {
         let (remote, local) = (link.socket().peer_addr().ok(), link.socket().local_addr().ok());
         let describe = |address: &SockAddr| match (
             address.as_socket(),
@@ -60,7 +74,7 @@ impl Peer {
         };
         let now = now_ms();
         Self {
-            server,
+            loops,
             address: remote.as_ref().map_or("?:0".into(), describe).into(),
             local_address: local.as_ref().map_or("?:0".into(), describe).into(),
             fd: link.fd(),
@@ -68,7 +82,7 @@ impl Peer {
             created_ms: now,
             login: Login::default(),
             names: Mutex::default(),
-            replication: Default::default(),
+            announced: None.into(),
             no_evict: false.into(),
             active_ms: now.into(),
             query_bytes: 0.into(),
@@ -93,7 +107,7 @@ impl Peer {
         self.slot.store(NO_SLOT, SeqCst);
     }
 
-    /// For a connection with a thread of its own: how [`Server::kill`] is to stop that.
+    /// For a connection with a thread of its own: how CLIENT KILL is to stop that.
     pub fn on_kill(&self, stop: impl FnOnce() + Send + 'static) {
         *self.on_kill.lock() = Some(Box::new(stop));
     }
@@ -104,12 +118,29 @@ impl Peer {
     }
 }
 
+impl Connection {
+    #[inline]
+    pub fn peer(&self) -> &Peer {
+        Peer::of(self.session.client())
+    }
+}
+
+impl Origin for Peer {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    fn name(&self) -> Box<[u8]> {
+        self.names.lock().name.clone()
+    }
+}
+
 impl Line for Peer {
     /// A connection that is changing loops misses this, so its new loop looks at it on arrival.
     fn ring(&self) {
         let slot = self.slot.load(SeqCst);
         if slot != NO_SLOT {
-            self.server.loops[(slot >> 32) as usize].send(Message::Attend(slot as u32 as usize));
+            self.loops[(slot >> 32) as usize].send(Message::Attend(slot as u32 as usize));
         }
     }
 }

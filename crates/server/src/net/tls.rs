@@ -25,8 +25,7 @@ use rustls::{
     SupportedProtocolVersion,
 };
 
-use crate::server::Refused;
-use crate::settings::{Setting, Settings, TlsAuthClients};
+use crate::settings::{Refused, Setting, Settings, TlsAuthClients};
 
 const MAX_SESSIONS: usize = 100_000;
 

@@ -5,11 +5,9 @@ use std::time::SystemTime;
 use shardwell_engine::{Call, Caller};
 
 use super::redact::redacted;
-use crate::net::peer::Peer;
 
-pub fn monitor_line(call: &Call) -> Option<Vec<u8>> {
+pub fn monitor_line(call: &Call, address: &str) -> Vec<u8> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let address = &call.client.line::<Peer>()?.address;
     let source = match address.strip_suffix(":0") {
         _ if call.caller == Caller::Script => "lua".into(),
         Some(path) => format!("unix:{path}"),
@@ -29,5 +27,5 @@ pub fn monitor_line(call: &Call) -> Option<Vec<u8>> {
         }
         line.push(b'"');
     }
-    Some(line)
+    line
 }

@@ -3,31 +3,15 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::server::Server;
-
 /// Rates are over this many ticks.
 const WINDOW: usize = 16;
 
 pub struct Totals {
-    at: Instant,
+    pub at: Instant,
     pub commands: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
     pub loop_busy_nanos: Vec<u64>,
-}
-
-impl Totals {
-    pub fn of(server: &Server) -> Self {
-        let (thread_stats, loops) = (server.engine.thread_stats(), || server.loops.iter());
-        let commands = thread_stats.iter().flat_map(|stats| &stats.commands);
-        Self {
-            at: Instant::now(),
-            commands: commands.map(|command| command.calls.get()).sum(),
-            read_bytes: loops().map(|it| it.traffic.read_bytes.get()).sum(),
-            written_bytes: loops().map(|it| it.traffic.written_bytes.get()).sum(),
-            loop_busy_nanos: loops().map(|it| it.busy_nanos.get()).collect(),
-        }
-    }
 }
 
 #[derive(Default)]

@@ -1,14 +1,14 @@
 //! The fields of INFO's Persistence section.
 
 use super::jobs::{Purpose, Record};
-use crate::server::{Server, now_ms};
+use crate::observe::now_ms;
+use crate::persistence::Persistence;
 use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Passes each field to `field`.
-pub fn info(server: &Server, field: &mut dyn FnMut(&str, &dyn Display)) {
-    let persistence = &server.persistence;
-    let changes = server.engine.total(|stats| &stats.changes);
+pub fn info(persistence: &Persistence, field: &mut dyn FnMut(&str, &dyn Display)) {
+    let changes = persistence.engine.total(|stats| &stats.changes);
     let loading = persistence.loading.lock().clone();
     let jobs = persistence.jobs.lock();
     let log = persistence.log.get().map(|log| log.status()).unwrap_or_default();

@@ -1,10 +1,11 @@
-//! The queue of jobs, the thread that runs them, and the record of how they went.
+//! The queue of jobs, and the record of how they went.
 
-use super::loading;
-use super::saving::{self, Transfer};
-use crate::server::{Server, now_ms};
+use crate::observe::now_ms;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use shardwell_engine::Keyspace;
 use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,18 @@ pub enum Listener {
     Nobody,
     AtCut(Box<dyn FnOnce(Outcome) + Send>),
     AtEnd(Box<dyn FnOnce(Outcome) + Send>),
+}
+
+type Aux = Vec<(Vec<u8>, Vec<u8>)>;
+
+/// A request for all the data as one standard RDB file.
+pub struct Transfer {
+    /// Empty. It is a valid file only once `done` is called.
+    pub file: File,
+    /// Runs in the cut's task, and returns auxiliary fields for the file.
+    pub at_cut: Box<dyn FnOnce(&mut Keyspace) -> Aux + Send>,
+    /// Gets the file's length.
+    pub done: Box<dyn FnOnce(io::Result<u64>) + Send>,
 }
 
 pub enum Job {
@@ -72,7 +85,7 @@ pub struct Queue<'a> {
 }
 
 impl Jobs {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let state = State { saved_ms: now_ms(), ..State::default() };
         Self { state: state.into(), has_job: Condvar::new() }
     }
@@ -81,35 +94,13 @@ impl Jobs {
         Queue { state: self.state.lock(), has_job: &self.has_job }
     }
 
-    pub fn run(&self, server: &'static Server) -> ! {
-        loop {
-            let mut state = self.state.lock();
-            self.has_job.wait_while(&mut state, |state| state.queue.is_empty());
-            let Some(job) = state.queue.pop_front() else { continue };
-            (state.running, state.is_cancelled) = (Some((job.purpose(), Instant::now())), false);
-            drop(state);
-            // Whoever hears that a job is over must find the server free for the next.
-            let finish = || self.state.lock().running = None;
-            match job {
-                Job::Snapshot(purpose, Listener::AtEnd(done)) => {
-                    let outcome = saving::save(server, purpose, drop);
-                    finish();
-                    done(outcome);
-                }
-                Job::Snapshot(purpose, Listener::AtCut(begun)) => {
-                    _ = saving::save(server, purpose, begun);
-                }
-                Job::Snapshot(purpose, Listener::Nobody) => _ = saving::save(server, purpose, drop),
-                Job::Transfer(transfer) => transfer.run(server),
-                Job::Reload { save, done } => {
-                    let outcome = loading::run_reload(server, save);
-                    finish();
-                    done(outcome);
-                }
-            }
-            finish();
-            crate::memory::release_unused();
-        }
+    /// Waits for a job, and notes that it is running.
+    pub(super) fn take(&self) -> Job {
+        let mut state = self.state.lock();
+        self.has_job.wait_while(&mut state, |state| state.queue.is_empty());
+        let job = state.queue.pop_front().expect("the queue is not empty");
+        (state.running, state.is_cancelled) = (Some((job.purpose(), Instant::now())), false);
+        job
     }
 }
 

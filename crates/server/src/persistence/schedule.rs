@@ -1,7 +1,8 @@
 //! Snapshots that nobody asked for: by the `save` rules, to shorten or mend the log, and at the end.
 
 use super::jobs::{Job, Listener, Outcome, Purpose, Record, State};
-use crate::server::{Server, now_ms};
+use crate::observe::now_ms;
+use crate::persistence::Persistence;
 use crate::settings::{SaveRule, Settings};
 use shardwell_engine::Reach;
 use shardwell_persist::LogStatus;
@@ -11,19 +12,19 @@ use std::time::{Duration, Instant};
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
-pub fn tick(server: &'static Server) {
-    let (persistence, settings) = (&server.persistence, server.settings());
+pub fn tick(persistence: &'static Persistence) {
+    let settings = persistence.settings.get();
     if persistence.is_loading() {
-        return report_progress(server);
+        return report_progress(persistence);
     }
     let log = persistence.log.get();
     if let Some(log) = log {
         log.watch(Instant::now());
         if let Some(outage) = log.outage() {
-            server.submit(Reach::Barrier, Box::new(move |_| log.mark_drained(outage)));
+            persistence.loops.submit(Reach::Barrier, Box::new(move |_| log.mark_drained(outage)));
         }
     }
-    let changes = server.engine.total(|stats| &stats.changes);
+    let changes = persistence.engine.total(|stats| &stats.changes);
     // Locked first, so that the log's status cannot be older than the end of the last job.
     let mut jobs = persistence.jobs.lock();
     if jobs.current().is_some() {
@@ -64,8 +65,8 @@ fn is_rewrite_due(jobs: &State, status: Option<LogStatus>, settings: &Settings) 
         && may_retry(&jobs.rewrites, pause)
 }
 
-fn report_progress(server: &Server) {
-    let mut loading = server.persistence.loading.lock();
+fn report_progress(persistence: &Persistence) {
+    let mut loading = persistence.loading.lock();
     if loading.reported.elapsed() >= REPORT_EVERY {
         loading.reported = Instant::now();
         let (done, total) = (&loading.progress.loaded_bytes, &loading.progress.total_bytes);
@@ -77,14 +78,13 @@ fn report_progress(server: &Server) {
 ///
 /// It runs on the main thread with writes paused, or without `save` while a busy script holds
 /// every shard.
-pub fn shut_down(server: &'static Server, save: bool) -> Outcome {
-    let persistence = &server.persistence;
+pub fn shut_down(persistence: &'static Persistence, save: bool) -> Outcome {
     let synced = persistence.log.get().map(|log| log.sync().recv());
     let is_logged = matches!(synced, Some(Ok(Ok(()))));
     if persistence.is_loading() || !save && (is_logged || !persistence.needs_effects()) {
         return Ok(());
     }
-    if server.engine.is_busy() {
+    if persistence.engine.is_busy() {
         return Err("the log is incomplete, and a busy script is in the way of a snapshot".into());
     }
     log::info!("Saving the final snapshot before exiting");

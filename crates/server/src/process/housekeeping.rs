@@ -1,25 +1,25 @@
 //! The main thread: periodic work that belongs to no loop, and the shutdown.
 
+use crate::admin::Server;
+use crate::admin::shutdown::Request;
+use crate::observe::TICK;
 use crate::persistence;
 use crate::process::shutdown;
 use crate::replication;
-use crate::server::Server;
-use std::time::Duration;
-
-pub const TICK: Duration = Duration::from_millis(100);
+use crossbeam_channel::Receiver;
 
 /// Returns when the process is to exit. No tick may wait for a task, which a script could delay.
-pub fn run(server: &'static Server) {
+pub fn run(server: &'static Server, requests: &Receiver<Request>) {
     loop {
-        if let Ok(request) = server.shutdown.receiver.recv_timeout(TICK)
-            && shutdown::handle(server, request)
+        if let Ok(request) = requests.recv_timeout(TICK)
+            && shutdown::handle(server, request, requests)
         {
             return;
         }
-        server.pause.tick(server);
-        persistence::tick(server);
-        replication::tick(server);
-        server.observer.tick(server);
+        server.pause.tick();
+        persistence::tick(server.persistence);
+        replication::tick(server.replication);
+        server.observer.tick(server.engine.memory.bytes(), server.loops.totals(&server.engine));
         server.idle_targets.close_old();
     }
 }

@@ -7,15 +7,11 @@ use std::path::PathBuf;
 
 use sd_notify::NotifyState;
 
+use crate::net::listen::make_room_for_clients;
 use crate::observe::logging;
 use crate::settings::{AVAILABLE_SHARDS, Settings, Supervised};
 
 pub use arguments::{Action, parse_arguments};
-
-/// Descriptors kept free of clients: listeners, the log, snapshots and replication.
-const RESERVED_FILES: usize = 32;
-/// A shard's loop needs an epoll instance and a waker, and the shard up to three data files.
-const RESERVED_FILES_PER_SHARD: usize = 6;
 
 /// Readies the process for serving, and settles `shards` and `maxclients` to what the host gives.
 /// It may fork, so call it before starting any thread.
@@ -95,23 +91,4 @@ fn pid_file(settings: &Settings) -> Option<PathBuf> {
 fn daemonize() -> io::Result<()> {
     // SAFETY: no other thread runs yet, so the child inherits no held lock.
     if unsafe { libc::daemon(1, 0) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-}
-
-/// Raises the open-file limit for `maxclients` as far as allowed. Returns how many clients fit.
-#[allow(unsafe_code)]
-pub fn make_room_for_clients(settings: &Settings) -> usize {
-    let reserved = (RESERVED_FILES + RESERVED_FILES_PER_SHARD * settings.shards) as libc::rlim_t;
-    let wanted = settings.maxclients as libc::rlim_t + reserved;
-    let mut limit = libc::rlimit { rlim_cur: wanted, rlim_max: wanted };
-    // SAFETY: the pointer is to a live `rlimit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    // Only a privileged process may pass its hard limit; any other settles for that.
-    for soft in [wanted, wanted.min(limit.rlim_max)] {
-        let raised = libc::rlimit { rlim_cur: soft, rlim_max: limit.rlim_max.max(soft) };
-        // SAFETY: the pointer is to a live `rlimit`.
-        if limit.rlim_cur < soft && unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raised) } == 0 {
-            limit = raised;
-        }
-    }
-    limit.rlim_cur.min(wanted).saturating_sub(reserved) as usize
 }

@@ -5,49 +5,28 @@
 
 use super::replicas::{Replica, Wants};
 use super::{State, role};
-use crate::runtime::pause::{Paused, Purpose};
-use crate::server::{Server, now_ms};
+use crate::net::pause::Purpose;
+use crate::observe::now_ms;
+use crate::replication::Replication;
 use crate::settings::Primary;
-use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Error, Keyspace, Reach, Result, Scope};
-use shardwell_resp::Reply;
+use shardwell_engine::{Keyspace, Reach};
 
 #[derive(Default)]
 pub struct Failover {
     /// Without one, the first replica that catches up.
-    target: Option<(Vec<u8>, i64)>,
-    deadline_ms: Option<i64>,
-    is_forced: bool,
+    pub target: Option<(Vec<u8>, i64)>,
+    pub deadline_ms: Option<i64>,
+    pub is_forced: bool,
     /// Whether a task is on its way to take the next step.
-    is_step_pending: bool,
+    pub(super) is_step_pending: bool,
 }
 
-enum Step {
+pub(super) enum Step {
     Switch(Primary),
     GiveUp,
 }
 
 impl Failover {
-    fn parse(args: &mut Args, now_ms: i64) -> Result<Self> {
-        let mut failover = Self::default();
-        while let Some(option) = args.keyword() {
-            match &*option {
-                b"TIMEOUT" if failover.deadline_ms.is_none() => {
-                    let timeout_ms @ 1.. = args.int()? else {
-                        return Err(Error::fixed("ERR FAILOVER timeout must be greater than 0"));
-                    };
-                    failover.deadline_ms = Some(now_ms.saturating_add(timeout_ms));
-                }
-                b"TO" if failover.target.is_none() => {
-                    failover.target = Some((args.bytes()?.to_vec(), args.int()?));
-                }
-                b"FORCE" if !failover.is_forced => failover.is_forced = true,
-                _ => return Err(Error::SYNTAX),
-            }
-        }
-        Ok(failover)
-    }
-
     fn may_choose(&self, replica: &Replica) -> bool {
         let is_named = |(host, port): &(Vec<u8>, i64)| {
             host.eq_ignore_ascii_case(replica.ip.as_bytes()) && *port == i64::from(replica.port)
@@ -56,39 +35,8 @@ impl Failover {
     }
 }
 
-pub const FAILOVER: Command = Command::new("failover", -1, failover)
-    .flags(&[Admin, NoScript, Stale])
-    .scope(Scope::Barrier)
-    .doc(
-        "6.2.0",
-        "[TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]",
-        "Swaps roles with a replica, without losing a write.",
-    );
-
-fn failover(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let server = Server::of(db);
-    if args.remaining() == 1 && args.eat("ABORT") {
-        if server.replication.lock().failover.is_none() {
-            return Err(Error::fixed("ERR No failover in progress."));
-        }
-        abort(db, "FAILOVER ABORT");
-    } else {
-        let (failover, mut state) = (Failover::parse(args, db.now())?, server.replication.lock());
-        if let Some(obstacle) = state.obstacle_to(&failover) {
-            return Err(Error::fixed(obstacle));
-        }
-        log::info!("Failing over: writes are paused until a replica has caught up");
-        state.failover = Some(failover);
-        check(server, &mut state);
-        drop(state);
-        server.pause.start(db, Purpose::Failover, Paused::Writes, i64::MAX);
-    }
-    reply.ok();
-    Ok(())
-}
-
 impl State {
-    fn obstacle_to(&self, failover: &Failover) -> Option<&'static str> {
+    pub(super) fn obstacle_to(&self, failover: &Failover) -> Option<&'static str> {
         let chosen = self.replicas.iter().rfind(|replica| failover.may_choose(replica));
         let is_named = failover.target.is_some();
         Some(match () {
@@ -108,7 +56,7 @@ impl State {
         })
     }
 
-    fn next_step(&self) -> Option<Step> {
+    pub(super) fn next_step(&self) -> Option<Step> {
         let failover = self.failover.as_ref().filter(|_| self.following.is_none())?;
         let end = self.history.end().offset;
         if let Some(ready) =
@@ -125,7 +73,7 @@ impl State {
         })
     }
 
-    pub(super) fn failover_state(&self) -> &'static str {
+    pub fn failover_state(&self) -> &'static str {
         match (&self.failover, &self.following) {
             (None, _) => "no-failover",
             (Some(_), None) => "waiting-for-sync",
@@ -134,56 +82,31 @@ impl State {
     }
 }
 
-/// Moves a waiting failover on, if its replica has caught up or its time is over.
-pub(super) fn check(server: &Server, state: &mut State) {
-    if state.next_step().is_some()
-        && let Some(failover) = &mut state.failover
-        && !std::mem::replace(&mut failover.is_step_pending, true)
-    {
-        server.submit(Reach::Barrier, Box::new(take_step));
-    }
-}
-
-fn take_step(db: &mut Keyspace) {
-    let mut state = Server::of(db).replication.lock();
-    state.failover.iter_mut().for_each(|failover| failover.is_step_pending = false);
-    let step = state.next_step();
-    drop(state);
-    match step {
-        Some(Step::Switch(primary)) => {
-            role::follow(db, primary).unwrap_or_else(|error| abort(db, &error.to_string()))
-        }
-        Some(Step::GiveUp) => abort(db, "no replica caught up in time"),
-        None => {}
-    }
-}
-
 /// Ends the failover, if this following belongs to one, now that its target has answered or failed.
-pub fn conclude(server: &'static Server, following_id: u64, has_succeeded: bool) {
+pub fn conclude(replication: &'static Replication, following_id: u64, has_succeeded: bool) {
     let is_concerned = move || {
-        let state = server.replication.lock();
+        let state = replication.lock();
         state.failover.is_some() && state.following.as_ref().is_some_and(|it| it.id == following_id)
     };
     if is_concerned() {
-        server.run(Reach::Barrier, move |db| match is_concerned() {
-            true if has_succeeded => end(db),
-            true => abort(db, "the replica did not take over"),
+        replication.loops.run(Reach::Barrier, move |db| match is_concerned() {
+            true if has_succeeded => end(replication, db),
+            true => abort(replication, db, "the replica did not take over"),
             false => {}
         });
     }
 }
 
-fn abort(db: &mut Keyspace, cause: &str) {
+pub fn abort(replication: &Replication, db: &mut Keyspace, cause: &str) {
     log::warn!("The failover is called off: {cause}");
-    role::promote(db);
-    end(db);
+    role::promote(replication, db);
+    end(replication, db);
 }
 
-fn end(db: &mut Keyspace) {
-    let server = Server::of(db);
-    let mut state = server.replication.lock();
+fn end(replication: &Replication, db: &mut Keyspace) {
+    let mut state = replication.lock();
     state.failover = None;
-    server.replication.publish(&state);
+    replication.publish(&state);
     drop(state);
-    server.pause.end(db, Purpose::Failover);
+    replication.pause.end(db, Purpose::Failover);
 }

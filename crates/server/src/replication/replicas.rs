@@ -5,7 +5,7 @@
 
 use super::State;
 use crate::net::peer::Peer;
-use crate::server::Server;
+use crate::replication::Replication;
 use mio::Waker;
 use shardwell_engine::Client;
 use shardwell_repl::Ack;
@@ -102,13 +102,13 @@ impl Replica {
 }
 
 impl State {
-    pub(super) fn good_replicas(&self) -> usize {
+    pub fn good_replicas(&self) -> usize {
         let is_recent = |it: &Replica| it.heard.elapsed().as_secs() <= self.tuning.max_lag_seconds;
         self.replicas.iter().filter(|it| it.is_online() && is_recent(it)).count()
     }
 
     /// Called for each batch that adds to the stream.
-    pub(super) fn stream_has_grown(&mut self, server: &Server) {
+    pub(super) fn stream_has_grown(&mut self, replication: &Replication) {
         let end = self.history.end().offset;
         let (limit, backlog_bytes) = (self.tuning.output_limit, self.tuning.backlog_bytes);
         // A replica that resumes may lack the whole backlog, so no limit is lower than that.
@@ -116,7 +116,7 @@ impl State {
             limit.hard_bytes > 0 && replica.unsent_bytes(end) > limit.hard_bytes.max(backlog_bytes)
         };
         if self.replicas.iter().any(is_over) {
-            self.drop_for_output(server, is_over);
+            self.drop_for_output(replication, is_over);
         }
         self.replicas.iter_mut().filter(|replica| replica.is_asleep).for_each(Replica::wake);
         self.trim();
@@ -140,7 +140,7 @@ impl State {
     }
 
     /// Applies the limits that only time can breach, and forgets replicas that have been killed.
-    pub(super) fn check_replicas(&mut self, server: &Server) {
+    pub fn check_replicas(&mut self, replication: &Replication) {
         let (end, tuning) = (self.history.end().offset, self.tuning);
         let limit = tuning.output_limit;
         for replica in &mut self.replicas {
@@ -151,8 +151,10 @@ impl State {
                 .then(|| replica.over_soft_limit.unwrap_or_else(Instant::now));
         }
         let has_lingered = |since: Instant| since.elapsed().as_secs() > limit.soft_seconds;
-        self.drop_for_output(server, |replica| replica.over_soft_limit.is_some_and(has_lingered));
-        self.drop_replicas(server, "it timed out", |replica| {
+        self.drop_for_output(replication, |replica| {
+            replica.over_soft_limit.is_some_and(has_lingered)
+        });
+        self.drop_replicas(replication, "it timed out", |replica| {
             let should_stir = match replica.phase {
                 Phase::AwaitingCut | Phase::AwaitingFile => false,
                 Phase::Transfer(..) => true,
@@ -160,26 +162,27 @@ impl State {
             };
             should_stir && replica.heard.elapsed() > tuning.timeout
         });
-        self.drop_replicas(server, "it was killed", |replica| replica.client.is_closed());
-        server.replication.publish(self);
+        self.drop_replicas(replication, "it was killed", |replica| replica.client.is_closed());
+        replication.publish(self);
     }
 
-    fn drop_for_output(&mut self, server: &Server, is_over: impl Fn(&Replica) -> bool) {
-        let dropped = self.drop_replicas(server, "it is over client-output-buffer-limit", is_over);
-        server.stats.over_output_limit.fetch_add(dropped as u64, Relaxed);
+    fn drop_for_output(&mut self, replication: &Replication, is_over: impl Fn(&Replica) -> bool) {
+        let dropped =
+            self.drop_replicas(replication, "it is over client-output-buffer-limit", is_over);
+        replication.clients.stats.over_output_limit.fetch_add(dropped as u64, Relaxed);
     }
 
     /// Returns how many there were.
     pub(super) fn drop_replicas(
         &mut self,
-        server: &Server,
+        replication: &Replication,
         cause: &str,
         goes: impl Fn(&Replica) -> bool,
     ) -> usize {
         let before = self.replicas.len();
         for replica in self.replicas.extract_if(.., |replica| goes(replica)) {
             log::warn!("Closing the link to the replica {}: {cause}", replica.name());
-            server.kill(&replica.client);
+            replication.clients.kill(&replica.client);
         }
         self.trim();
         before - self.replicas.len()

@@ -7,11 +7,12 @@
 
 use super::replicas::{Phase, Replica, Wants};
 use super::spool::Spool;
-use super::{State, failover, sync};
+use super::{State, handover, sync};
 use crate::net::peer::Peer;
 use crate::net::transport::{Link, Received};
-use crate::server::{Server, now_ms};
-use crate::threads::spawn;
+use crate::observe::now_ms;
+use crate::observe::threads::spawn;
+use crate::replication::Replication;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use shardwell_engine::Client;
@@ -32,20 +33,22 @@ const SPILL_INTERVAL: Duration = Duration::from_millis(5);
 const SPILL_FROM_BYTES: u64 = 1 << 20;
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Takes over a connection from its loop. The link does not block, and the client is registered.
-pub fn adopt(server: &'static Server, client: Arc<Client>, link: Link, unread: Vec<u8>) {
-    let id = client.id;
-    let end = move |error: io::Error| {
-        let mut state = server.replication.lock();
-        state.drop_replicas(server, &error.to_string(), |replica| replica.client.id == id);
-        server.replication.publish(&state);
-    };
-    let serve = move || Sender::new(server, client, link, unread)?.run();
-    spawn("replica", move || serve().unwrap_or_else(end)).unwrap_or_else(end);
+impl Replication {
+    /// Takes over a connection from its loop. The link does not block, and the client is registered.
+    pub fn adopt(&'static self, client: Arc<Client>, link: Link, unread: Vec<u8>) {
+        let id = client.id;
+        let end = move |error: io::Error| {
+            let mut state = self.lock();
+            state.drop_replicas(self, &error.to_string(), |replica| replica.client.id == id);
+            self.publish(&state);
+        };
+        let serve = move || Sender::new(self, client, link, unread)?.run();
+        spawn("replica", move || serve().unwrap_or_else(end)).unwrap_or_else(end);
+    }
 }
 
 struct Sender {
-    server: &'static Server,
+    replication: &'static Replication,
     client: Arc<Client>,
     link: Link,
     poll: Poll,
@@ -75,7 +78,7 @@ fn find(replicas: &mut [Replica], id: u64) -> io::Result<&mut Replica> {
 
 impl Sender {
     fn new(
-        server: &'static Server,
+        replication: &'static Replication,
         client: Arc<Client>,
         link: Link,
         input: Vec<u8>,
@@ -84,7 +87,7 @@ impl Sender {
         let interest = Interest::READABLE | Interest::WRITABLE;
         poll.registry().register(&mut SourceFd(&link.fd()), SOCKET, interest)?;
         Ok(Self {
-            server,
+            replication,
             client,
             link,
             poll,
@@ -123,7 +126,7 @@ impl Sender {
 
     fn begin(&mut self) -> io::Result<()> {
         let waker = Arc::new(Waker::new(self.poll.registry(), WAKE)?);
-        let mut state = self.server.replication.lock();
+        let mut state = self.replication.lock();
         let replica = find(&mut state.replicas, self.client.id)?;
         replica.waker = Some(Arc::clone(&waker));
         Peer::of(&self.client).on_kill(move || _ = waker.wake());
@@ -131,13 +134,13 @@ impl Sender {
         self.spills = needs_snapshot && replica.takes_stream();
         drop(state);
         if let Wants::Keyless { has_functions } = wants {
-            let (file, length) = sync::keyless_snapshot(self.server, has_functions)?;
-            let state = &mut *self.server.replication.lock();
+            let (file, length) = sync::keyless_snapshot(self.replication, has_functions)?;
+            let state = &mut *self.replication.lock();
             let replica = find(&mut state.replicas, self.client.id)?;
             replica.announce_cut(state.history.end());
             replica.begin_transfer(file.into(), length);
         } else if needs_snapshot {
-            sync::request_snapshot(self.server)?;
+            sync::request_snapshot(self.replication)?;
         }
         Ok(())
     }
@@ -163,12 +166,12 @@ impl Sender {
             let ack = self.acks.receive(&self.input).map_err(io::Error::other)?;
             self.input.clear();
             Peer::of(&self.client).active_ms.store(now_ms(), Relaxed);
-            let state = &mut *self.server.replication.lock();
+            let state = &mut *self.replication.lock();
             let replica = find(&mut state.replicas, self.client.id)?;
             (replica.heard, replica.ack) = (Instant::now(), ack.or(replica.ack));
-            self.server.replication.publish(state);
-            state.settle_waits(self.server);
-            failover::check(self.server, state);
+            self.replication.publish(state);
+            state.settle_waits(self.replication);
+            handover::check(self.replication, state);
         }
         if received == Received::End { Err(io::Error::other("it hung up")) } else { Ok(()) }
     }
@@ -177,7 +180,7 @@ impl Sender {
     fn spill(&mut self) -> io::Result<()> {
         let (mut bytes, mut until) = (Vec::new(), None);
         while self.spills {
-            let mut state = self.server.replication.lock();
+            let mut state = self.replication.lock();
             let State { history, replicas, .. } = &mut *state;
             let replica = find(replicas, self.client.id)?;
             let (Some(taken), Some(backlog)) = (&mut replica.taken, history.backlog()) else {
@@ -192,7 +195,7 @@ impl Sender {
             bytes.clear();
             backlog.read(*taken, CHUNK_BYTES, &mut bytes);
             drop(state);
-            if let Err(error) = self.spool.push(self.server, &bytes) {
+            if let Err(error) = self.spool.push(self.replication, &bytes) {
                 log::warn!("Keeping a replica's changes in memory, not on disk: {error}");
                 self.spills = false;
             }
@@ -202,7 +205,7 @@ impl Sender {
 
     /// Puts the next bytes in `out`, and says how long to wait once they have gone. `None` is the end.
     fn refill(&mut self) -> io::Result<Option<Duration>> {
-        let mut state = self.server.replication.lock();
+        let mut state = self.replication.lock();
         let State { history, replicas, stats, .. } = &mut *state;
         let replica = find(replicas, self.client.id)?;
         stats.sent_bytes += std::mem::take(&mut self.uncounted_bytes);
@@ -234,7 +237,7 @@ impl Sender {
                 let is_done = !replica.takes_stream();
                 if is_done {
                     replicas.retain(|replica| replica.client.id != self.client.id);
-                    self.server.unregister(&self.client);
+                    self.replication.clients.unregister(&self.client);
                 }
                 // Freeing a large file takes a while.
                 drop((state, sent));

@@ -2,7 +2,7 @@
 //!
 //! Its files have no names, so a crash leaves nothing behind. Each is freed once it has been read.
 
-use crate::server::Server;
+use crate::replication::Replication;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
@@ -11,8 +11,8 @@ use std::os::unix::fs::FileExt;
 const FILE_BYTES: u64 = 32 << 20;
 
 /// In `dir`, or else in the system's folder for temporary files.
-pub fn scratch_file(server: &Server) -> io::Result<File> {
-    let dir = &server.settings().dir;
+pub fn scratch_file(replication: &Replication) -> io::Result<File> {
+    let dir = &replication.settings.get().dir;
     tempfile::tempfile_in(dir).or_else(|error| {
         let explained = format!("cannot create a file in {}: {error}", dir.display());
         tempfile::tempfile().or(Err(io::Error::other(explained)))
@@ -37,9 +37,9 @@ impl Spool {
     }
 
     /// Adds all of `bytes`, or none.
-    pub fn push(&mut self, server: &Server, bytes: &[u8]) -> io::Result<()> {
+    pub fn push(&mut self, replication: &Replication, bytes: &[u8]) -> io::Result<()> {
         if self.files.back().is_none_or(|(_, length)| *length >= FILE_BYTES) {
-            self.files.push_back((scratch_file(server)?, 0));
+            self.files.push_back((scratch_file(replication)?, 0));
         }
         let (file, length) = self.files.back_mut().expect("one was just added");
         file.write_all_at(bytes, *length)?;

@@ -1,4 +1,4 @@
-//! REPLCONF, PSYNC and SYNC: how a connection becomes a replica, and gets its snapshot.
+//! How a connection becomes a replica, and gets its snapshot.
 //!
 //! Invariant: recording starts in a barrier, before the snapshot's cut. So the snapshot and the
 //! stream from its cut on hold each change exactly once.
@@ -6,118 +6,29 @@
 use super::replicas::{Phase, Replica, Wants};
 use super::{State, new_id, role, spool};
 use crate::net::peer::Peer;
-use crate::persistence::Transfer;
-use crate::server::Server;
-use parking_lot::Mutex;
-use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Caller, Command, Error, Is, Keyspace, Reach, Result, Scope};
+use crate::persistence::jobs::Transfer;
+use crate::replication::Replication;
+use shardwell_engine::{Error, Is, Keyspace, Reach, Result};
 use shardwell_persist::{Preface, Snapshot};
-use shardwell_repl::{Point, StreamId};
-use shardwell_resp::Reply;
+use shardwell_repl::Point;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-const MAX_HOST_BYTES: usize = 255;
-
-/// What a connection has said with REPLCONF. Few do, so it takes little room until then.
-#[derive(Default)]
-pub struct PeerState(Mutex<Option<Box<Announced>>>);
-
-#[derive(Default)]
-struct Announced {
-    ip: Option<String>,
-    port: u16,
-    takes_new_id: bool,
-    is_snapshot_only: bool,
-    filter: Option<Wants>,
-}
-
-pub const REPLCONF: Command = Command::new("replconf", -1, replconf)
-    .flags(&[Admin, NoScript, Loading, Stale, AllowBusy])
-    .scope(Scope::Connection)
-    .doc("3.0.0", "", "Describes a replica to its primary.");
-
-fn replconf(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    if args.remaining() % 2 == 1 {
-        return Err(Error::SYNTAX);
-    }
-    let mut announced = Peer::of(db.client()).replication.0.lock();
-    let announced = announced.get_or_insert_default();
-    while let Some(option) = args.next() {
-        match &*option.to_ascii_lowercase() {
-            b"listening-port" => announced.port = args.between(0, u16::MAX.into())? as u16,
-            b"ip-address" => announced.ip = Some(announced_host(args.bytes()?)?),
-            b"capa" => announced.takes_new_id |= args.bytes()?.eq_ignore_ascii_case(b"psync2"),
-            b"rdb-only" => announced.is_snapshot_only = args.between(0, 1)? == 1,
-            b"rdb-filter-only" => announced.filter = Some(filter(args.bytes()?)?),
-            // These are never answered, but a transaction or a run needs a reply in their place.
-            b"ack" | b"getack" if db.caller() == Caller::Client && !db.is_replay() => return Ok(()),
-            b"ack" | b"getack" => break,
-            b"version" => _ = args.next(),
-            _ => return Err(Error::quoting("ERR Unrecognized REPLCONF option: ", option, "")),
-        }
-    }
-    reply.ok();
-    Ok(())
-}
-
-fn announced_host(text: &[u8]) -> Result<String> {
-    if text.len() > MAX_HOST_BYTES {
-        return Err(Error::new(format!(
-            "ERR REPLCONF ip-address provided by replica instance is too long: {} bytes",
-            text.len()
-        )));
-    }
-    role::host(text).ok_or(Error::fixed("ERR REPLCONF ip-address is not a host's name or address"))
-}
-
-fn filter(text: &[u8]) -> Result<Wants> {
-    let mut words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    let has_functions = words.clone().next().is_some();
-    match words.find(|word| !word.eq_ignore_ascii_case(b"functions")) {
-        Some(word) => Err(Error::quoting("ERR Unsupported rdb-filter-only option: ", word, "")),
-        None => Ok(Wants::Keyless { has_functions }),
-    }
-}
-
-pub const SYNC: Command = Command::new("sync", 1, |db, _, _| attach(db, Wants::Sync, None, false))
-    .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
-    .scope(Scope::Barrier)
-    .doc("1.0.0", "", "Sends a snapshot, and then every change.");
-
-pub const PSYNC: Command = Command::new("psync", -3, psync)
-    .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
-    .scope(Scope::Barrier)
-    .doc("2.8.0", "replicationid offset", "Sends a replica what it lacks, and then every change.");
-
-fn psync(db: &mut Keyspace, args: &mut Args, _: &mut Reply) -> Result<()> {
-    let (named, next_byte) = (args.bytes()?, args.int()?);
-    let id = StreamId::parse(named);
-    if args.eat("FAILOVER") {
-        let state = Server::of(db).replication.lock();
-        if state.following.is_none() {
-            return Err(Error::fixed("ERR PSYNC FAILOVER can't be sent to a master."));
-        }
-        if id != Some(state.history.end().id) {
-            return Err(Error::fixed("ERR PSYNC FAILOVER replid must match my replid."));
-        }
-        drop(state);
-        role::promote(db);
-    }
-    let offset = u64::try_from(next_byte).ok().and_then(|next| next.checked_sub(1));
-    let point = id.zip(offset).map(|(id, offset)| Point { id, offset });
-    attach(db, Wants::Psync, point, named != b"?")
-}
-
-/// Lists the connection as a replica. Its loop then hands it to [`super::adopt`].
-fn attach(db: &mut Keyspace, asked: Wants, from: Option<Point>, has_history: bool) -> Result<()> {
-    let (server, client, mode) = (Server::of(db), db.client(), db.mode());
+/// Lists the connection as a replica. Its loop then hands it to [`Replication::adopt`].
+pub fn attach(
+    replication: &Replication,
+    db: &mut Keyspace,
+    asked: Wants,
+    from: Option<Point>,
+    has_history: bool,
+) -> Result<()> {
+    let (client, mode) = (db.client(), db.mode());
     if [Is::Subscribed, Is::Tracking, Is::Monitor].into_iter().any(|fact| mode.is(fact)) {
         return Err(Error::fixed("ERR A connection that gets pushes cannot become a replica"));
     }
-    let mut state = server.replication.lock();
+    let mut state = replication.lock();
     if state.failover.is_some() {
         return Err(Error::fixed("NOMASTERLINK Can't SYNC while failing over"));
     }
@@ -126,14 +37,16 @@ fn attach(db: &mut Keyspace, asked: Wants, from: Option<Point>, has_history: boo
     }
 
     let peer = Peer::of(client);
-    let announced = peer.replication.0.lock().take().unwrap_or_default();
+    let announced = peer.announced.lock().take().unwrap_or_default();
     let own_ip = peer.address.rsplit_once(':').map_or("?", |(ip, _)| ip.trim_matches(['[', ']']));
     let wants = if announced.is_snapshot_only { Wants::Snapshot } else { asked };
     let mut replica = Replica {
         client: Arc::clone(client),
         ip: announced.ip.unwrap_or_else(|| own_ip.into()),
         port: announced.port,
-        wants: announced.filter.unwrap_or(wants),
+        wants: announced
+            .keyless_with_functions
+            .map_or(wants, |has_functions| Wants::Keyless { has_functions }),
         expects_point: asked == Wants::Psync,
         phase: Phase::AwaitingCut,
         notice: Vec::new(),
@@ -163,25 +76,25 @@ fn attach(db: &mut Keyspace, asked: Wants, from: Option<Point>, has_history: boo
     }
     state.replicas.push(replica);
     drop(state);
-    server.update_logging(db);
+    replication.update_logging(db);
     db.set_mode(mode.with(Is::Detaching, true));
     Ok(())
 }
 
 /// Sees to it that the replicas that await a cut get one. Those that come before it share it.
-pub fn request_snapshot(server: &'static Server) -> io::Result<()> {
-    let file = spool::scratch_file(server)?;
+pub fn request_snapshot(replication: &'static Replication) -> io::Result<()> {
+    let file = spool::scratch_file(replication)?;
     let shared = Arc::new(file.try_clone()?);
-    let mut state = server.replication.lock();
+    let mut state = replication.lock();
     let is_wanted = state.replicas.iter().any(awaits_cut);
     if !is_wanted || std::mem::replace(&mut state.is_cut_pending, true) {
         return Ok(());
     }
     drop(state);
-    server.persistence.request_transfer(Transfer {
+    replication.persistence.request_transfer(Transfer {
         file,
-        at_cut: Box::new(|_| server.replication.lock().cut(server)),
-        done: Box::new(move |length| server.replication.lock().offer(server, &shared, length)),
+        at_cut: Box::new(|_| replication.lock().cut(replication)),
+        done: Box::new(move |length| replication.lock().offer(replication, &shared, length)),
     });
     Ok(())
 }
@@ -191,10 +104,14 @@ fn awaits_cut(replica: &Replica) -> bool {
 }
 
 /// A snapshot without keys, and its length.
-pub fn keyless_snapshot(server: &'static Server, has_functions: bool) -> io::Result<(File, u64)> {
-    let mut libraries = server.run(Reach::Everything, |db| db.libraries());
+pub fn keyless_snapshot(
+    replication: &'static Replication,
+    has_functions: bool,
+) -> io::Result<(File, u64)> {
+    let mut libraries = replication.loops.run(Reach::Everything, |db| db.libraries());
     libraries.retain(|_| has_functions);
-    let (file, preface) = (spool::scratch_file(server)?, Preface { aux: Vec::new(), libraries });
+    let (file, preface) =
+        (spool::scratch_file(replication)?, Preface { aux: Vec::new(), libraries });
     let length = Snapshot::new(0, false).0.write_merged(&file, &preface, |_| Ok(()))?;
     Ok((file, length))
 }
@@ -217,9 +134,9 @@ impl Replica {
 
 impl State {
     /// Returns the snapshot's auxiliary fields.
-    fn cut(&mut self, server: &Server) -> Vec<(Vec<u8>, Vec<u8>)> {
+    fn cut(&mut self, replication: &Replication) -> Vec<(Vec<u8>, Vec<u8>)> {
         if self.has_diverged {
-            self.drop_replicas(server, "this server needs a full sync itself", awaits_cut);
+            self.drop_replicas(replication, "this server needs a full sync itself", awaits_cut);
         }
         let cut = self.history.cut();
         let waiting = self.replicas.iter_mut().filter(|replica| awaits_cut(replica));
@@ -229,7 +146,7 @@ impl State {
     }
 
     /// Snapshots are taken one at a time, so every replica that awaits a file awaits this one.
-    fn offer(&mut self, server: &Server, file: &Arc<File>, length: io::Result<u64>) {
+    fn offer(&mut self, replication: &Replication, file: &Arc<File>, length: io::Result<u64>) {
         let awaits_file = |replica: &Replica| matches!(replica.phase, Phase::AwaitingFile);
         match length {
             Ok(length) => {
@@ -237,7 +154,11 @@ impl State {
                 waiting.for_each(|replica| replica.begin_transfer(Arc::clone(file), length));
             }
             Err(error) => {
-                self.drop_replicas(server, &format!("its snapshot failed: {error}"), awaits_file);
+                self.drop_replicas(
+                    replication,
+                    &format!("its snapshot failed: {error}"),
+                    awaits_file,
+                );
             }
         }
     }

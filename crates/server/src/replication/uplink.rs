@@ -8,10 +8,12 @@ mod stream;
 use super::role::{Following, Progress};
 use super::{State, failover};
 use crate::net::transport::{Link, dial};
+use crate::observe::now_ms;
+use crate::observe::threads::spawn;
 use crate::persistence;
-use crate::server::{Server, now_ms};
+use crate::replication::Replication;
 use crate::settings::Primary;
-use shardwell_engine::Reach;
+use shardwell_engine::{Error, Keyspace, Reach};
 use shardwell_persist::{Data, LoadOptions, load_rdb};
 use shardwell_repl::{Cut, Greeting, Handshake, History, Payload, Point, StreamId};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -24,6 +26,10 @@ const MAX_LINE_BYTES: u64 = 4 << 10;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const MAX_DELAY: Duration = Duration::from_secs(1);
 const MAX_COSTLY_DELAY: Duration = Duration::from_secs(30);
+
+const DEMOTED: Error = Error::fixed(
+    "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
+);
 
 /// Why a link ended.
 enum Break {
@@ -47,7 +53,7 @@ impl From<shardwell_repl::Error> for Break {
 /// One following, as its thread knows it.
 #[derive(Clone, Copy)]
 struct Uplink {
-    server: &'static Server,
+    replication: &'static Replication,
     id: u64,
 }
 
@@ -83,20 +89,55 @@ fn timed_out() -> io::Error {
     io::Error::new(ErrorKind::TimedOut, "the primary timed out")
 }
 
-pub fn run(server: &'static Server, id: u64) {
+/// Makes this server a replica. It keeps its history, to resume from. Only a barrier may call this.
+pub fn follow(
+    replication: &'static Replication,
+    db: &mut Keyspace,
+    primary: Primary,
+) -> Result<(), Error> {
+    let mut state = replication.lock();
+    state.last_following_id += 1;
+    let id = state.last_following_id;
+    spawn("primary", move || run(replication, id))
+        .map_err(|error| Error::new(format!("ERR cannot start the link's thread: {error}")))?;
+    log::info!("Becoming a replica of {}:{}", primary.host, primary.port);
+    replication.settings.record(|settings| settings.replicaof = Some(primary.clone()));
+    let following = Following {
+        id,
+        primary,
+        progress: Progress::Down,
+        socket: None,
+        client: None,
+        heard: Instant::now(),
+        down_since: None,
+        error: None,
+    };
+    match state.following.replace(following) {
+        Some(mut old) => old.disconnect(replication),
+        None => state.is_being_demoted = state.history.backlog().is_some(),
+    }
+    state.fail_waits(&DEMOTED);
+    replication.publish(&state);
+    drop(state);
+    db.change_rules(|rules| rules.replica = true);
+    db.unblock_all(&DEMOTED);
+    Ok(())
+}
+
+fn run(replication: &'static Replication, id: u64) {
     // Whether the data can resume is known only once the batch that began this following commits.
-    server.run(Reach::Everything, |_| {});
-    let uplink = Uplink { server, id };
+    replication.loops.run(Reach::Everything, |_| {});
+    let uplink = Uplink { replication, id };
     let (mut delay, mut costly_delay) = (Duration::ZERO, Duration::ZERO);
     while let Ok(primary) = uplink.with(|_, following| following.primary.clone()) {
-        if server.persistence.is_loading() {
+        if replication.persistence.is_loading() {
             std::thread::sleep(FIRST_DELAY);
             continue;
         }
         let (began, mut is_costly) = (Instant::now(), false);
         let Err(cause) = uplink.attempt(&primary, &mut is_costly);
         let Ok((was_streaming, has_diverged)) = uplink.hang_up(&primary, &cause) else { return };
-        failover::conclude(server, id, false);
+        failover::conclude(replication, id, false);
 
         let longer = |delay: Duration, most| (delay * 2).clamp(FIRST_DELAY, most);
         if was_streaming && began.elapsed() > MAX_COSTLY_DELAY {
@@ -115,11 +156,11 @@ pub fn run(server: &'static Server, id: u64) {
 impl Uplink {
     /// Fails if this following has been replaced. Meanwhile it is not in the state.
     fn with<T>(self, visit: impl FnOnce(&mut State, &mut Following) -> T) -> Result<T, Break> {
-        let state = &mut *self.server.replication.lock();
+        let state = &mut *self.replication.lock();
         let mut following = state.following.take_if(|it| it.id == self.id).ok_or(Break::Closed)?;
         let result = visit(state, &mut following);
         state.following = Some(following);
-        self.server.replication.publish(state);
+        self.replication.publish(state);
         Ok(result)
     }
 
@@ -128,7 +169,7 @@ impl Uplink {
         let Primary { host, port } = primary;
         self.with(|state, following| {
             let was_streaming = following.progress == Progress::Streaming;
-            following.disconnect(self.server);
+            following.disconnect(self.replication);
             match cause {
                 Break::Closed => log::warn!("The link to the primary {host}:{port} was closed"),
                 Break::Fault(cause) if following.error.as_ref() == Some(cause) => {}
@@ -146,8 +187,8 @@ impl Uplink {
         primary: &Primary,
         is_costly: &mut bool,
     ) -> Result<std::convert::Infallible, Break> {
-        let timeout = Duration::from_secs(self.server.settings().repl_timeout);
-        let tls = self.server.tls.connect(&primary.host)?;
+        let timeout = Duration::from_secs(self.replication.settings.get().repl_timeout);
+        let tls = self.replication.tls.connect(&primary.host)?;
         let link = dial(&primary.host, primary.port, timeout, tls)
             .map_err(|error| Break::Fault(format!("cannot connect: {error}")))?;
         let socket = link.socket().try_clone()?;
@@ -161,12 +202,12 @@ impl Uplink {
                 shardwell_repl::Progress::Send(next) => request = next,
                 shardwell_repl::Progress::Resume(id) => {
                     self.resume(id)?;
-                    failover::conclude(self.server, self.id, true);
+                    failover::conclude(self.replication, self.id, true);
                     break;
                 }
                 shardwell_repl::Progress::FullSync(point) => {
                     *is_costly = true;
-                    failover::conclude(self.server, self.id, true);
+                    failover::conclude(self.replication, self.id, true);
                     self.load(&mut reader, point)?;
                     break;
                 }
@@ -176,7 +217,7 @@ impl Uplink {
     }
 
     fn greeting(self) -> Result<Greeting, Break> {
-        let settings = self.server.settings();
+        let settings = self.replication.settings.get();
         let tls_port = if settings.tls_replication { settings.tls_port } else { 0 };
         let ports = [settings.replica_announce_port, tls_port, settings.port];
         self.with(|state, _| Greeting {
@@ -193,14 +234,18 @@ impl Uplink {
         self.with(|state, _| {
             log::info!("Resuming the primary's stream at offset {}", state.history.end().offset);
             if id != state.history.end().id {
-                state.drop_replicas(self.server, "it must learn the new replication id", |_| true);
+                state.drop_replicas(
+                    self.replication,
+                    "it must learn the new replication id",
+                    |_| true,
+                );
                 state.history.branch(id);
             }
         })
     }
 
     fn load(self, reader: &mut Reader, point: Point) -> Result<(), Break> {
-        let (server, began) = (self.server, Instant::now());
+        let (replication, began) = (self.replication, Instant::now());
         log::info!("Full sync from the primary, at {}:{}", point.id, point.offset);
         let show = |total_bytes, read_bytes| {
             self.with(|_, it| it.progress = Progress::Loading { total_bytes, read_bytes })
@@ -215,7 +260,8 @@ impl Uplink {
         let mut payload = Payload::new(&header, reader)?;
         show(payload.bytes_left(), buffered)?;
 
-        let (dataset, rules) = (server.engine.empty_dataset(now_ms()), server.engine.rules());
+        let (dataset, rules) =
+            (replication.engine.empty_dataset(now_ms()), replication.engine.rules());
         let options =
             LoadOptions { limits: rules.limits, policy: rules.policy, ..Default::default() };
         let preface = load_rdb(&mut payload, "the primary's snapshot".as_ref(), &dataset, &options)
@@ -223,29 +269,29 @@ impl Uplink {
         io::copy(&mut payload, &mut io::sink())?;
 
         let (keys, cut) = (dataset.keys(), Cut::from_fields(point, &preface.aux));
-        if cut.db >= server.engine.databases {
+        if cut.db >= replication.engine.databases {
             return Err(Break::Fault(format!(
                 "there is no database {}: raise 'databases'",
                 cut.db
             )));
         }
         let data = Data { dataset, libraries: preface.libraries };
-        server.run(Reach::Barrier, move |db| {
+        replication.loops.run(Reach::Barrier, move |db| {
             if let Err(replaced) = self.with(|_, _| ()) {
                 db.host().dispose(Box::new(data));
                 return Err(replaced);
             }
-            persistence::install(db, data).map_err(Break::Fault)?;
+            persistence::install(replication.persistence, db, data).map_err(Break::Fault)?;
             self.with(|state, _| {
-                state.drop_replicas(server, "the data has been replaced", |_| true);
+                state.drop_replicas(replication, "the data has been replaced", |_| true);
                 (state.history, state.has_diverged) = (History::from_cut(cut), false);
             })?;
-            server.update_logging(db);
+            replication.update_logging(db);
             Ok(())
         })?;
         let seconds = began.elapsed().as_secs_f64();
         log::info!("Loaded {keys} keys from the primary in {seconds:.3} seconds");
-        crate::memory::release_unused();
+        crate::observe::allocator::release_unused();
         Ok(())
     }
 }

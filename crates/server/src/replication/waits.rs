@@ -1,33 +1,20 @@
-//! WAIT and WAITAOF.
+//! The clients that are in WAIT or WAITAOF.
 //!
 //! Invariant: a wait covers every write up to and including those of its own batch. Those have
 //! their place in the stream and the log only when the batch commits, so the wait gets its goal then.
 
 use super::State;
-use crate::server::{Server, now_ms};
-use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Client, Command, Error, Is, Keyspace, Result, Scope};
+use crate::observe::now_ms;
+use crate::replication::Replication;
+use shardwell_engine::{Client, Error, Is, Keyspace, Result};
 use shardwell_resp::Reply;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How often the log is looked at while a client waits for it.
 const SYNC_POLL_MS: i64 = 1;
-const NO_LOG: Error =
+pub const NO_LOG: Error =
     Error::fixed("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.");
-
-pub const WAIT_COMMANDS: &[Command] = &[
-    Command::new("wait", 3, wait).flags(&[Blocking]).scope(Scope::Globals).doc(
-        "3.0.0",
-        "numreplicas timeout",
-        "Waits until replicas have the writes so far.",
-    ),
-    Command::new("waitaof", 4, waitaof).flags(&[Blocking]).scope(Scope::Globals).doc(
-        "7.2.0",
-        "numlocal numreplicas timeout",
-        "Waits until the writes so far are on disk, here and on replicas.",
-    ),
-];
 
 #[derive(Default)]
 pub struct Waits {
@@ -46,11 +33,11 @@ struct Wait {
 }
 
 #[derive(Clone, Copy)]
-struct Demand {
-    replicas: i64,
+pub struct Demand {
+    pub replicas: i64,
     /// WAITAOF counts what is on disk, and may need this server's own log.
-    counts_disks: bool,
-    needs_own_log: bool,
+    pub counts_disks: bool,
+    pub needs_own_log: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -66,42 +53,16 @@ struct Count {
     replicas: i64,
 }
 
-fn wait(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    if db.rules().replica {
-        return Err(Error::fixed(
-            "ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 \
-             if a replica is configured to be writable (which is not the default) writes to \
-             replicas are just local and are not propagated.",
-        ));
-    }
-    let demand = Demand { replicas: args.int()?, counts_disks: false, needs_own_log: false };
-    let deadline_ms = args.timeout_millis(db.now())?;
-    begin(db, demand, deadline_ms, reply);
-    Ok(())
-}
-
-fn waitaof(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let needs_own_log = args.between(0, 1)? == 1;
-    let replicas = args.at_least(0, Error::NOT_POSITIVE)? as i64;
-    let deadline_ms = args.timeout_millis(db.now())?;
-    if db.rules().replica {
-        return Err(Error::fixed(
-            "ERR WAITAOF cannot be used with replica instances. Please also note that writes to \
-             replicas are just local and are not propagated.",
-        ));
-    }
-    if needs_own_log && !Server::of(db).persistence.needs_effects() {
-        return Err(NO_LOG);
-    }
-    begin(db, Demand { replicas, counts_disks: true, needs_own_log }, deadline_ms, reply);
-    Ok(())
-}
-
-fn begin(db: &mut Keyspace, demand: Demand, deadline_ms: Option<i64>, reply: &mut Reply) {
-    let server = Server::of(db);
-    let state = &mut *server.replication.lock();
+pub fn begin(
+    replication: &Replication,
+    db: &mut Keyspace,
+    demand: Demand,
+    deadline_ms: Option<i64>,
+    reply: &mut Reply,
+) {
+    let state = &mut *replication.lock();
     if !db.may_block() {
-        let count = state.count(server, demand, state.goal(server));
+        let count = state.count(replication, demand, state.goal(replication));
         return demand
             .answer(if db.has_uncommitted_effects() { Count::default() } else { count }, reply);
     }
@@ -116,7 +77,7 @@ fn begin(db: &mut Keyspace, demand: Demand, deadline_ms: Option<i64>, reply: &mu
     state.waits.has_unplaced = true;
     // No commit follows then.
     if !db.rules().logging {
-        state.place_waits(server);
+        state.place_waits(replication);
     }
 }
 
@@ -141,50 +102,54 @@ impl Wait {
 }
 
 impl State {
-    fn goal(&self, server: &Server) -> Goal {
-        Goal { offset: self.history.last_change(), log_position: server.persistence.log_position() }
+    fn goal(&self, replication: &Replication) -> Goal {
+        Goal {
+            offset: self.history.last_change(),
+            log_position: replication.persistence.log_position(),
+        }
     }
 
-    fn count(&self, server: &Server, demand: Demand, goal: Goal) -> Count {
+    fn count(&self, replication: &Replication, demand: Demand, goal: Goal) -> Count {
         let has_it = self.replicas.iter().filter(|replica| match demand.counts_disks {
             true => replica.has_synced(goal.offset),
             false => replica.has_applied(goal.offset),
         });
-        let own_log =
-            demand.counts_disks && server.persistence.synced_position() >= Some(goal.log_position);
+        let own_log = demand.counts_disks
+            && replication.persistence.synced_position() >= Some(goal.log_position);
         Count { own_log, replicas: has_it.count() as i64 }
     }
 
     /// Gives new waits their goal, now that their batch has committed.
-    pub(super) fn place_waits(&mut self, server: &Server) {
+    pub(super) fn place_waits(&mut self, replication: &Replication) {
         if !std::mem::take(&mut self.waits.has_unplaced) {
             return;
         }
-        let goal = self.goal(server);
+        let goal = self.goal(replication);
         self.waits.list.iter_mut().for_each(|wait| _ = wait.goal.get_or_insert(goal));
-        self.settle_waits(server);
+        self.settle_waits(replication);
         if self.waits.list.iter().any(|wait| wait.demand.needs_own_log) {
-            server.persistence.request_sync();
+            replication.persistence.request_sync();
         }
         // Whoever pauses writes may be waiting for the offsets to meet.
-        if self.waits.list.iter().any(|wait| wait.demand.replicas > 0) && !server.pause.is_on() {
+        if self.waits.list.iter().any(|wait| wait.demand.replicas > 0) && !replication.pause.is_on()
+        {
             self.ask_for_acks();
         }
         if let Some(due_ms) = self.waits.next_due_ms()
             && self.waits.alarm_ms.is_none_or(|alarm_ms| due_ms < alarm_ms)
         {
-            server.replication.alarm.notify_one();
+            replication.alarm.notify_one();
         }
     }
 
     /// Answers the waits that are satisfied or out of time.
-    pub(super) fn settle_waits(&mut self, server: &Server) {
+    pub(super) fn settle_waits(&mut self, replication: &Replication) {
         let (mut list, now) = (std::mem::take(&mut self.waits.list), now_ms());
         list.retain(|wait| {
             let (Some(goal), demand) = (wait.goal, wait.demand) else { return true };
-            let count = self.count(server, demand, goal);
+            let count = self.count(replication, demand, goal);
             let is_met = count.replicas >= demand.replicas && count.own_log >= demand.needs_own_log;
-            if demand.needs_own_log && !server.persistence.needs_effects() {
+            if demand.needs_own_log && !replication.persistence.needs_effects() {
                 wait.end(Err(&NO_LOG));
             } else if is_met || wait.deadline_ms.is_some_and(|deadline_ms| deadline_ms < now) {
                 wait.end(Ok(count));
@@ -209,23 +174,25 @@ impl Waits {
     }
 }
 
-/// CLIENT UNBLOCK. Returns whether the client was in one of these commands.
-pub fn unblock(server: &Server, client: &Client, error: Option<&Error>) -> bool {
-    let state = &mut *server.replication.lock();
-    let Some(at) = state.waits.list.iter().position(|wait| wait.client.id == client.id) else {
-        return false;
-    };
-    let wait = state.waits.list.swap_remove(at);
-    let count = wait.goal.map(|goal| state.count(server, wait.demand, goal)).unwrap_or_default();
-    wait.end(error.map_or(Ok(count), Err));
-    true
+impl Replication {
+    /// CLIENT UNBLOCK. Returns whether the client was in one of these commands.
+    pub fn unblock(&self, client: &Client, error: Option<&Error>) -> bool {
+        let state = &mut *self.lock();
+        let Some(at) = state.waits.list.iter().position(|wait| wait.client.id == client.id) else {
+            return false;
+        };
+        let wait = state.waits.list.swap_remove(at);
+        let count = wait.goal.map(|goal| state.count(self, wait.demand, goal)).unwrap_or_default();
+        wait.end(error.map_or(Ok(count), Err));
+        true
+    }
 }
 
 /// The thread that ends waits when their time is up, or the log has been synced.
-pub fn keep_time(server: &Server) {
-    let (alarm, mut state) = (&server.replication.alarm, server.replication.lock());
+pub fn keep_time(replication: &Replication) {
+    let (alarm, mut state) = (&replication.alarm, replication.lock());
     loop {
-        state.settle_waits(server);
+        state.settle_waits(replication);
         state.waits.alarm_ms = state.waits.next_due_ms();
         match state.waits.alarm_ms.map(|alarm_ms| (alarm_ms - now_ms()).max(1)) {
             Some(left_ms) => _ = alarm.wait_for(&mut state, Duration::from_millis(left_ms as u64)),

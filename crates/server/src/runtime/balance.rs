@@ -8,8 +8,7 @@
 mod cores;
 mod sample;
 
-use crate::runtime::event_loop::Message;
-use crate::server::Server;
+use crate::net::loops::{LoopHandle, Message};
 use cores::Rooms;
 use sample::Sample;
 use std::sync::atomic::Ordering::Relaxed;
@@ -61,18 +60,8 @@ struct Move {
     share: Option<f64>,
 }
 
-/// The loop for a new connection.
-pub fn home_for(server: &Server, client_id: u64) -> usize {
-    let spreads = server.settings().spread_connections;
-    let in_use = (0..server.loops.len())
-        .filter(|index| spreads || server.loops[*index].connections.load(Relaxed) > 0);
-    let in_use: Vec<_> = in_use.collect();
-    in_use.get(client_id as usize % in_use.len().max(1)).copied().unwrap_or(0)
-}
-
 /// `cores` has the core of each loop.
-pub fn run(server: &'static Server, cores: &[usize]) {
-    let loops = &server.loops[..];
+pub fn run(loops: &[LoopHandle], cores: &[usize]) {
     let carry_out = |moves: Vec<Move>| {
         for Move { from, to, share } in moves {
             for index in [from, to] {

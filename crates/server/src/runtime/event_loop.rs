@@ -5,20 +5,19 @@
 
 mod bursts;
 mod delivery;
-mod handle;
 mod intake;
 mod limits;
 mod linger;
 mod slots;
 mod timers;
 
-pub use handle::{LoopHandle, Message};
-
 use crate::net::connection::Parked;
+use crate::net::loops::{LoopHandle, Message};
 use crate::net::transport::Ring;
 use crate::observe::Recorder;
+use crate::observe::now_ms;
+use crate::runtime::Runtime;
 use crate::runtime::host::ServerHost;
-use crate::server::{Server, now_ms};
 use crate::settings::Settings;
 use bursts::Bursts;
 use core_affinity::CoreId;
@@ -40,7 +39,7 @@ const EVENTS_PER_POLL: usize = 512;
 const EXTRA_TURNS: usize = 32;
 
 pub struct EventLoop {
-    server: &'static Server,
+    runtime: &'static Runtime,
     handle: &'static LoopHandle,
     index: usize,
     recorder: &'static Recorder,
@@ -75,22 +74,22 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    pub fn run(server: &'static Server, index: usize, poll: Poll, core: Option<CoreId>) {
+    pub fn run(runtime: &'static Runtime, index: usize, poll: Poll, core: Option<CoreId>) {
         if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
             log::warn!("Could not pin loop {index} to its core");
         }
-        server.loops[index].publish_cpu_clock();
-        let (planner, driver) = Planner::new(&server.engine, index);
-        let ring = server.settings().io_uring.then(Ring::new);
+        runtime.loops[index].publish_cpu_clock();
+        let (planner, driver) = Planner::new(&runtime.engine, index);
+        let ring = runtime.settings.get().io_uring.then(Ring::new);
         if let (0, Some(Err(error))) = (index, &ring) {
             log::info!("Without io_uring, each read and write takes a system call: {error}");
         }
         let mut event_loop = Self {
-            server,
-            handle: &server.loops[index],
+            runtime,
+            handle: &runtime.loops[index],
             index,
-            recorder: server.observer.new_recorder(),
-            settings: server.settings(),
+            recorder: runtime.observer.new_recorder(),
+            settings: runtime.settings.get(),
             poll,
             events: Events::with_capacity(EVENTS_PER_POLL),
             planner,
@@ -131,7 +130,7 @@ impl EventLoop {
     }
 
     /// Answers clients from within a script that has this thread. No batch is stamped meanwhile.
-    pub fn turn_while_busy(&mut self) {
+    fn turn_while_busy(&mut self) {
         self.wait(Duration::ZERO);
         self.read_messages();
         self.plan_connections();
@@ -169,10 +168,14 @@ impl EventLoop {
         if let Some(mut driver) = self.driver.take() {
             driver.favour(self.index);
             if driver.has_work() {
-                let (server, recorder) = (self.server, self.recorder);
+                let (runtime, recorder) = (self.runtime, self.recorder);
                 driver.drive(
-                    &mut ServerHost { server, recorder, event_loop: Some(self) },
-                    2 * server.loops.len() + EXTRA_TURNS,
+                    &mut ServerHost {
+                        runtime,
+                        recorder,
+                        while_busy: Some(&mut || self.turn_while_busy()),
+                    },
+                    2 * runtime.loops.len() + EXTRA_TURNS,
                 );
             }
             self.driver = Some(driver);
@@ -202,10 +205,10 @@ impl EventLoop {
 
     fn resume(&mut self) {
         (self.intake_stalled, self.tasks_stalled) = (false, false);
-        self.settings = self.server.settings();
+        self.settings = self.runtime.settings.get();
         let mut parked = std::mem::take(&mut self.held);
         // Under a busy script a barrier is refused like any other command.
-        if self.server.engine.is_busy() {
+        if self.runtime.engine.is_busy() {
             parked.extend(self.barriers.drain(..));
         }
         for token in parked {

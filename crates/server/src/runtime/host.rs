@@ -1,31 +1,19 @@
 //! Answers the engine's questions: clocks, access, the logs, and where batches go.
 
-use crate::admin::acl;
+use super::access;
 use crate::net::peer::Peer;
+use crate::observe::now_ms;
 use crate::observe::{self, Recorder};
-use crate::persistence;
-use crate::replication;
-use crate::runtime::event_loop::{EventLoop, Message};
-use crate::server::{Server, now_ms};
+use crate::runtime::Runtime;
 use shardwell_engine::{Batch, Call, Commit, Host, Is, Result};
 use std::any::Any;
 
 pub struct ServerHost<'a> {
-    pub server: &'static Server,
+    pub runtime: &'static Runtime,
     /// This thread's latency histograms.
     pub recorder: &'static Recorder,
-    /// The loop that would otherwise stand still while this thread runs a script.
-    pub event_loop: Option<&'a mut EventLoop>,
-}
-
-impl Server {
-    /// Whether any command of this connection might be refused or held.
-    pub fn restricts(&self, peer: &Peer) -> bool {
-        !self.acl.is_unrestricted(&peer.login)
-            || self.pause.is_on()
-            || self.persistence.is_restricting()
-            || self.replication.is_restricting()
-    }
+    /// A turn of the loop that would otherwise stand still while this thread runs a script.
+    pub while_busy: Option<&'a mut dyn FnMut()>,
 }
 
 impl Host for ServerHost<'_> {
@@ -34,36 +22,33 @@ impl Host for ServerHost<'_> {
     }
 
     fn nanos(&self) -> u64 {
-        self.server.started.elapsed().as_nanos() as u64
+        self.runtime.observer.started.elapsed().as_nanos() as u64
     }
 
     fn finished(&mut self, batch: Box<Batch>) {
-        match self.server.loops.get(batch.home()) {
-            Some(home) => home.send(Message::Finished(batch)),
-            None => self.server.applier.finished(batch),
-        }
+        self.runtime.loops.send_home(batch);
     }
 
     fn server(&self) -> &'static dyn Any {
-        self.server
+        self.runtime.admin
     }
 
     fn admit(&mut self, call: &Call) -> Result<()> {
-        if call.mode.is(Is::Primary) || !self.server.restricts(Peer::of(call.client)) {
+        if call.mode.is(Is::Primary) || !self.runtime.restricts(Peer::of(call.client)) {
             return Ok(());
         }
-        acl::admit(self.server, call)?;
-        persistence::admit(self.server, call)?;
-        replication::admit(self.server, call)
+        access::admit(self.runtime, call)?;
+        self.runtime.persistence.admit(call)?;
+        self.runtime.replication.admit(call)
     }
 
     fn permits(&self, call: &Call) -> Result<()> {
-        if call.mode.is(Is::Primary) { Ok(()) } else { acl::permits(self.server, call) }
+        if call.mode.is(Is::Primary) { Ok(()) } else { access::permits(self.runtime.acl, call) }
     }
 
     fn may_read_all_keys(&self, call: &Call) -> bool {
         call.mode.is(Is::Primary)
-            || self.server.acl.may_read_all_keys(
+            || self.runtime.acl.may_read_all_keys(
                 &Peer::of(call.client).login,
                 call.command,
                 call.args,
@@ -71,43 +56,43 @@ impl Host for ServerHost<'_> {
     }
 
     fn is_stale(&self) -> bool {
-        self.server.replication.is_stale()
+        self.runtime.replication.is_stale()
     }
 
     fn holds(&self, call: &Call) -> bool {
-        self.server.pause.holds(call)
+        self.runtime.pause.holds(call)
     }
 
     fn timed(&mut self, call: &Call, nanos: u64, weight: u64) {
-        self.server.observer.timed(self.recorder, call, nanos, weight);
+        self.runtime.observer.timed(self.recorder, call, Peer::of(call.client), nanos, weight);
     }
 
     fn monitor_line(&self, call: &Call) -> Option<Vec<u8>> {
-        observe::monitor_line(call)
+        Some(observe::monitor_line(call, &call.client.line::<Peer>()?.address))
     }
 
     fn commit(&mut self, commit: &Commit) -> u64 {
         // WAITAOF takes its place in the log from here, so the log comes first.
-        let log_position = persistence::commit(self.server, commit);
-        replication::commit(self.server, commit);
+        let log_position = self.runtime.persistence.commit(commit);
+        self.runtime.replication.commit(commit);
         log_position
     }
 
     fn dispose(&mut self, garbage: Box<dyn Send>) {
-        self.server.lazy_free.dispose(garbage);
+        self.runtime.lazy_free.dispose(garbage);
     }
 
     fn is_busy_after(&self, nanos: u64) -> bool {
-        (1..=nanos / 1_000_000).contains(&self.server.settings().busy_reply_threshold)
+        (1..=nanos / 1_000_000).contains(&self.runtime.settings.get().busy_reply_threshold)
     }
 
     fn serve_while_busy(&mut self) {
-        if let Some(event_loop) = &mut self.event_loop {
-            event_loop.turn_while_busy();
+        if let Some(turn) = &mut self.while_busy {
+            turn();
         }
     }
 
     fn resume_planning(&mut self) {
-        self.server.wake_loops();
+        self.runtime.loops.wake();
     }
 }

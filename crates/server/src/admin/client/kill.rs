@@ -4,8 +4,8 @@ use shardwell_engine::{Args, Client, Error, Is, Keyspace, Result};
 use shardwell_resp::Reply;
 
 use super::list::Kind;
+use crate::admin::Server;
 use crate::net::peer::Peer;
-use crate::server::Server;
 
 #[derive(Default)]
 struct Filter<'a> {
@@ -69,13 +69,13 @@ pub fn kill(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()>
         Filter::parse(db, args)?
     };
     let (server, caller) = (Server::of(db), db.client());
-    let mut victims = server.clients();
+    let mut victims = server.clients.all();
     victims.retain(|client| filter.matches(client, caller));
     for client in &victims {
         if client.id == caller.id {
             db.set_mode(db.mode().with(Is::Closing, true));
         } else {
-            server.kill(client);
+            server.clients.kill(client);
         }
     }
     match victims.len() {

@@ -7,6 +7,7 @@ use shardwell_engine::{Args, Error, Is, Keyspace, Result, Tracker};
 use shardwell_resp::Reply;
 
 use super::find_client;
+use crate::net::clients::redirect_id;
 
 pub fn tracking(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let switch = args.keyword();
@@ -123,11 +124,6 @@ pub fn caching(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<
     db.set_mode(db.mode().with(Is::Caching, true));
     reply.ok();
     Ok(())
-}
-
-/// The id that invalidations go to: 0 for the client itself, and -1 if it is not tracking.
-pub fn redirect_id(tracker: Option<&Tracker>) -> i64 {
-    tracker.map_or(-1, |tracker| tracker.redirect.as_ref().map_or(0, |target| target.id as i64))
 }
 
 pub fn get_redirect(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {

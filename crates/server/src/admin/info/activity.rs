@@ -7,12 +7,13 @@ use shardwell_engine::{CommandStats, Counter, Keyspace, Topic};
 
 use super::Section;
 use crate::acl::Reason;
+use crate::admin::Server;
 use crate::observe::{Totals, process};
-use crate::server::Server;
 
 pub fn stats(db: &mut Keyspace, out: &mut Section) {
     let (server, engine, shards) = (Server::of(db), db.engine(), db.shard_stats());
-    let (totals, stats, rates) = (Totals::of(server), &server.stats, server.observer.rates.lock());
+    let (totals, stats, rates) =
+        (server.loops.totals(engine), &server.clients.stats, server.observer.rates.lock());
     let kbps = |bytes: fn(&Totals) -> u64| format!("{:.2}", rates.per_second(bytes) / 1024.0);
     out.field("total_connections_received", stats.accepted.load(Relaxed));
     out.field("total_commands_processed", totals.commands);
@@ -22,7 +23,7 @@ pub fn stats(db: &mut Keyspace, out: &mut Section) {
     out.field("instantaneous_input_kbps", kbps(|totals| totals.read_bytes));
     out.field("instantaneous_output_kbps", kbps(|totals| totals.written_bytes));
     out.field("rejected_connections", stats.rejected.load(Relaxed));
-    crate::replication::stats(server, out);
+    super::replication::stats(server, out);
 
     let due: usize = shards.iter().map(|shard| shard.found_due).sum();
     let unexpired: usize = shards.iter().map(|shard| shard.expires).sum();
@@ -106,7 +107,7 @@ pub fn errors(db: &mut Keyspace, out: &mut Section) {
 
 pub fn latencies(db: &mut Keyspace, out: &mut Section) {
     let server = Server::of(db);
-    let settings = server.settings();
+    let settings = server.settings.get();
     let percentiles = &settings.latency_tracking_info_percentiles;
     if !settings.latency_tracking || percentiles.is_empty() {
         return;

@@ -5,17 +5,15 @@ use std::time::SystemTime;
 
 use shardwell_engine::{Client, Keyspace, ShardStats};
 
-use super::{REDIS_VERSION, Section, VERSION};
-use crate::admin::client::{is_blocked, is_replica};
-use crate::admin::memory::Usage;
+use super::{REDIS_VERSION, Section, Usage, VERSION};
+use crate::admin::Server;
+use crate::net::clients::{is_blocked, is_replica};
 use crate::net::peer::Peer;
-use crate::observe::process;
-use crate::process::housekeeping::TICK;
-use crate::server::Server;
+use crate::observe::{TICK, process};
 
 pub fn server(db: &mut Keyspace, out: &mut Section) {
     let server = Server::of(db);
-    let (settings, uptime) = (server.settings(), server.started.elapsed().as_secs());
+    let (settings, uptime) = (server.settings.get(), server.observer.started.elapsed().as_secs());
     let config_file = settings.config_file.as_ref().map(|file| file.path.clone());
     out.field("redis_version", REDIS_VERSION);
     out.field("shardwell_version", VERSION);
@@ -41,14 +39,14 @@ pub fn server(db: &mut Keyspace, out: &mut Section) {
 
 pub fn clients(db: &mut Keyspace, out: &mut Section) {
     let (server, shards) = (Server::of(db), db.shard_stats());
-    let clients = server.clients();
+    let clients = server.clients.all();
     let count = |holds: fn(&Client) -> bool| clients.iter().filter(|client| holds(client)).count();
     let most =
         |bytes: fn(&Peer) -> usize| clients.iter().map(|it| bytes(Peer::of(it))).max().unwrap_or(0);
     let total = |keys: fn(&ShardStats) -> usize| shards.iter().map(keys).sum::<usize>();
     out.field("connected_clients", count(|client| !is_replica(client)));
     out.field("cluster_connections", 0);
-    out.field("maxclients", server.settings().maxclients);
+    out.field("maxclients", server.settings.get().maxclients);
     out.field("client_recent_max_input_buffer", most(|peer| peer.query_bytes.load(Relaxed)));
     out.field("client_recent_max_output_buffer", most(|peer| peer.output_bytes.load(Relaxed)));
     out.field("blocked_clients", count(is_blocked));
@@ -63,7 +61,7 @@ pub fn clients(db: &mut Keyspace, out: &mut Section) {
 
 pub fn memory(db: &mut Keyspace, out: &mut Section) {
     let (server, usage, lua) = (Server::of(db), Usage::of(db), db.script_stats());
-    let settings = server.settings();
+    let settings = server.settings.get();
     out.size("used_memory", usage.used);
     out.size("used_memory_rss", usage.resident);
     out.field("used_memory_rss_startup", usage.resident_at_start);
@@ -95,14 +93,14 @@ pub fn memory(db: &mut Keyspace, out: &mut Section) {
 }
 
 pub fn persistence(db: &mut Keyspace, out: &mut Section) {
-    crate::persistence::info(Server::of(db), &mut |name, value| out.field(name, value));
+    crate::persistence::info(Server::of(db).persistence, &mut |name, value| out.field(name, value));
 }
 
 pub fn shards(db: &mut Keyspace, out: &mut Section) {
     let (server, shards) = (Server::of(db), db.shard_stats());
     let mut rates = server.observer.rates.lock();
     let busy_nanos = shards.iter().map(|shard| shard.busy_nanos).collect();
-    let shares = rates.shard_busy_shares(server.started.elapsed(), busy_nanos);
+    let shares = rates.shard_busy_shares(server.observer.started.elapsed(), busy_nanos);
     for (index, ShardStats { keys, expires, bytes, commands, busy_nanos, .. }) in
         shards.iter().enumerate()
     {

@@ -4,8 +4,8 @@
 //!
 //! Moving keys one at a time over fresh connections would use up the local ports.
 
+use crate::admin::Server;
 use crate::net::transport::{Link, dial};
-use crate::server::Server;
 use parking_lot::Mutex;
 use shardwell_engine::{Error, Result};
 use shardwell_resp::write_command;

@@ -5,8 +5,8 @@
 
 use super::{Break, Reader, Uplink, send, timed_out};
 use crate::net::peer::Peer;
+use crate::observe::now_ms;
 use crate::replication::role::Progress;
-use crate::server::now_ms;
 use shardwell_engine::{Is, Mode, Session};
 use shardwell_repl::{Ack, Checkpoints, Run, Upstream};
 use shardwell_resp::Reply;
@@ -37,12 +37,14 @@ struct Stream {
 }
 
 pub(super) fn apply(uplink: Uplink, reader: Reader) -> Result<Infallible, Break> {
-    let (server, link) = (uplink.server, &reader.get_ref().link);
-    let (peer, socket) = (Peer::new(server, link), link.socket().try_clone()?);
+    let (replication, link) = (uplink.replication, &reader.get_ref().link);
+    let (peer, socket) = (Peer::new(replication.loops, link), link.socket().try_clone()?);
     peer.on_kill(move || _ = socket.shutdown(Shutdown::Both));
     let (client, cut) = uplink.with(|state, following| {
         let cut = state.history.cut();
-        let client = server.register(peer, Mode::default().with(Is::Primary, true).with_db(cut.db));
+        let client = replication
+            .clients
+            .register(peer, Mode::default().with(Is::Primary, true).with_db(cut.db));
         following.client = Some(client.clone());
         (following.progress, following.error) = (Progress::Streaming, None);
         (client, cut)
@@ -59,8 +61,8 @@ pub(super) fn apply(uplink: Uplink, reader: Reader) -> Result<Infallible, Break>
         asked: None,
         read_timeout: Duration::ZERO,
     };
-    stream.checkpoints.add(server.persistence.log_position(), stream.applied);
-    stream.follow(Upstream::new(server.engine.commands, server.engine.databases, cut.db))
+    stream.checkpoints.add(replication.persistence.log_position(), stream.applied);
+    stream.follow(Upstream::new(replication.engine.commands, replication.engine.databases, cut.db))
 }
 
 impl Stream {
@@ -105,10 +107,11 @@ impl Stream {
     }
 
     fn apply(&mut self, run: &Run) -> Result<(), Break> {
-        let (server, mut rest) = (self.uplink.server, run.bytes);
+        let (replication, mut rest) = (self.uplink.replication, run.bytes);
+        let applier = replication.applier.get().expect("it is set before any link starts");
         self.uplink.with(|state, _| state.history.expect(run))?;
         while !rest.is_empty() && !self.session.client().is_closed() {
-            let taken = server.applier.feed(server, &mut self.session, rest, &mut self.replies);
+            let taken = applier.apply(&mut self.session, rest, &mut self.replies);
             rest = &rest[taken..];
             // A link that fails meanwhile must not hide an error among the replies.
             if taken == 0 && self.report(false).is_err() {
@@ -122,7 +125,7 @@ impl Stream {
             return Err(Break::Closed);
         }
         self.applied += run.bytes.len() as u64;
-        self.checkpoints.add(server.persistence.log_position(), self.applied);
+        self.checkpoints.add(replication.persistence.log_position(), self.applied);
         Ok(())
     }
 
@@ -139,7 +142,7 @@ impl Stream {
 
     /// Sends an acknowledgement, if one is due.
     fn report(&mut self, is_asked: bool) -> Result<(), Break> {
-        let on_disk = self.uplink.server.persistence.synced_position();
+        let on_disk = self.uplink.replication.persistence.synced_position();
         let synced = on_disk.and_then(|position| self.checkpoints.synced(position));
         let ack = Ack { applied: self.applied, synced };
         let is_due = self.last_ack.is_none_or(|(last, sent)| {

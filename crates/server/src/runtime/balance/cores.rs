@@ -1,6 +1,6 @@
 //! How much of each core other processes leave to its loop.
 
-use crate::runtime::event_loop::LoopHandle;
+use crate::net::loops::LoopHandle;
 use std::collections::BTreeMap;
 use std::time::Instant;
 

@@ -1,7 +1,7 @@
 //! What the loops have done up to one moment.
 
 use super::Load;
-use crate::runtime::event_loop::LoopHandle;
+use crate::net::loops::LoopHandle;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 

@@ -11,7 +11,7 @@ const SCRATCH_BYTES: usize = 1 << 20;
 
 impl EventLoop {
     pub(super) fn deliver(&mut self, mut batch: Box<Batch>) {
-        let durable = self.server.persistence.released();
+        let durable = self.runtime.persistence.released();
         if batch.log_position() > durable {
             return self.undurable_batches.push(batch);
         }
@@ -24,7 +24,7 @@ impl EventLoop {
 
     /// Follow with [`EventLoop::send_staged`].
     pub(super) fn deliver_segment(&mut self, batch: &mut Batch, segment: usize, durable: u64) {
-        let (engine, token) = (&*self.server.engine, batch.token(segment));
+        let (engine, token) = (&*self.runtime.engine, batch.token(segment));
         let connection =
             self.slots.get_mut(token).expect("a connection stays until its batch is back");
         let is_killed = connection.session.client().is_closed();
@@ -58,13 +58,13 @@ impl EventLoop {
         };
         if connection.session.has_pushes() {
             connection.session.collect_pushes(
-                &self.server.engine,
-                self.server.persistence.released(),
+                &self.runtime.engine,
+                self.runtime.persistence.released(),
                 &mut self.scratch,
             );
             if connection.session.has_pushes()
                 && !self.undurable_pushes.contains(&token)
-                && self.server.persistence.needs_effects()
+                && self.runtime.persistence.needs_effects()
             {
                 self.undurable_pushes.push(token);
             }

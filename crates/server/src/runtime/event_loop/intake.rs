@@ -2,8 +2,8 @@
 
 use super::{EventLoop, MAX_IN_FLIGHT};
 use crate::net::connection::Parked;
+use crate::observe::now_ms;
 use crate::runtime::host::ServerHost;
-use crate::server::now_ms;
 use shardwell_engine::{Batch, Is, Planning, Reach, Stop};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -16,7 +16,7 @@ const BATCH_CONNECTIONS: usize = 32;
 
 impl EventLoop {
     pub(super) fn may_plan_connections(&self) -> bool {
-        !self.intake_stalled && (self.in_flight < MAX_IN_FLIGHT || self.server.engine.is_busy())
+        !self.intake_stalled && (self.in_flight < MAX_IN_FLIGHT || self.runtime.engine.is_busy())
     }
 
     /// Gives each connection that is ready now one turn.
@@ -52,7 +52,7 @@ impl EventLoop {
     /// Lets another thread have the core between two batches. If the kernel took the core away in
     /// the middle of a part, every loop would wait for that shard for a whole time slice.
     fn give_way(&mut self) {
-        let has_company = self.server.loops.len() > 1 && !self.handle.is_alone.load(Relaxed);
+        let has_company = self.runtime.loops.len() > 1 && !self.handle.is_alone.load(Relaxed);
         if has_company
             && self.driver.as_ref().is_some_and(|driver| !driver.has_work())
             && let began = Instant::now()
@@ -119,8 +119,8 @@ impl EventLoop {
         }
 
         if connection.may_plan() {
-            let (server, session) = (self.server, &mut connection.session);
-            if session.mode().is(Is::Unauthenticated) && !server.acl.needs_login() {
+            let (runtime, session) = (self.runtime, &mut connection.session);
+            if session.mode().is(Is::Unauthenticated) && !runtime.acl.needs_login() {
                 session.waive_login();
             }
             let window = connection.input.fill(
@@ -128,8 +128,8 @@ impl EventLoop {
                 &mut batch.input,
                 self.planner.request_limits(session.mode()),
             );
-            let planning = Planning { token, restricted: server.restricts(connection.peer()) };
-            let host = &mut ServerHost { server, recorder: self.recorder, event_loop: None };
+            let planning = Planning { token, restricted: runtime.restricts(connection.peer()) };
+            let host = &mut ServerHost { runtime, recorder: self.recorder, while_busy: None };
             let planned = self.planner.plan(
                 batch,
                 &mut connection.session,
@@ -169,7 +169,7 @@ impl EventLoop {
         if !connection.session.is_in_batch() {
             self.attend(token);
         } else if let Some(segment) = batch.answered_segment(&connection.session) {
-            self.deliver_segment(batch, segment, self.server.persistence.released());
+            self.deliver_segment(batch, segment, self.runtime.persistence.released());
             batch.drop_last_segment();
         }
     }

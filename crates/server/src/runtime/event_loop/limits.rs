@@ -37,12 +37,20 @@ impl EventLoop {
         if query_bytes
             > self.settings.client_query_buffer_limit.min(MAX_QUERY_BYTES).min(most_bytes)
         {
-            self.dismiss(token, &self.server.stats.over_query_limit, "client-query-buffer-limit");
+            self.dismiss(
+                token,
+                &self.runtime.clients.stats.over_query_limit,
+                "client-query-buffer-limit",
+            );
         } else if is_over(limit.hard_bytes)
             || connection.over_soft_limit_ms.is_some_and(has_lingered)
             || output_bytes > most_bytes
         {
-            self.dismiss(token, &self.server.stats.over_output_limit, "client-output-buffer-limit");
+            self.dismiss(
+                token,
+                &self.runtime.clients.stats.over_output_limit,
+                "client-output-buffer-limit",
+            );
         } else if query_bytes + output_bytes > counted {
             self.evict_clients();
         }
@@ -51,7 +59,7 @@ impl EventLoop {
     /// While all clients together are over `maxmemory-clients`, the one that holds most goes.
     pub(super) fn evict_clients(&mut self) {
         let limit = self.settings.maxmemory_clients.bytes(self.settings.maxmemory) as usize;
-        let loops = &self.server.loops;
+        let loops = &self.runtime.loops;
         while limit > 0
             && loops.iter().map(|handle| handle.buffer_bytes.load(Relaxed)).sum::<usize>() > limit
         {
@@ -73,7 +81,7 @@ impl EventLoop {
             if bytes == 0 || loops.iter().any(|handle| largest(handle) > bytes) {
                 return;
             }
-            self.dismiss(token, &self.server.stats.evicted, "maxmemory-clients");
+            self.dismiss(token, &self.runtime.clients.stats.evicted, "maxmemory-clients");
         }
     }
 

@@ -5,7 +5,6 @@
 
 use super::{EventLoop, Message};
 use crate::net::connection::{Connection, Parked};
-use crate::replication;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use shardwell_engine::Reach;
@@ -67,14 +66,14 @@ impl EventLoop {
 
     pub(super) fn close(&mut self, token: usize) {
         let Some(mut connection) = self.release_slot(token) else { return };
-        self.server.unregister(connection.session.client());
+        self.runtime.clients.unregister(connection.session.client());
         // Closing a socket with unread bytes resets it, which may cost the client its last replies.
         if connection.input.is_readable() {
             connection.input.absorb(&mut connection.link);
         }
         connection.link.say_goodbye();
         self.tasks.extend(
-            connection.session.close(&self.server.engine).map(|task| (Reach::Everything, task)),
+            connection.session.close(&self.runtime.engine).map(|task| (Reach::Everything, task)),
         );
     }
 
@@ -97,7 +96,7 @@ impl EventLoop {
             .collect();
         for token in tokens {
             if let Some(connection) = self.release_slot(token) {
-                self.server.loops[to].send(Message::Arrive(connection));
+                self.runtime.loops[to].send(Message::Arrive(connection));
             }
         }
     }
@@ -106,6 +105,6 @@ impl EventLoop {
     pub(super) fn detach(&mut self, token: usize) {
         let Some(connection) = self.release_slot(token) else { return };
         let Connection { link, session, input, .. } = *connection;
-        replication::adopt(self.server, session.client().clone(), link, input.into_leftover());
+        self.runtime.replication.adopt(session.client().clone(), link, input.into_leftover());
     }
 }

@@ -104,7 +104,7 @@ impl EventLoop {
             if reads.wrapping_sub(std::mem::replace(&mut self.timers.reads_at_sweep, reads)) < 100 {
                 self.planner.release_buffers();
                 self.scratch.clear(0);
-                crate::memory::release_unused();
+                crate::observe::allocator::release_unused();
             }
         }
     }

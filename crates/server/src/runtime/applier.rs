@@ -1,15 +1,15 @@
 //! Runs a primary's requests in the order of all commands, from the thread that reads them.
 
+use crate::net::loops::Message;
 use crate::observe::Recorder;
-use crate::runtime::event_loop::Message;
+use crate::observe::now_ms;
+use crate::replication::Apply;
+use crate::runtime::Runtime;
 use crate::runtime::host::ServerHost;
-use crate::server::{Server, now_ms};
-use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
-use shardwell_engine::{Batch, Driver, Engine, Planner, Planning, Session, Stop};
+use shardwell_engine::{Driver, Planner, Planning, Session, Stop};
 use shardwell_resp::Reply;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// A batch is offered this much input, or more if its first request is longer.
@@ -20,56 +20,42 @@ const OPS_PER_HELPER: usize = 256;
 const PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Applier {
+    runtime: &'static Runtime,
     worker: Mutex<(Planner, Driver)>,
-    recorder: OnceLock<&'static Recorder>,
+    recorder: &'static Recorder,
     /// The log position that the last batch's replies would have waited for.
     awaited: AtomicU64,
-    finished: (Sender<Box<Batch>>, Receiver<Box<Batch>>),
-    resumed: (Sender<()>, Receiver<()>),
 }
 
 impl Applier {
-    pub fn new(engine: &Arc<Engine>) -> Self {
-        Self {
-            worker: Planner::new(engine, engine.shards).into(),
-            recorder: OnceLock::new(),
-            awaited: 0.into(),
-            finished: crossbeam_channel::unbounded(),
-            resumed: crossbeam_channel::bounded(1),
-        }
+    pub fn new(runtime: &'static Runtime) -> Self {
+        let worker = Planner::new(&runtime.engine, runtime.engine.shards).into();
+        Self { runtime, worker, recorder: runtime.observer.new_recorder(), awaited: 0.into() }
     }
 
-    pub fn finished(&self, batch: Box<Batch>) {
-        self.finished.0.send(batch).expect("the feeder keeps its receiver");
+    /// A primary waits for a pause, a reload and a slow disk, as any client does.
+    fn must_hold(&self) -> bool {
+        let Runtime { pause, persistence, .. } = self.runtime;
+        pause.is_on()
+            || persistence.is_loading()
+            || persistence.released() < self.awaited.load(Relaxed)
     }
+}
 
-    pub fn resume(&self) {
-        // If the channel is full, the applier already has its cue.
-        let _ = self.resumed.0.try_send(());
-    }
-
-    /// Runs some of the whole requests that `input` consists of as one batch, and adds their replies
-    /// to `replies`. Returns the bytes that it took. That is 0, after a short wait, if the client has
-    /// been killed or must hold still. The session must be in `Is::Primary` mode, so that none blocks.
-    pub fn feed(
-        &self,
-        server: &'static Server,
-        session: &mut Session,
-        input: &[u8],
-        replies: &mut Reply,
-    ) -> usize {
-        let (planner, driver) = &mut *self.worker.lock();
-        let recorder = self.recorder.get_or_init(|| server.observer.new_recorder());
-        let mut host = ServerHost { server, recorder, event_loop: None };
+impl Apply for Applier {
+    fn apply(&self, session: &mut Session, input: &[u8], replies: &mut Reply) -> usize {
+        let (runtime, (planner, driver)) = (self.runtime, &mut *self.worker.lock());
+        let (batches, cues) = (&runtime.loops.link_batches.1, &runtime.loops.link_cues.1);
+        let mut host = ServerHost { runtime, recorder: self.recorder, while_busy: None };
         let (mut is_barrier, mut window) = (false, WINDOW_BYTES);
         loop {
             let opened = if is_barrier { planner.begin_barrier() } else { planner.begin() };
             let Some(mut batch) = opened else {
-                let _ = self.resumed.1.recv_timeout(PATIENCE);
+                let _ = cues.recv_timeout(PATIENCE);
                 continue;
             };
             // Checked with the batch open, so that nothing of an old primary follows a change of role.
-            let may_run = !session.client().is_closed() && !self.must_hold(server);
+            let may_run = !session.client().is_closed() && !self.must_hold();
             let offered = &input[..if may_run { input.len().min(window) } else { 0 }];
             batch.input.extend_from_slice(offered);
             let planning = Planning { token: 0, restricted: false };
@@ -80,13 +66,13 @@ impl Applier {
                 driver.invite_help();
             }
             // No connection has this token, but a loop that wakes looks at its shard.
-            let owners = server.loops.iter().skip(1).take(helpers);
+            let owners = runtime.loops.iter().skip(1).take(helpers);
             owners.for_each(|owner| owner.send(Message::Attend(usize::MAX)));
             driver.drive(&mut host, usize::MAX);
-            let mut batch = local
-                .unwrap_or_else(|| self.finished.1.recv().expect("the feeder keeps its sender"));
+            let mut batch =
+                local.unwrap_or_else(|| batches.recv().expect("the sender is kept beside it"));
             if batch.segments() > 0
-                && let Some(bytes) = batch.replies(0, session, &server.engine, u64::MAX, replies)
+                && let Some(bytes) = batch.replies(0, session, &runtime.engine, u64::MAX, replies)
             {
                 replies.raw(bytes);
             }
@@ -97,17 +83,10 @@ impl Applier {
                 Stop::Barrier => is_barrier = true,
                 Stop::Drained if may_run && window < input.len() => window *= 4,
                 _ => {
-                    let _ = self.resumed.1.recv_timeout(PATIENCE);
+                    let _ = cues.recv_timeout(PATIENCE);
                     return 0;
                 }
             }
         }
-    }
-
-    /// A primary waits for a pause, a reload and a slow disk, as any client does.
-    fn must_hold(&self, server: &Server) -> bool {
-        server.pause.is_on()
-            || server.persistence.is_loading()
-            || server.persistence.released() < self.awaited.load(Relaxed)
     }
 }

@@ -1,17 +1,17 @@
 //! Replication's fields in INFO. Sentinel reads these, so their names and forms are Redis's.
 
-use super::replicas::Phase;
-use super::role::{Following, Progress};
-use crate::admin::info::Section;
-use crate::server::Server;
+use super::Section;
+use crate::admin::Server;
+use crate::replication::replicas::Phase;
+use crate::replication::role::{Following, Progress};
 use crate::settings::Settings;
 use shardwell_engine::Keyspace;
 use shardwell_repl::StreamId;
 
 pub fn info(db: &mut Keyspace, out: &mut Section) {
     let server = Server::of(db);
-    let (settings, state) = (server.settings(), &mut *server.replication.lock());
-    state.check_replicas(server);
+    let (settings, state) = (server.settings.get(), &mut *server.replication.lock());
+    state.check_replicas(server.replication);
     let (end, origin) = (state.history.end(), state.history.origin());
     out.field("role", if state.following.is_some() { "slave" } else { "master" });
     if let Some(following) = &state.following {

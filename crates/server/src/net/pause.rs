@@ -2,7 +2,8 @@
 //!
 //! Invariant: a pause starts at a barrier, so no write that was planned before it runs after it.
 
-use crate::server::{Server, now_ms};
+use crate::net::loops::Loops;
+use crate::observe::now_ms;
 use parking_lot::Mutex;
 use shardwell_engine::{Call, Keyspace, Reach};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -21,14 +22,18 @@ pub enum Purpose {
     Shutdown,
 }
 
-#[derive(Default)]
 pub struct Pause {
+    loops: &'static Loops,
     is_on: AtomicBool,
     /// For each purpose, what is paused and until when.
     pauses: Mutex<[Option<(Paused, i64)>; 3]>,
 }
 
 impl Pause {
+    pub fn new(loops: &'static Loops) -> Self {
+        Self { loops, is_on: false.into(), pauses: Mutex::default() }
+    }
+
     #[inline]
     pub fn is_on(&self) -> bool {
         self.is_on.load(SeqCst)
@@ -55,13 +60,13 @@ impl Pause {
     }
 
     /// Ends the pauses whose time is up.
-    pub fn tick(&'static self, server: &Server) {
+    pub fn tick(&'static self) {
         let is_over = |(_, until_ms): &mut (Paused, i64)| *until_ms <= now_ms();
         if self.pauses.lock().iter_mut().flatten().any(is_over) {
             let end = move |pauses: &mut [Option<_>; 3]| {
                 pauses.iter_mut().for_each(|pause| _ = pause.take_if(is_over))
             };
-            server.submit(Reach::Barrier, Box::new(move |db| self.change(db, end)));
+            self.loops.submit(Reach::Barrier, Box::new(move |db| self.change(db, end)));
         }
     }
 
@@ -71,6 +76,6 @@ impl Pause {
         let is_on = pauses.iter().any(Option::is_some);
         self.is_on.store(is_on, SeqCst);
         db.change_rules(|rules| rules.paused = is_on);
-        Server::of(db).wake_loops();
+        self.loops.wake();
     }
 }

@@ -1,16 +1,18 @@
-//! How other threads reach a loop.
+//! How other threads reach the loops.
 //!
 //! Invariant: a loop is woken only if it sleeps, and never sleeps with a message waiting. It says
 //! that it sleeps and then looks for messages; a sender sends and then looks whether it sleeps.
 
 use crate::net::connection::Connection;
+use crate::observe::Totals;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Token, Waker};
-use shardwell_engine::{Batch, Counter, Reach, Task};
+use shardwell_engine::{Batch, Counter, Engine, Keyspace, Reach, Task};
+use std::ops::Deref;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// No connection has this token.
 const WAKE: Token = Token(usize::MAX);
@@ -18,7 +20,7 @@ const WAKE: Token = Token(usize::MAX);
 pub enum Message {
     /// One of its batches has run.
     Finished(Box<Batch>),
-    /// The connection with this token has mail, or has been killed.
+    /// The connection with this token has pushes, or has been killed.
     Attend(usize),
     Arrive(Box<Connection>),
     /// Gives this share of its active connections to another loop, or all of its connections.
@@ -52,6 +54,78 @@ impl Traffic {
     }
 }
 
+/// The handle of each loop, by the index of its shard.
+pub struct Loops {
+    handles: Box<[LoopHandle]>,
+    /// A replica's link runs its primary's commands on a thread of its own. These bring it its
+    /// finished batches, and the cue that loops get as [`Message::Resume`].
+    pub link_batches: (Sender<Box<Batch>>, Receiver<Box<Batch>>),
+    pub link_cues: (Sender<()>, Receiver<()>),
+}
+
+impl Loops {
+    pub fn new(count: usize) -> std::io::Result<(Self, Vec<Poll>)> {
+        let (handles, polls): (Vec<_>, _) =
+            (0..count).map(|_| LoopHandle::new()).collect::<Result<_, _>>()?;
+        let (link_batches, link_cues) =
+            (crossbeam_channel::unbounded(), crossbeam_channel::bounded(1));
+        Ok((Self { handles: handles.into(), link_batches, link_cues }, polls))
+    }
+
+    /// Has a loop run `task` at its place in the order. Tasks from one thread with one reach run in
+    /// the order submitted.
+    pub fn submit(&self, reach: Reach, task: Task) {
+        let owner = if let Reach::Shard(shard) = reach { shard } else { 0 };
+        self[owner].send(Message::Task(reach, task));
+    }
+
+    /// As [`Loops::submit`], and waits for the result. Loops, commands and tasks must not call it.
+    pub fn run<T: Send + 'static>(
+        &self,
+        reach: Reach,
+        task: impl FnOnce(&mut Keyspace) -> T + Send + 'static,
+    ) -> T {
+        let (sender, result) = crossbeam_channel::bounded(1);
+        self.submit(reach, Box::new(move |db| drop(sender.send(task(db)))));
+        result.recv().expect("a task always runs")
+    }
+
+    /// Has every loop look again at what it holds back: for a pause, a barrier or the log.
+    pub fn wake(&self) {
+        self.iter().for_each(|handle| handle.send(Message::Resume));
+        // If the channel is full, the link already has its cue.
+        let _ = self.link_cues.0.try_send(());
+    }
+
+    /// Returns a batch that has run to the thread that planned it.
+    pub fn send_home(&self, batch: Box<Batch>) {
+        match self.get(batch.home()) {
+            Some(home) => home.send(Message::Finished(batch)),
+            None => self.link_batches.0.send(batch).expect("the receiver is kept beside it"),
+        }
+    }
+
+    pub fn totals(&self, engine: &Engine) -> Totals {
+        let thread_stats = engine.thread_stats();
+        let commands = thread_stats.iter().flat_map(|stats| &stats.commands);
+        Totals {
+            at: Instant::now(),
+            commands: commands.map(|command| command.calls.get()).sum(),
+            read_bytes: self.iter().map(|it| it.traffic.read_bytes.get()).sum(),
+            written_bytes: self.iter().map(|it| it.traffic.written_bytes.get()).sum(),
+            loop_busy_nanos: self.iter().map(|it| it.busy_nanos.get()).collect(),
+        }
+    }
+}
+
+impl Deref for Loops {
+    type Target = [LoopHandle];
+
+    fn deref(&self) -> &[LoopHandle] {
+        &self.handles
+    }
+}
+
 #[repr(align(128))]
 pub struct LoopHandle {
     sender: Sender<Message>,
@@ -67,11 +141,11 @@ pub struct LoopHandle {
     pub is_alone: AtomicBool,
     /// The requests and replies that its connections hold, and the most that one of them holds.
     pub buffer_bytes: AtomicUsize,
-    pub(super) largest_buffer_bytes: AtomicUsize,
+    pub largest_buffer_bytes: AtomicUsize,
 }
 
 impl LoopHandle {
-    pub fn new() -> std::io::Result<(Self, Poll)> {
+    fn new() -> std::io::Result<(Self, Poll)> {
         let (poll, (sender, inbox)) = (Poll::new()?, crossbeam_channel::unbounded());
         let handle = Self {
             sender,
@@ -91,7 +165,7 @@ impl LoopHandle {
 
     /// Called by the loop's own thread, so that others can read its processor time.
     #[allow(unsafe_code)]
-    pub(super) fn publish_cpu_clock(&self) {
+    pub fn publish_cpu_clock(&self) {
         let mut clock = 0;
         // SAFETY: the thread is this one, and the pointer is to a live `clockid_t`.
         if unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) } == 0 {
@@ -115,17 +189,17 @@ impl LoopHandle {
         }
     }
 
-    pub(super) fn has_messages(&self) -> bool {
+    pub fn has_messages(&self) -> bool {
         !self.inbox.is_empty()
     }
 
     /// The messages that are there now, and not those that keep coming.
-    pub(super) fn take_messages(&self) -> impl Iterator<Item = Message> {
+    pub fn take_messages(&self) -> impl Iterator<Item = Message> {
         self.inbox.try_iter().take(self.inbox.len())
     }
 
     /// Calls `poll` with `timeout`, or with none if a message is waiting.
-    pub(super) fn sleep<T>(&self, timeout: Duration, poll: impl FnOnce(Duration) -> T) -> T {
+    pub fn sleep<T>(&self, timeout: Duration, poll: impl FnOnce(Duration) -> T) -> T {
         if timeout.is_zero() {
             return poll(timeout);
         }

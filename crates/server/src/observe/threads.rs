@@ -1,4 +1,4 @@
-//! Starts threads.
+//! Starts threads, under the names that `top` and debuggers show.
 //!
 //! Invariant: a new thread may run on all of the process's cores, even if a pinned loop starts it.
 

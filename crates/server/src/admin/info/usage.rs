@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use shardwell_engine::Keyspace;
 
+use crate::admin::Server;
 use crate::observe::process;
-use crate::server::Server;
 
 /// All in bytes.
 pub struct Usage {

@@ -1,10 +1,10 @@
 //! SAVE, BGSAVE, BGREWRITEAOF and LASTSAVE.
 //!
-//! They run at the globals, so a snapshot's cut comes after the client's earlier commands. The client
+//! They hold the globals, so a snapshot's cut comes after the client's earlier commands. The client
 //! waits for the cut, so it comes before the later ones.
 
-use super::jobs::{Job, Listener, Outcome, Purpose};
-use crate::server::Server;
+use crate::admin::Server;
+use crate::persistence::jobs::{Job, Listener, Outcome, Purpose};
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
 use shardwell_resp::Reply;
@@ -14,7 +14,7 @@ pub const COMMANDS: &[Command] = &[SAVE, BGSAVE, BGREWRITEAOF, LASTSAVE];
 const ALREADY_SAVING: Error = Error::fixed("ERR Background save already in progress");
 
 /// Suspends the client until the returned function is called.
-pub fn answer(db: &mut Keyspace, status: &'static str) -> Box<dyn FnOnce(Outcome) + Send> {
+fn answer(db: &mut Keyspace, status: &'static str) -> Box<dyn FnOnce(Outcome) + Send> {
     let client = db.suspend();
     Box::new(move |outcome| {
         client.resume(|reply| match outcome {
@@ -99,5 +99,26 @@ const LASTSAVE: Command = Command::new("lastsave", 1, lastsave)
 
 fn lastsave(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.int(Server::of(db).persistence.jobs.lock().saved_ms / 1000);
+    Ok(())
+}
+
+/// `DEBUG RELOAD [NOSAVE]`: saves, and loads the files again.
+pub fn debug_reload(db: &mut Keyspace, args: &mut Args, _: &mut Reply) -> Result<()> {
+    let save = !args.eat("NOSAVE");
+    args.end().or(Err(Error::fixed("ERR DEBUG RELOAD only supports the NOSAVE option.")))?;
+    reload(db, save)
+}
+
+/// `DEBUG LOADAOF`: loads the snapshot and the log again.
+pub fn debug_loadaof(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
+    reload(db, false)
+}
+
+fn reload(db: &mut Keyspace, save: bool) -> Result<()> {
+    if !db.may_block() {
+        return Err(Error::fixed("ERR Command not allowed inside a transaction"));
+    }
+    let done = answer(db, "OK");
+    Server::of(db).persistence.jobs.lock().push(Job::Reload { save, done });
     Ok(())
 }

@@ -1,50 +1,42 @@
-//! Logins and checks: their errors, and their entries in ACL LOG.
+//! ACL checks: their errors, and their entries in ACL LOG.
 
-use shardwell_engine::{Args, Call, Caller, Client, Command, Error, Is, Keyspace, Result};
+use shardwell_engine::{Args, Call, Caller, Client, Command, CommandTable, Error, Result};
 
-use crate::acl::{Attempt, Denial, Reason};
-use crate::admin::client::describe;
+use crate::acl::{Acl, Attempt, Denial, Reason};
+use crate::net::clients::describe;
 use crate::net::peer::Peer;
-use crate::server::{Server, now_ms};
+use crate::observe::now_ms;
+use crate::runtime::Runtime;
+use crate::settings::Settings;
 
 /// Refuses a command that the client's user may not run, and records that.
 #[inline]
-pub fn admit(server: &Server, call: &Call) -> Result<()> {
+pub fn admit(runtime: &Runtime, call: &Call) -> Result<()> {
     let login = &Peer::of(call.client).login;
-    server.acl.check(login, call.command, call.args).map_err(|denial| {
+    runtime.acl.check(login, call.command, call.args).map_err(|denial| {
         let (reason, object) = subject(denial, call.command, call.args);
         let (context, object) = (context(call.caller), object.to_vec());
         let attempt = Attempt { reason, context, object, user_name: login.user_name() };
         let is_nested = matches!(call.caller, Caller::Exec | Caller::Script);
-        record(server, call.client, attempt, (!is_nested).then_some(call.command.name));
+        record(
+            runtime.acl,
+            &runtime.settings.get(),
+            runtime.engine.commands,
+            call.client,
+            attempt,
+            (!is_nested).then_some(call.command.name),
+        );
         refusal(denial, call)
     })
 }
 
 /// The same check, without a record.
-pub fn permits(server: &Server, call: &Call) -> Result<()> {
-    let checked = server.acl.check(&Peer::of(call.client).login, call.command, call.args);
+pub fn permits(acl: &Acl, call: &Call) -> Result<()> {
+    let checked = acl.check(&Peer::of(call.client).login, call.command, call.args);
     checked.map_err(|denial| refusal(denial, call))
 }
 
-/// Logs the connection in, for HELLO.
-pub fn authenticate(db: &mut Keyspace, user_name: &[u8], password: &[u8]) -> Result<()> {
-    log_in(db, "hello", user_name, password)
-}
-
-pub(super) fn log_in(db: &mut Keyspace, command: &str, name: &[u8], password: &[u8]) -> Result<()> {
-    let (server, client) = (Server::of(db), db.client());
-    if server.acl.log_in(&Peer::of(client).login, name, password) {
-        db.set_mode(db.mode().with(Is::Unauthenticated, false));
-        return Ok(());
-    }
-    let (context, object) = (context(db.caller()), command.to_ascii_uppercase().into());
-    let attempt = Attempt { reason: Reason::Auth, context, object, user_name: name.to_vec() };
-    record(server, client, attempt, Some(command));
-    Err(Error::fixed("WRONGPASS invalid username-password pair or user is disabled."))
-}
-
-fn context(caller: Caller) -> &'static str {
+pub fn context(caller: Caller) -> &'static str {
     match caller {
         Caller::Client | Caller::Waiter => "toplevel",
         Caller::Queue | Caller::Exec => "multi",
@@ -53,14 +45,21 @@ fn context(caller: Caller) -> &'static str {
 }
 
 /// `current` is a command that the client's row does not show yet, since it is still being planned.
-fn record(server: &Server, client: &Client, attempt: Attempt, current: Option<&str>) {
-    let row = describe(client, server.engine.commands, None);
+pub fn record(
+    acl: &Acl,
+    settings: &Settings,
+    commands: &CommandTable,
+    client: &Client,
+    attempt: Attempt,
+    current: Option<&str>,
+) {
+    let row = describe(client, commands, None);
     let fields = row.trim_end().split(' ').map(|field| match current {
         Some(command) if field.starts_with("cmd=") => format!("cmd={command}"),
         _ => field.into(),
     });
     let row = fields.collect::<Vec<_>>().join(" ");
-    server.acl.denials.record(attempt, row.into(), now_ms(), server.settings().acllog_max_len);
+    acl.denials.record(attempt, row.into(), now_ms(), settings.acllog_max_len);
 }
 
 fn subject<'a>(denial: Denial, command: &Command, args: &'a Args) -> (Reason, &'a [u8]) {
@@ -72,7 +71,7 @@ fn subject<'a>(denial: Denial, command: &Command, args: &'a Args) -> (Reason, &'
 }
 
 /// Says what was denied, naming it.
-pub(super) fn explain(denial: Denial, user_name: &[u8], command: &Command, args: &Args) -> Vec<u8> {
+pub fn explain(denial: Denial, user_name: &[u8], command: &Command, args: &Args) -> Vec<u8> {
     let (reason, object) = subject(denial, command, args);
     let verb = if reason == Reason::Command { "run" } else { "access" };
     let (before, after) =

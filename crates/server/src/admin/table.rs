@@ -1,0 +1,32 @@
+//! The server's commands, by the group that COMMAND DOCS gives them.
+
+use super::{acl, client, cluster, config, connection, debug, info, introspection, latency};
+use super::{memory, migrate, persistence, replication, shutdown, slowlog, wait};
+use crate::settings::Settings;
+use shardwell_engine::{CommandTable, Family, Group};
+
+const FAMILIES: &[Family] = &[
+    Family {
+        group: Group::Connection,
+        commands: &[acl::AUTH, &[client::CLIENT, connection::HELLO, connection::RESET]],
+    },
+    Family { group: Group::Cluster, commands: &[cluster::COMMANDS] },
+    Family { group: Group::Generic, commands: &[migrate::COMMANDS, wait::COMMANDS] },
+    Family {
+        group: Group::Server,
+        commands: &[
+            acl::ACL,
+            config::CONFIG,
+            &[cluster::MODULE, connection::LOLWUT, connection::MONITOR, connection::TIME],
+            &[debug::DEBUG, info::INFO, introspection::COMMAND],
+            &[latency::LATENCY, memory::MEMORY, slowlog::SLOWLOG],
+            persistence::COMMANDS,
+            replication::COMMANDS,
+            shutdown::COMMANDS,
+        ],
+    },
+];
+
+pub fn table(settings: &Settings) -> Result<&'static CommandTable, String> {
+    CommandTable::with(FAMILIES).renamed(&settings.renamed_commands)
+}

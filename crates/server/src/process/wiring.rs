@@ -1,0 +1,120 @@
+//! Builds each part of the server from the handles that it needs, and starts the threads.
+
+use super::{housekeeping, launch, shutdown};
+use crate::acl::Acl;
+use crate::admin::{self, Server, metrics};
+use crate::net::listen::Listeners;
+use crate::net::loops::Loops;
+use crate::net::pause::Pause;
+use crate::net::tls::Tls;
+use crate::observe::threads::spawn;
+use crate::observe::{Observer, allocator};
+use crate::persistence::{self, Persistence};
+use crate::replication::{self, Replication};
+use crate::runtime::applier::Applier;
+use crate::runtime::event_loop::EventLoop;
+use crate::runtime::lazy_free::LazyFree;
+use crate::runtime::welcome::welcome;
+use crate::runtime::{Runtime, balance};
+use crate::settings::{LiveSettings, Settings};
+use shardwell_engine::{Dataset, Engine, Rules};
+
+/// The parts live as long as the process.
+fn leak<T>(part: T) -> &'static T {
+    Box::leak(Box::new(part))
+}
+
+fn fail(error: std::io::Error) -> String {
+    format!("cannot start: {error}")
+}
+
+/// Returns when the server has been shut down.
+pub fn serve(settings: Settings) -> Result<(), String> {
+    let settings = leak(LiveSettings::new(settings));
+    let initial = settings.get();
+    allocator::configure(!initial.disable_thp);
+    let seed =
+        getrandom::u64().map_err(|error| format!("cannot seed the hash function: {error}"))?;
+    let (commands, mut rules) = (admin::table(&initial)?, Rules::default());
+    admin::apply_settings(&mut rules, &initial);
+    let engine =
+        Engine::new(Dataset::new(initial.shards, initial.databases, seed), commands, rules);
+    let acl = leak(Acl::new(&initial, commands)?);
+    let tls = leak(Tls::new(&initial).map_err(|(name, cause)| format!("{name}: {cause}"))?);
+    let listeners = Listeners::new(&initial)?;
+    let (loops, polls) = Loops::new(initial.shards).map_err(fail)?;
+    let (loops, clients) = (leak(loops), leak(Default::default()));
+    let (pause, observer) = (leak(Pause::new(loops)), leak(Observer::new(&initial, commands)));
+    let persistence = leak(Persistence::new(engine.clone(), settings, loops, observer));
+    let replication =
+        leak(Replication::new(engine.clone(), settings, loops, clients, pause, tls, persistence));
+    let lazy_free = leak(LazyFree::start().map_err(fail)?);
+    let (shutdown, shutdown_requests) = crossbeam_channel::unbounded();
+    shutdown::forward_signals(shutdown.clone()).map_err(fail)?;
+    let server = leak(Server {
+        engine: engine.clone(),
+        settings,
+        acl,
+        observer,
+        loops,
+        clients,
+        pause,
+        tls,
+        persistence,
+        replication,
+        lazy_free,
+        listeners,
+        idle_targets: Default::default(),
+        shutdown,
+    });
+    let runtime = leak(Runtime {
+        engine,
+        settings,
+        acl,
+        observer,
+        loops,
+        clients,
+        pause,
+        persistence,
+        replication,
+        lazy_free,
+        admin: server,
+    });
+
+    start_loops(runtime, polls).map_err(fail)?;
+    log::info!("Running {} shard(s), on port {}", initial.shards, initial.port);
+    launch::announce_listening(&initial);
+    metrics::start(server)?;
+    persistence::start(persistence, |outcome| after_load(server, outcome))?;
+    replication::start(replication, Applier::new(runtime))?;
+    let accept =
+        || server.listeners.accept_forever(|socket, kind| welcome(runtime, tls, socket, kind));
+    spawn("acceptor", accept).map_err(fail)?;
+    housekeeping::run(server, &shutdown_requests);
+    Ok(())
+}
+
+fn start_loops(runtime: &'static Runtime, polls: Vec<mio::Poll>) -> std::io::Result<()> {
+    let settings = runtime.settings.get();
+    let allowed = core_affinity::get_core_ids().unwrap_or_default();
+    let cores: Vec<_> = allowed.into_iter().cycle().take(settings.shards).collect();
+    for (index, poll) in polls.into_iter().enumerate() {
+        let core = cores.get(index).copied().filter(|_| settings.pin_threads);
+        spawn(format!("loop-{index}"), move || EventLoop::run(runtime, index, poll, core))?;
+    }
+    if settings.shards > 1 && !settings.spread_connections {
+        let cores: Vec<_> = cores.iter().map(|core| core.id).collect();
+        spawn("balancer", move || balance::run(runtime.loops, &cores))?;
+    }
+    Ok(())
+}
+
+fn after_load(server: &Server, outcome: Result<(), String>) {
+    if let Err(cause) = outcome {
+        log::error!("Cannot load the data: {cause}");
+        eprintln!("shardwell: cannot load the data: {cause}");
+        shutdown::clean_up(server);
+        std::process::exit(1);
+    }
+    launch::announce_ready();
+}
