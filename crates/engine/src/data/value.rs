@@ -62,12 +62,12 @@ pub trait Stored: Collection {
 macro_rules! with_handles {
     ($then:ident) => {
         $then! {
-            Raw: shardwell_resp::Shared as String = 2,
-            List: crate::data::types::list::List as List = 3,
-            Hash: crate::data::types::hash::Hash as Hash = 4,
-            Set: crate::data::types::set::Set as Set = 5,
-            SortedSet: crate::data::types::zset::SortedSet as SortedSet = 6,
-            Stream: crate::data::types::stream::Stream as Stream = 7
+            Raw: shardwell_resp::Shared as String = 0,
+            List: crate::data::types::list::List as List = 1,
+            Hash: crate::data::types::hash::Hash as Hash = 2,
+            Set: crate::data::types::set::Set as Set = 3,
+            SortedSet: crate::data::types::zset::SortedSet as SortedSet = 4,
+            Stream: crate::data::types::stream::Stream as Stream = 5
         }
     };
 }

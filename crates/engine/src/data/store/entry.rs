@@ -5,7 +5,8 @@
 //! ```text
 //! header (6) | key length (4, long keys only) | key | deadline (8, if any) | value
 //! ```
-//! The value is a short string, an integer of 4 or 8 bytes, or a handle aligned to 8 bytes.
+//! The header's kind says whether the value is a short string, an integer of 4 or 8 bytes, or a
+//! handle. Every handle is one aligned word, so its length field is free to say which type it has.
 
 use crate::data::value::{Value, ValueMut, ValueRef, with_handles};
 use shardwell_resp::SHARED_FROM_BYTES;
@@ -19,6 +20,8 @@ pub const ACCESS_BITS: u32 = 22;
 const HEADER_BYTES: usize = 6;
 const TEXT: u64 = 0;
 const INT: u64 = 1;
+const HANDLE: u64 = 2;
+const HANDLE_BYTES: usize = 8;
 /// A key length that stands for "the real length follows the header".
 const LONG_KEY: usize = 127;
 
@@ -28,6 +31,7 @@ const KIND: Field = (0, 3);
 const HAS_DEADLINE: Field = (3, 1);
 const KEY_LEN: Field = (4, 7);
 const VALUE_LEN: Field = (11, 14);
+const HANDLE_CODE: Field = VALUE_LEN;
 const EPOCH: Field = (25, 1);
 const ACCESS: Field = (26, ACCESS_BITS);
 
@@ -108,12 +112,22 @@ impl Layout {
     #[inline(always)]
     fn value_at(self) -> usize {
         let at = self.deadline_at() + 8 * self.header.get(HAS_DEADLINE) as usize;
-        if self.header.get(KIND) > INT { at.next_multiple_of(8) } else { at }
+        if self.has_handle() { at.next_multiple_of(8) } else { at }
     }
 
     #[inline(always)]
     fn value_len(self) -> usize {
-        self.header.get(VALUE_LEN) as usize
+        if self.has_handle() { HANDLE_BYTES } else { self.header.get(VALUE_LEN) as usize }
+    }
+
+    #[inline(always)]
+    fn has_handle(self) -> bool {
+        self.header.get(KIND) == HANDLE
+    }
+
+    #[inline(always)]
+    fn kind_and_code(self) -> (u64, u64) {
+        (self.header.get(KIND), self.header.get(HANDLE_CODE))
     }
 
     #[inline(always)]
@@ -298,7 +312,7 @@ impl<'a> Entry<'a> {
 
     #[inline(always)]
     pub(super) fn has_handle(self) -> bool {
-        self.layout.header.get(KIND) > INT
+        self.layout.has_handle()
     }
 
     /// The memory that the key and its value take.
@@ -309,14 +323,14 @@ impl<'a> Entry<'a> {
 
 macro_rules! define_value_access {
     ($($variant:ident: $handle:ty as $type:ident = $code:literal),*) => {
-        $(const _: () = assert!(align_of::<$handle>() <= 8);)*
+        $(const _: () = assert!(size_of::<$handle>() == HANDLE_BYTES);)*
 
         #[inline(always)]
         fn kind_and_len(value: &Value) -> (u64, usize) {
             match value {
                 Value::Text(text) => (TEXT, text.len()),
                 Value::Int(int) => (INT, if i32::try_from(*int).is_ok() { 4 } else { 8 }),
-                $(Value::$variant(_) => ($code, size_of::<$handle>())),*
+                $(Value::$variant(_) => (HANDLE, $code)),*
             }
         }
 
@@ -344,9 +358,9 @@ macro_rules! define_value_access {
                 let (at, len) = (self.value_start(), self.layout.value_len());
                 // SAFETY: the kind and length say what `write_value` put there.
                 unsafe {
-                    match self.layout.header.get(KIND) {
-                        TEXT => ValueRef::Text(std::slice::from_raw_parts(at.as_ptr(), len)),
-                        $($code => ValueRef::$variant(at.cast::<$handle>().as_ref()),)*
+                    match self.layout.kind_and_code() {
+                        (TEXT, _) => ValueRef::Text(std::slice::from_raw_parts(at.as_ptr(), len)),
+                        $((HANDLE, $code) => ValueRef::$variant(at.cast::<$handle>().as_ref()),)*
                         _ if len == 4 => ValueRef::Int(at.cast::<i32>().read_unaligned().into()),
                         _ => ValueRef::Int(at.cast::<i64>().read_unaligned()),
                     }
@@ -357,9 +371,9 @@ macro_rules! define_value_access {
             /// Nothing else may borrow the entry for `'a`.
             #[inline(always)]
             pub(super) unsafe fn handle_mut(self) -> Option<ValueMut<'a>> {
-                match self.layout.header.get(KIND) {
+                match self.layout.kind_and_code() {
                     // SAFETY: the kind says that this handle is there.
-                    $($code => Some(ValueMut::$variant(unsafe { self.value_start().cast::<$handle>().as_mut() })),)*
+                    $((HANDLE, $code) => Some(ValueMut::$variant(unsafe { self.value_start().cast::<$handle>().as_mut() })),)*
                     _ => None,
                 }
             }
@@ -370,9 +384,9 @@ macro_rules! define_value_access {
             /// The value must not be read again until another is written.
             #[inline(always)]
             pub(super) unsafe fn take_handle(self) -> Option<Value<'static>> {
-                match self.layout.header.get(KIND) {
+                match self.layout.kind_and_code() {
                     // SAFETY: the kind says that this handle is there, and the caller gives it up.
-                    $($code => Some(Value::$variant(unsafe { self.value_start().cast::<$handle>().read() })),)*
+                    $((HANDLE, $code) => Some(Value::$variant(unsafe { self.value_start().cast::<$handle>().read() })),)*
                     _ => None,
                 }
             }
