@@ -11,6 +11,9 @@ pub mod stream;
 pub mod zset;
 
 /// A value with elements. Its handle is stored inside its key's entry, so keep that small.
+///
+/// A snapshot keeps a clone of a value that changes before it is saved. So a large form shares its
+/// parts with its clones, and a change copies only the parts that it touches.
 pub trait Collection: Clone + Default + Send + Sync + 'static {
     /// The number of elements.
     fn len(&self) -> usize;

@@ -60,11 +60,12 @@ impl Sink {
 impl SnapshotSink for Sink {
     fn save(&mut self, key: SavedKey, budget: &mut usize) -> bool {
         let resumed = self.half_saved.take_if(|half| half.db == key.db && half.key == key.key);
-        if resumed.is_some() {
+        let is_resumed = resumed.is_some();
+        if is_resumed {
             self.send(Kind::Keys);
         }
         let start = self.records.out.effort();
-        if resumed.is_none() {
+        if !is_resumed {
             self.records.start_key(key);
         }
         let allowed = if self.half_saved.is_none() { *budget } else { usize::MAX };
@@ -72,15 +73,16 @@ impl SnapshotSink for Sink {
         let from = resumed.map(|half| half.place);
         let stopped = rdb::write_value(&mut self.records.out, key.value, from, limit);
         *budget = budget.saturating_sub(self.records.out.effort() - start);
+        let is_whole = stopped.is_none();
         if let Some(place) = stopped {
             self.half_saved = Some(HalfSaved { db: key.db, key: key.key.to_vec(), place });
             self.send(Kind::Piece);
-        } else if from.is_some() {
+        } else if is_resumed {
             self.send(Kind::LastPiece);
         } else if self.records.out.bytes.len() >= CHUNK_BYTES {
             self.send(Kind::Keys);
         }
-        stopped.is_none()
+        is_whole
     }
 
     fn flush(&mut self, finished: bool) {

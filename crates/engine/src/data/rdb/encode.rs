@@ -3,7 +3,6 @@
 use super::{Output, Version, stream, tag};
 use crate::data::types::Collection;
 use crate::data::types::hash::Hash;
-use crate::data::types::stream::StreamId;
 use crate::data::types::zset::Order;
 use crate::data::value::ValueRef;
 
@@ -12,10 +11,13 @@ const MAX_WHOLE_STRING_BYTES: usize = 256 << 10;
 /// How many elements of a hash table are written between looks at the limit.
 const SCAN_STEP: usize = 16;
 
-/// How far a value has been written: an offset, index, cursor or id. It holds only while the
-/// value stays unchanged.
-#[derive(Clone, Copy, Debug)]
-pub struct Place(u128);
+/// How far a value has been written. It holds for the value as it was then, and for its clones.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// An offset, index or cursor.
+    At(usize),
+    InStream(stream::Progress),
+}
 
 /// The oldest version that can hold a value.
 pub fn version_for(value: ValueRef) -> Version {
@@ -51,11 +53,14 @@ pub fn write_value(
         out.string(&string);
         return None;
     }
-    let Place(place) = from.unwrap_or_else(|| {
-        write_head(out, value);
-        Place(0)
-    });
-    let index = place as usize;
+    let (index, in_stream) = match from {
+        Some(Place::At(index)) => (index, None),
+        Some(Place::InStream(progress)) => (0, Some(progress)),
+        None => {
+            write_head(out, value);
+            (0, None)
+        }
+    };
     let next = match value {
         ValueRef::Int(_) | ValueRef::Text(_) | ValueRef::Raw(_) => {
             let string = value.as_string()?;
@@ -79,14 +84,13 @@ pub fn write_value(
             set.scan(cursor, SCAN_STEP, |member| out.string(member))
         }),
         ValueRef::Hash(hash) => by_cursor(out, index, limit, |out, cursor| {
-            hash.scan(cursor, SCAN_STEP, |field, value| write_field(out, hash, field, value))
+            hash.scan_stored(cursor, SCAN_STEP, |field, value| write_field(out, hash, field, value))
         }),
         ValueRef::Stream(entries) => {
-            let next = stream::write(out, entries, StreamId::from(place), limit);
-            return next.map(|id| Place(id.into()));
+            return stream::write(out, entries, in_stream, limit).err().map(Place::InStream);
         }
     };
-    next.map(|next| Place(next as u128))
+    next.map(Place::At)
 }
 
 fn write_head(out: &mut Output, value: ValueRef) {
@@ -101,15 +105,18 @@ fn write_head(out: &mut Output, value: ValueRef) {
             if let Some(earliest) = hash.next_deadline() {
                 out.time(earliest);
             }
-            out.count(hash.len());
+            out.count(hash.stored_len());
         }
-        ValueRef::Stream(entries) => stream::write_node_count(out, entries),
+        ValueRef::Stream(_) => {}
     }
 }
 
 fn write_field(out: &mut Output, hash: &Hash, field: &[u8], value: &[u8]) {
     if let Some(earliest) = hash.next_deadline() {
-        out.number(hash.deadline(field).map_or(0, |deadline| deadline.abs_diff(earliest) + 1));
+        // Finding the deadline is a search of its own.
+        out.spend(4);
+        let deadline = hash.stored_deadline(field);
+        out.number(deadline.map_or(0, |deadline| deadline.abs_diff(earliest) + 1));
     }
     out.string(field);
     out.string(value);

@@ -24,6 +24,12 @@ impl Output {
         self.bytes.len() + self.unseen_effort
     }
 
+    /// Counts work on `elements` that the bytes written do not show.
+    #[inline]
+    pub fn spend(&mut self, elements: usize) {
+        self.unseen_effort += 16 * elements;
+    }
+
     pub fn byte(&mut self, byte: u8) {
         self.bytes.push(byte);
     }
@@ -59,7 +65,7 @@ impl Output {
     }
 
     pub fn string(&mut self, string: &[u8]) {
-        self.unseen_effort += 16;
+        self.spend(1);
         if string.len() <= 11
             && let Some(int) = parse_int(string).and_then(|int| i32::try_from(int).ok())
         {

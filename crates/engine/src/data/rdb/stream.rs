@@ -8,7 +8,7 @@ mod read;
 mod write;
 
 pub(super) use read::read;
-pub(super) use write::{write, write_node_count};
+pub(super) use write::{Progress, write};
 
 const DELETED: i64 = 1;
 const SAME_FIELDS: i64 = 2;

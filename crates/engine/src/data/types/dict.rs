@@ -32,7 +32,8 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 #[derive(Clone, Debug)]
 pub struct Dict {
-    buckets: Paged<Bucket>,
+    /// The pages are small, because a change to a shared one copies all of its records.
+    buckets: Paged<Bucket, 31>,
     spill: Spill,
     /// Taken from the first key. If all tables hashed alike, one that is filled in another's scan
     /// order would crowd its keys into a few buckets.

@@ -5,6 +5,9 @@
 //! Deadlines are a sorted set of fields beside the hash, so a hash without any pays nothing for
 //! them, and those that are due are found without a search. They are milliseconds below 2^46,
 //! which a score holds exactly.
+//!
+//! Fields that are due cannot always be removed at once: there may be too many, or the server may
+//! be a replica. [`Hash::hide_before`] then makes them absent to all but the `stored` methods.
 
 #[cfg(test)]
 mod tests;
@@ -29,6 +32,16 @@ struct Boxed {
     deadlines: SortedSet,
     /// The first of `deadlines`, which every access to the key asks for.
     earliest: Option<i64>,
+    hidden: Option<Box<Hidden>>,
+}
+
+#[derive(Clone, Debug)]
+struct Hidden {
+    /// Fields with a deadline before this are hidden.
+    before: i64,
+    count: usize,
+    /// Hidden fields in whose place new ones were set.
+    displaced: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
@@ -45,10 +58,7 @@ impl Default for Hash {
 
 impl Collection for Hash {
     fn len(&self) -> usize {
-        match self.fields() {
-            Fields::Small(packed) => packed.len() / 2,
-            Fields::Large(dict) => dict.len(),
-        }
+        self.stored_len() - self.hidden().map_or(0, |hidden| hidden.count)
     }
 
     fn heap_bytes(&self) -> usize {
@@ -92,7 +102,18 @@ impl Hash {
         }
     }
 
+    /// The number of fields, with the hidden ones.
+    pub fn stored_len(&self) -> usize {
+        match self.fields() {
+            Fields::Small(packed) => packed.len() / 2,
+            Fields::Large(dict) => dict.len(),
+        }
+    }
+
     pub fn get(&self, field: &[u8]) -> Option<Item<'_>> {
+        if self.hides(field) {
+            return None;
+        }
         match self.fields() {
             Fields::Small(packed) => Some(packed.iter_at(packed.find(field, 2)?.1).nth(1)?.item()),
             Fields::Large(dict) => dict.get(field).map(Item::from),
@@ -106,6 +127,9 @@ impl Hash {
     }
 
     pub fn insert_keeping_deadline(&mut self, field: &[u8], value: &[u8], limits: &Limits) -> bool {
+        if self.hides(field) {
+            self.displace(field);
+        }
         if let Fields::Small(packed) = self.fields_mut()
             && field.len().max(value.len()) <= limits.hash_max_listpack_value
             && packed.can_grow_by(field.len() + value.len())
@@ -118,14 +142,18 @@ impl Hash {
                 }
                 None => packed.push(&[Element::new(field), Element::new(value)]),
             }
-            self.prepare_for(self.len(), limits);
+            self.prepare_for(self.stored_len(), limits);
             return found.is_none();
         }
         self.enlarge().insert(field, value)
     }
 
     pub fn remove(&mut self, field: &[u8]) -> bool {
-        self.clear_deadline(field);
+        !self.hides(field) && self.remove_stored(field)
+    }
+
+    fn remove_stored(&mut self, field: &[u8]) -> bool {
+        self.clear_stored_deadline(field);
         match self.fields_mut() {
             Fields::Small(packed) => packed.remove_record(field, 2),
             Fields::Large(dict) => dict.remove(field),
@@ -134,6 +162,11 @@ impl Hash {
 
     /// Each field and its value.
     pub fn iter(&self) -> impl Iterator<Item = (Item<'_>, Item<'_>)> {
+        let hides_any = self.hidden().is_some();
+        self.iter_stored().filter(move |(field, _)| !(hides_any && self.hides(field)))
+    }
+
+    fn iter_stored(&self) -> impl Iterator<Item = (Item<'_>, Item<'_>)> {
         match self.fields() {
             Fields::Small(packed) => {
                 Either::Left(packed.pairs().map(|(f, v)| (f.item(), v.item())))
@@ -144,24 +177,45 @@ impl Hash {
 
     /// See [`Dict::scan`]. The compact form is visited whole.
     pub fn scan(&self, cursor: u64, count: usize, mut visit: impl FnMut(&[u8], &[u8])) -> u64 {
+        self.scan_stored(cursor, count, |field, value| {
+            if !self.hides(field) {
+                visit(field, value);
+            }
+        })
+    }
+
+    pub fn scan_stored(
+        &self,
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> u64 {
         if let Fields::Large(dict) = self.fields() {
             return dict.scan(cursor, count, visit);
         }
-        self.iter().for_each(|(field, value)| visit(&field, &value));
+        self.iter_stored().for_each(|(field, value)| visit(&field, &value));
         0
     }
 
     pub fn draw(&self, draw: Draw, rng: &mut Rng, mut visit: impl FnMut(&[u8], &[u8])) {
+        let hides_any = self.hidden().is_some();
         match self.fields() {
             Fields::Small(packed) => {
-                draw.among(packed.pairs(), self.len(), rng, |(f, v)| visit(&f.item(), &v.item()));
+                let pairs = packed.pairs().filter(|(f, _)| !(hides_any && self.hides(&f.item())));
+                draw.among(pairs, self.len(), rng, |(f, v)| visit(&f.item(), &v.item()));
             }
-            Fields::Large(dict) => dict.draw(draw, rng, visit),
+            Fields::Large(dict) => {
+                dict.draw_where(draw, self.len(), |field| !self.hides(field), rng, visit);
+            }
         }
     }
 
     /// A field's deadline, in Unix milliseconds.
     pub fn deadline(&self, field: &[u8]) -> Option<i64> {
+        self.stored_deadline(field).filter(|_| !self.hides(field))
+    }
+
+    pub fn stored_deadline(&self, field: &[u8]) -> Option<i64> {
         self.timed()?.deadlines.score(field).map(|deadline| deadline as i64)
     }
 
@@ -169,32 +223,80 @@ impl Hash {
     pub fn set_deadline(&mut self, field: &[u8], deadline: i64) {
         let boxed = self.boxed();
         boxed.deadlines.insert(field, deadline as f64, &Limits::default());
-        boxed.find_earliest();
+        boxed.recount();
     }
 
     /// Returns whether the field had a deadline.
     pub fn clear_deadline(&mut self, field: &[u8]) -> bool {
+        !self.hides(field) && self.clear_stored_deadline(field)
+    }
+
+    fn clear_stored_deadline(&mut self, field: &[u8]) -> bool {
         let Form::Large(boxed) = self.0.form_mut() else { return false };
         let had_one = boxed.earliest.is_some() && boxed.deadlines.remove(field);
         if had_one {
-            boxed.find_earliest();
+            boxed.recount();
         }
         had_one
     }
 
-    /// The earliest deadline of any field.
+    /// The earliest deadline of any field, hidden or not.
     pub fn next_deadline(&self) -> Option<i64> {
         self.timed()?.earliest
     }
 
     /// Removes the fields whose deadlines are before `now`, and returns them.
     pub fn take_due(&mut self, now: i64) -> Vec<Vec<u8>> {
-        let Some(Boxed { deadlines, .. }) = self.timed() else { return Vec::new() };
-        let due = deadlines.count_by_score(|deadline| (deadline as i64) < now);
-        let fields = deadlines.range(0..due, Order::Ascending);
+        self.take_some_due(now, usize::MAX)
+    }
+
+    /// Removes up to `most` of the fields whose deadlines are before `now`, and returns them.
+    pub fn take_some_due(&mut self, now: i64, most: usize) -> Vec<Vec<u8>> {
+        let Some(boxed) = self.timed() else { return Vec::new() };
+        let fields = boxed.deadlines.range(0..boxed.count_before(now).min(most), Order::Ascending);
         let fields: Vec<_> = fields.map(|(field, _)| field.to_vec()).collect();
-        fields.iter().for_each(|field| _ = self.remove(field));
+        fields.iter().for_each(|field| _ = self.remove_stored(field));
         fields
+    }
+
+    /// Hides the fields whose deadlines are before `now`, and no others.
+    pub fn hide_before(&mut self, now: i64) {
+        if let Form::Large(boxed) = self.0.form_mut() {
+            let count = boxed.count_before(now);
+            let hidden = || Box::new(Hidden { before: now, count, displaced: Vec::new() });
+            boxed.hidden = (count > 0).then(hidden);
+        }
+    }
+
+    /// The hidden fields that were removed because new ones of the same name were set.
+    #[inline]
+    pub fn take_displaced(&mut self) -> Vec<Vec<u8>> {
+        let Form::Large(boxed) = self.0.form_mut() else { return Vec::new() };
+        let Some(hidden) = &mut boxed.hidden else { return Vec::new() };
+        let displaced = std::mem::take(&mut hidden.displaced);
+        boxed.hidden.take_if(|hidden| hidden.count == 0);
+        displaced
+    }
+
+    #[cold]
+    fn displace(&mut self, field: &[u8]) {
+        if let Some(hidden) = &mut self.boxed().hidden {
+            hidden.displaced.push(field.to_vec());
+        }
+        self.remove_stored(field);
+    }
+
+    #[inline]
+    fn hidden(&self) -> Option<&Hidden> {
+        let Form::Large(boxed) = self.0.form() else { return None };
+        boxed.hidden.as_deref()
+    }
+
+    #[inline]
+    fn hides(&self, field: &[u8]) -> bool {
+        self.hidden().is_some_and(|hidden| {
+            self.stored_deadline(field).is_some_and(|deadline| deadline < hidden.before)
+        })
     }
 
     fn timed(&self) -> Option<&Boxed> {
@@ -227,7 +329,8 @@ impl Hash {
     fn boxed(&mut self) -> &mut Boxed {
         if let Form::Small(packed) = self.0.form_mut() {
             let fields = Fields::Small(std::mem::take(packed));
-            let boxed = Boxed { fields, deadlines: SortedSet::default(), earliest: None };
+            let deadlines = SortedSet::default();
+            let boxed = Boxed { fields, deadlines, earliest: None, hidden: None };
             self.0 = Handle::large(Box::new(boxed));
         }
         let Form::Large(boxed) = self.0.form_mut() else {
@@ -249,10 +352,19 @@ impl Hash {
 }
 
 impl Boxed {
-    fn find_earliest(&mut self) {
+    fn count_before(&self, time: i64) -> usize {
+        self.deadlines.count_by_score(|deadline| (deadline as i64) < time)
+    }
+
+    /// Follows a change to the deadlines.
+    fn recount(&mut self) {
         self.earliest = self.deadlines.iter().next().map(|(_, deadline)| deadline as i64);
         if self.earliest.is_none() {
             self.deadlines = SortedSet::default();
+        }
+        if let Some(mut hidden) = self.hidden.take() {
+            hidden.count = self.count_before(hidden.before);
+            self.hidden = (hidden.count > 0 || !hidden.displaced.is_empty()).then_some(hidden);
         }
     }
 }

@@ -7,8 +7,6 @@ mod chain;
 #[cfg(test)]
 mod tests;
 
-use std::slice;
-
 use self::chain::Chain;
 use super::packed::{Element, PackedDeque, listpack};
 use super::{Collection, Limits};
@@ -169,7 +167,7 @@ impl List {
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Element<'_>> {
-        self.nodes().flat_map(PackedDeque::iter)
+        self.nodes_from(0).flat_map(PackedDeque::iter)
     }
 
     /// The elements from `index` on. Getting there takes a step per node from the nearer end.
@@ -178,17 +176,17 @@ impl List {
             Form::Small(_) => (0, index),
             Form::Large(chain) => chain.locate(index),
         };
-        let mut nodes = self.nodes();
-        let first = nodes.nth(node).map(|node| node.iter_from(within));
+        let mut nodes = self.nodes_from(node);
+        let first = nodes.next().map(|node| node.iter_from(within));
         first.unwrap_or_default().chain(nodes.flat_map(PackedDeque::iter))
     }
 
-    fn nodes(&self) -> impl DoubleEndedIterator<Item = &PackedDeque> {
-        let (front, back) = match self.0.form() {
-            Form::Small(node) => (slice::from_ref(node), &[][..]),
-            Form::Large(chain) => chain.nodes(),
+    fn nodes_from(&self, first: usize) -> impl DoubleEndedIterator<Item = &PackedDeque> {
+        let (only, chain) = match self.0.form() {
+            Form::Small(node) => (Some(node), None),
+            Form::Large(chain) => (None, Some(chain)),
         };
-        front.iter().chain(back)
+        only.into_iter().chain(chain.into_iter().flat_map(move |chain| chain.nodes_from(first)))
     }
 
     fn cut_keeping_form(&mut self, end: End, count: usize) {

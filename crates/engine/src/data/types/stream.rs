@@ -11,10 +11,12 @@ mod node;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Included, Unbounded};
 
 pub use entries::{Entries, Threshold, Trim, Trimmed};
 pub use group::{Consumer, Group, Pending};
 pub use id::StreamId;
+use imbl::OrdMap;
 pub use node::Entry;
 
 use super::{Collection, Limits};
@@ -57,18 +59,22 @@ struct Inner {
 
 #[derive(Clone, Debug, Default)]
 struct Groups {
-    by_name: BTreeMap<Box<[u8]>, Group>,
+    by_name: OrdMap<Box<[u8]>, Group>,
     group_bytes: usize,
 }
 
-/// The memory that a `BTreeMap` takes per item: its nodes are little more than half full when
-/// keys arrive in order.
-const fn tree_slot<K, V>() -> usize {
-    2 * (size_of::<K>() + size_of::<V>())
+/// The memory of an `OrdMap`. Its leaves have room for 16 items, and are half full when keys arrive
+/// in order.
+const fn tree_bytes<K, V>(len: usize) -> usize {
+    match len {
+        0 => 0,
+        1..8 => 16 * size_of::<(K, V)>(),
+        _ => len * (2 * size_of::<(K, V)>() + size_of::<K>() / 4),
+    }
 }
 
 fn named_group_bytes(name: &[u8], group: &Group) -> usize {
-    tree_slot::<Box<[u8]>, Group>() + allocated(name.len()) + group.heap_bytes()
+    allocated(name.len()) + group.heap_bytes()
 }
 
 impl Groups {
@@ -80,7 +86,7 @@ impl Groups {
     /// Acknowledges `id` in every group, and says whether any had it pending.
     fn forget(&mut self, id: StreamId, released: &mut Released) -> bool {
         let mut found = false;
-        for (name, group) in &mut self.by_name {
+        for (name, group) in self.by_name.iter_mut() {
             self.group_bytes -= group.heap_bytes();
             if group.acknowledge(id) {
                 released.entry(name.clone()).or_default().push(id);
@@ -159,6 +165,12 @@ impl Stream {
         self.0.groups.by_name.iter().map(|(name, group)| (&**name, group))
     }
 
+    /// The groups whose names do not sort before `first`.
+    pub fn groups_from(&self, first: &[u8]) -> impl Iterator<Item = (&[u8], &Group)> + use<'_> {
+        let groups = self.0.groups.by_name.range::<_, [u8]>((Included(first), Unbounded));
+        groups.map(|(name, group)| (&**name, group))
+    }
+
     pub fn group(&self, name: &[u8]) -> Option<&Group> {
         self.0.groups.by_name.get(name)
     }
@@ -202,7 +214,9 @@ impl Collection for Stream {
     }
 
     fn heap_bytes(&self) -> usize {
-        allocated(size_of::<Inner>()) + self.0.entries.heap_bytes() + self.0.groups.group_bytes
+        let Inner { entries, groups } = &*self.0;
+        let tree = tree_bytes::<Box<[u8]>, Group>(groups.by_name.len());
+        allocated(size_of::<Inner>()) + entries.heap_bytes() + tree + groups.group_bytes
     }
 
     fn encoding(&self) -> &'static str {

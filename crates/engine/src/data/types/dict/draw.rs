@@ -52,20 +52,40 @@ impl Draw {
 
 impl Dict {
     /// Takes time in proportion to the number of choices.
-    pub fn draw(&self, draw: Draw, rng: &mut Rng, mut visit: impl FnMut(&[u8], &[u8])) {
+    pub fn draw(&self, draw: Draw, rng: &mut Rng, visit: impl FnMut(&[u8], &[u8])) {
+        self.draw_where(draw, self.len, |_| true, rng, visit);
+    }
+
+    /// Draws among the `len` keys that pass `test`. If those are few, it takes a pass over all.
+    pub fn draw_where(
+        &self,
+        draw: Draw,
+        len: usize,
+        test: impl Fn(&[u8]) -> bool,
+        rng: &mut Rng,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) {
         let mut visit = |(key, value)| visit(key, value);
+        let mut random = || loop {
+            let place = self.random(rng);
+            if test(self.at(place).0) {
+                return place;
+            }
+        };
         match draw {
-            Draw::Repeating(count) => (0..count).for_each(|_| visit(self.at(self.random(rng)))),
-            Draw::Distinct(count) if count < self.len / 8 => {
+            Draw::Repeating(count) if len == self.len || count < len / 8 => {
+                (0..count).for_each(|_| visit(self.at(random())));
+            }
+            Draw::Distinct(count) if count < len / 8 => {
                 let mut taken = HashSet::default();
                 while taken.len() < count {
-                    let place = self.random(rng);
+                    let place = random();
                     if taken.insert((place.bucket, place.slot)) {
                         visit(self.at(place));
                     }
                 }
             }
-            Draw::Distinct(_) => draw.among(self.iter(), self.len, rng, visit),
+            _ => draw.among(self.iter().filter(|(key, _)| test(key)), len, rng, visit),
         }
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Invariant: a string keeps its number until it is released, so several places may refer to it.
 
+use triomphe::Arc;
+
 use super::paged::Paged;
 use crate::data::memory::allocated;
 
@@ -37,8 +39,8 @@ impl<'a> Stored<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub struct Spill {
-    strings: Paged<Box<[u8]>>,
-    unused: Paged<u32>,
+    strings: Paged<Option<Arc<[u8]>>, 255>,
+    unused: Paged<u32, 1022>,
     string_bytes: usize,
 }
 
@@ -49,7 +51,8 @@ impl Spill {
 
     #[inline]
     pub fn read<'a>(&'a self, stored: Stored<'a>) -> &'a [u8] {
-        stored.number().map_or(stored.body, |number| &self.strings[number as usize])
+        let Some(number) = stored.number() else { return stored.body };
+        self.strings[number as usize].as_deref().unwrap_or_default()
     }
 
     /// Takes in `string` if it is longer than `inline`. Its number is then written to `id`.
@@ -59,11 +62,11 @@ impl Spill {
             return Stored { code: string.len() as u8, body: string };
         }
         let number = self.unused.pop().unwrap_or_else(|| {
-            self.strings.push(Box::default());
+            self.strings.push(None);
             self.strings.len() as u32 - 1
         });
-        self.strings[number as usize] = string.into();
-        self.string_bytes += allocated(string.len());
+        self.strings[number as usize] = Some(string.into());
+        self.string_bytes += bytes_for(string);
         *id = number.to_le_bytes();
         Stored { code: SPILLED, body: id }
     }
@@ -71,10 +74,14 @@ impl Spill {
     #[inline]
     pub fn release(&mut self, stored: Stored) {
         let Some(number) = stored.number() else { return };
-        self.string_bytes -= allocated(std::mem::take(&mut self.strings[number as usize]).len());
+        self.string_bytes -= self.strings[number as usize].take().as_deref().map_or(0, bytes_for);
         self.unused.push(number);
         if self.unused.len() == self.strings.len() {
             *self = Self::default();
         }
     }
+}
+
+fn bytes_for(string: &[u8]) -> usize {
+    allocated(size_of::<usize>() + string.len())
 }

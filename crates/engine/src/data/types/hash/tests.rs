@@ -47,6 +47,40 @@ fn every_form_behaves_like_a_map_with_deadlines() {
 }
 
 #[test]
+fn hidden_fields_are_absent_until_they_are_taken_or_displaced() {
+    let (mut rng, limits) = (Rng::with_seed(1), Limits::default());
+    for (len, live_one_in) in [(12, 2), (900, 2), (900, 300)] {
+        let mut hash = Hash::default();
+        let field = |n: usize| n.to_string().into_bytes();
+        for n in 0..len {
+            hash.insert(&field(n), b"old", &limits);
+            hash.set_deadline(&field(n), if n % live_one_in == 0 { 20 } else { 10 });
+        }
+        hash.hide_before(20);
+        let live: BTreeSet<_> = (0..len).step_by(live_one_in).map(field).collect();
+        assert_eq!((hash.len(), hash.stored_len()), (live.len(), len));
+        assert_eq!(BTreeSet::from_iter(hash.iter().map(|(field, _)| field.to_vec())), live);
+        let mut scanned = BTreeSet::new();
+        hash.scan(0, len, |field, _| _ = scanned.insert(field.to_vec()));
+        assert_eq!(scanned, live);
+        for draw in [1, 20, 2000].map(|n| [Draw::Distinct(n), Draw::Repeating(n)]).concat() {
+            let mut count = 0;
+            hash.draw(draw, &mut rng, |field, _| count += usize::from(live.contains(field)));
+            assert_eq!(count, draw.count(live.len()));
+        }
+
+        assert!(hash.get(b"1").is_none() && hash.deadline(b"1").is_none());
+        assert!(!hash.remove(b"1") && !hash.clear_deadline(b"1"));
+        assert!(hash.insert_keeping_deadline(b"1", b"new", &limits));
+        assert_eq!((hash.take_displaced(), hash.deadline(b"1")), (vec![field(1)], None));
+        assert_eq!(hash.take_some_due(20, 2).len(), 2);
+        assert_eq!((hash.len(), hash.stored_len()), (live.len() + 1, len - 2));
+        hash.hide_before(i64::MIN);
+        assert_eq!(hash.len(), len - 2);
+    }
+}
+
+#[test]
 fn handles_are_one_word() {
     let sizes =
         [size_of::<Hash>(), size_of::<crate::data::types::set::Set>(), size_of::<SortedSet>()];

@@ -4,6 +4,8 @@
 
 use std::collections::VecDeque;
 
+use triomphe::Arc;
+
 use super::{End, Fill, can_hold, cut_from, pop_from, push_on};
 use crate::data::memory::allocated;
 use crate::data::types::packed::{Element, PackedDeque};
@@ -13,7 +15,8 @@ const FRAMING_ESTIMATE: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct Chain {
-    nodes: VecDeque<PackedDeque>,
+    /// Each is shared with clones until it changes.
+    nodes: VecDeque<Arc<PackedDeque>>,
     len: usize,
     node_bytes: usize,
 }
@@ -56,18 +59,21 @@ impl Chain {
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        let ring = self.nodes.capacity() * size_of::<PackedDeque>();
-        allocated(size_of::<Self>()) + allocated(ring) + self.node_bytes
+        let ring = self.nodes.capacity() * size_of::<Arc<PackedDeque>>();
+        let counted = self.nodes.len() * allocated(size_of::<(usize, PackedDeque)>());
+        allocated(size_of::<Self>()) + allocated(ring) + counted + self.node_bytes
     }
 
-    pub fn nodes(&self) -> (&[PackedDeque], &[PackedDeque]) {
-        self.nodes.as_slices()
+    /// The nodes from the one at `first` on.
+    pub fn nodes_from(&self, first: usize) -> impl DoubleEndedIterator<Item = &PackedDeque> {
+        self.nodes.range(first..).map(|node| &**node)
     }
 
     /// Gives up the last remaining node, if there is just one and it is `wanted`.
     #[inline]
     pub fn take_only_node(&mut self, wanted: impl Fn(&PackedDeque) -> bool) -> Option<PackedDeque> {
-        (self.nodes.len() == 1 && wanted(&self.nodes[0])).then(|| self.take_node(0))
+        (self.nodes.len() == 1 && wanted(&self.nodes[0]))
+            .then(|| Arc::unwrap_or_clone(self.take_node(0)))
     }
 
     /// The node that holds `index`, and the index within it. Past the end, the end of the last.
@@ -113,7 +119,11 @@ impl Chain {
         while count > 0 {
             let at = self.at(end);
             let share = count.min(self.nodes[at].len());
-            self.edit_node(at, |node| cut_from(node, end, share));
+            if share == self.nodes[at].len() {
+                self.take_node(at);
+            } else {
+                self.edit_node(at, |node| cut_from(node, end, share));
+            }
             count -= share;
         }
     }
@@ -191,7 +201,7 @@ impl Chain {
     /// Like `edit_node`, but leaves an emptied node for the caller to drop.
     #[inline]
     fn edit_node_keeping<R>(&mut self, at: usize, edit: impl FnOnce(&mut PackedDeque) -> R) -> R {
-        let node = &mut self.nodes[at];
+        let node = Arc::make_mut(&mut self.nodes[at]);
         let (len, bytes) = (node.len(), node.heap_bytes());
         let result = edit(node);
         self.len = self.len - len + node.len();
@@ -210,11 +220,11 @@ impl Chain {
         if node.len() > 0 {
             self.len += node.len();
             self.node_bytes += node.heap_bytes();
-            self.nodes.insert(at, node);
+            self.nodes.insert(at, Arc::new(node));
         }
     }
 
-    fn take_node(&mut self, at: usize) -> PackedDeque {
+    fn take_node(&mut self, at: usize) -> Arc<PackedDeque> {
         let node = self.nodes.remove(at).unwrap_or_default();
         self.len -= node.len();
         self.node_bytes -= node.heap_bytes();

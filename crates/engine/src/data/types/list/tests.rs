@@ -70,7 +70,7 @@ fn a_list_behaves_like_a_deque_at_every_node_size() {
             assert_eq!(list.len(), model.len());
             assert!(list.iter().rev().map(owned).eq(model.iter().rev().cloned()));
             assert!(list.iter_from(index).map(owned).eq(model.iter().skip(index).cloned()));
-            for node in list.nodes().filter(|node| node.size() < 65_000) {
+            for node in list.nodes_from(0).filter(|node| node.size() < 65_000) {
                 assert_eq!(node.listpack_bytes(), node.iter().map(listpack::bytes).sum::<usize>());
             }
         }

@@ -1,20 +1,23 @@
 //! A stream's entries, and what it remembers of those that are gone.
 //!
 //! Invariant: each node is filed under the id it started with, which is above every id in the
-//! nodes before it; `len` and `node_bytes` are sums over the nodes.
+//! nodes before it; `len`, `node_bytes` and `empty_nodes` are sums over the nodes.
 
-use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
+use imbl::OrdMap;
+use triomphe::Arc;
+
 use super::node::{Entry, Node};
-use super::{StreamId, tree_slot};
+use super::{StreamId, tree_bytes};
 use crate::data::types::Limits;
 
 #[derive(Clone, Debug, Default)]
 pub struct Entries {
-    nodes: BTreeMap<StreamId, Node>,
+    nodes: OrdMap<StreamId, Arc<Node>>,
     len: usize,
     node_bytes: usize,
+    empty_nodes: usize,
     last_id: StreamId,
     max_deleted_id: StreamId,
     added: u64,
@@ -58,6 +61,11 @@ impl Entries {
         self.nodes.len()
     }
 
+    /// How many nodes have entries.
+    pub fn filled_node_count(&self) -> usize {
+        self.nodes.len() - self.empty_nodes
+    }
+
     /// The entries of each node that starts at or after `start` and has any.
     pub fn nodes_from(
         &self,
@@ -67,7 +75,7 @@ impl Entries {
             .range(start..)
             .map(|(_, node)| node)
             .filter(|node| node.len() > 0)
-            .map(Node::entries)
+            .map(|node| node.entries())
     }
 
     /// The id that a new entry must exceed.
@@ -91,7 +99,8 @@ impl Entries {
     }
 
     pub fn first(&self) -> Option<Entry<'_>> {
-        self.nodes.values().find_map(|node| node.entries().next())
+        let oldest = self.nodes.get_min()?.1.entries().next();
+        oldest.or_else(|| self.nodes.values().find_map(|node| node.entries().next()))
     }
 
     pub fn last(&self) -> Option<Entry<'_>> {
@@ -149,9 +158,7 @@ impl Entries {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        // A tree's first node has room for eleven items, however few it holds.
-        let slots = if self.nodes.is_empty() { 0 } else { self.nodes.len().max(6) };
-        self.node_bytes + slots * tree_slot::<StreamId, Node>()
+        self.node_bytes + tree_bytes::<StreamId, Arc<Node>>(self.nodes.len())
     }
 
     pub(super) fn append<'a>(
@@ -164,26 +171,21 @@ impl Entries {
             return false;
         }
         self.last_id = id;
-        self.len += 1;
         self.added = self.added.saturating_add(1);
 
-        if let Some(node) = self.nodes.values_mut().next_back() {
+        if let Some(&(base, ref node)) = self.nodes.get_max() {
             // The last id can be set back to below entries that were deleted.
-            let fits =
-                id > node.last_id() && node.has_room(fields.clone().map(<[u8]>::len).sum(), limits);
-            self.node_bytes -= node.heap_bytes();
-            if fits {
-                node.push(id, fields);
-                self.node_bytes += node.heap_bytes();
+            if id > node.last_id() && node.has_room(fields.clone().map(<[u8]>::len).sum(), limits) {
+                self.edit_node(base, |node| node.push(id, fields));
                 return true;
             }
-            node.seal();
-            self.node_bytes += node.heap_bytes();
+            self.edit_node(base, Node::seal);
         }
         let mut node = Node::new(id, fields.clone());
         node.push(id, fields);
         self.node_bytes += node.heap_bytes();
-        self.nodes.insert(id, node);
+        self.len += 1;
+        self.nodes.insert(id, Arc::new(node));
         true
     }
 
@@ -192,7 +194,7 @@ impl Entries {
         self.max_deleted_id = max_deleted_id;
         self.added = added;
         // Nodes beyond the new last id hold only deleted entries, and would hide new ones.
-        while let Some((&base, _)) = self.nodes.last_key_value()
+        while let Some(&(base, _)) = self.nodes.get_max()
             && base > self.last_id
         {
             self.remove_node(base);
@@ -200,22 +202,33 @@ impl Entries {
     }
 
     pub(super) fn delete(&mut self, id: StreamId) -> bool {
-        let Some((&base, node)) = self.nodes.range_mut(..=id).next_back() else { return false };
-        if !node.delete(id) {
+        let Some((&base, _)) = self.nodes.get_prev(&id) else { return false };
+        if !self.edit_node(base, |node| node.delete(id)) {
             return false;
         }
-        self.len -= 1;
         self.max_deleted_id = self.max_deleted_id.max(id);
-        if node.len() == 0 {
+        if self.nodes[&base].len() == 0 {
             self.remove_node(base);
         }
         true
+    }
+
+    /// Changes a node, which must exist, and keeps the sums right.
+    fn edit_node<R>(&mut self, base: StreamId, edit: impl FnOnce(&mut Node) -> R) -> R {
+        let node = Arc::make_mut(&mut self.nodes[&base]);
+        let (len, bytes) = (node.len(), node.heap_bytes());
+        let result = edit(node);
+        self.len = self.len - len + node.len();
+        self.node_bytes = self.node_bytes - bytes + node.heap_bytes();
+        self.empty_nodes = self.empty_nodes + usize::from(node.len() == 0) - usize::from(len == 0);
+        result
     }
 
     fn remove_node(&mut self, base: StreamId) {
         if let Some(node) = self.nodes.remove(&base) {
             self.len -= node.len();
             self.node_bytes -= node.heap_bytes();
+            self.empty_nodes -= usize::from(node.len() == 0);
         }
     }
 
@@ -228,7 +241,7 @@ impl Entries {
         let len_before = self.len;
         let mut through = StreamId::MIN;
         let mut after = Unbounded;
-        while let Some((&base, node)) = self.nodes.range_mut((after, Unbounded)).next() {
+        while let Some((&base, node)) = self.nodes.range((after, Unbounded)).next() {
             after = Excluded(base);
             let is_wholly_due = match trim.threshold {
                 Threshold::MaxLen(max) if self.len <= max => break,
@@ -246,22 +259,24 @@ impl Entries {
             if release.is_none() && trim.is_approximate {
                 break;
             }
-            node.delete_while(|id| {
+            let mut len = self.len;
+            let decide = |id| {
                 let is_due = match trim.threshold {
-                    Threshold::MaxLen(max) => self.len > max,
+                    Threshold::MaxLen(max) => len > max,
                     Threshold::MinId(min) => id < min,
                 };
                 let goes = is_due.then(|| release.as_mut().is_none_or(|release| release(id)))?;
                 if goes {
-                    self.len -= 1;
+                    len -= 1;
                     through = id;
                 }
                 Some(goes)
-            });
+            };
+            self.edit_node(base, |node| node.delete_while(decide));
             if !is_wholly_due {
                 break;
             }
-            if node.len() == 0 {
+            if self.nodes[&base].len() == 0 {
                 self.remove_node(base);
             }
         }

@@ -3,10 +3,12 @@
 //! Invariant: an id is in a consumer's set exactly when the group's pending entry for it names
 //! that consumer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
-use super::{Entries, StreamId, tree_slot};
+use imbl::{OrdMap, OrdSet};
+
+use super::{Entries, StreamId, tree_bytes};
 use crate::data::memory::allocated;
 
 #[derive(Clone, Debug)]
@@ -15,8 +17,8 @@ pub struct Group {
     pub last_id: StreamId,
     /// How many entries were ever added up to `last_id`, if that is known.
     pub entries_read: Option<u64>,
-    pending: BTreeMap<StreamId, Pending>,
-    consumers: BTreeMap<Arc<[u8]>, Consumer>,
+    pending: OrdMap<StreamId, Pending>,
+    consumers: OrdMap<Arc<[u8]>, Consumer>,
     consumer_bytes: usize,
 }
 
@@ -36,7 +38,7 @@ pub struct Consumer {
     pub seen_time: i64,
     /// When it last got an entry by reading or claiming.
     pub active_time: Option<i64>,
-    pending: BTreeSet<StreamId>,
+    pending: OrdSet<StreamId>,
 }
 
 impl Pending {
@@ -72,7 +74,7 @@ impl Consumer {
 }
 
 fn consumer_bytes(name: &[u8]) -> usize {
-    tree_slot::<Arc<[u8]>, Consumer>() + allocated(2 * size_of::<usize>() + name.len())
+    allocated(2 * size_of::<usize>() + name.len())
 }
 
 impl Group {
@@ -82,8 +84,10 @@ impl Group {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        let per_pending = tree_slot::<StreamId, Pending>() + tree_slot::<StreamId, ()>();
-        self.consumer_bytes + self.pending.len() * per_pending
+        self.consumer_bytes
+            + tree_bytes::<Arc<[u8]>, Consumer>(self.consumers.len())
+            + tree_bytes::<StreamId, Pending>(self.pending.len())
+            + tree_bytes::<StreamId, ()>(self.pending.len())
     }
 
     /// Moves past `id`, the next entry that the group had not read.
@@ -119,6 +123,11 @@ impl Group {
         self.consumers.values()
     }
 
+    /// The consumers whose names do not sort before `first`.
+    pub fn consumers_from(&self, first: &[u8]) -> impl Iterator<Item = &Consumer> + use<'_> {
+        self.consumers.range::<_, [u8]>((Included(first), Unbounded)).map(|(_, consumer)| consumer)
+    }
+
     pub fn consumer(&self, name: &[u8]) -> Option<&Consumer> {
         self.consumers.get(name)
     }
@@ -133,7 +142,7 @@ impl Group {
         if is_new {
             self.consumer_bytes += consumer_bytes(name);
             let name = Arc::<[u8]>::from(name);
-            let pending = BTreeSet::new();
+            let pending = OrdSet::new();
             self.consumers.insert(name.clone(), Consumer { name, seen_time, active_time, pending });
         }
         is_new

@@ -25,7 +25,7 @@ const FLAG_BITS: u32 = 2;
 /// The size of a node when no setting bounds it.
 const MAX_BYTES: usize = 1 << 30;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Node {
     buffer: Vec<u8>,
     /// The id of the first entry ever added.
@@ -38,6 +38,15 @@ pub struct Node {
     listpack_bytes: usize,
     live: u32,
     deleted: u32,
+}
+
+/// A clone has the same capacity, so that it can take the original's place in a sum of memory.
+impl Clone for Node {
+    fn clone(&self) -> Self {
+        let mut buffer = Vec::with_capacity(self.buffer.capacity());
+        buffer.extend_from_slice(&self.buffer);
+        Self { buffer, ..*self }
+    }
 }
 
 /// An entry, borrowed from its stream.
@@ -95,7 +104,7 @@ impl Node {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        allocated(self.buffer.capacity())
+        allocated(size_of::<(usize, Self)>()) + allocated(self.buffer.capacity())
     }
 
     /// Whether an entry whose names and values total `text_bytes` belongs in this node.

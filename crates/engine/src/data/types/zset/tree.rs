@@ -6,6 +6,8 @@
 
 use std::ops::Range;
 
+use triomphe::Arc;
+
 use super::leaf::{Entry, Leaf, OwnedEntry};
 
 /// A node splits above this many entries or children, and joins a neighbour below a quarter of it.
@@ -23,7 +25,8 @@ pub struct Tree {
 #[derive(Clone, Debug)]
 enum Node {
     Leaf(Leaf),
-    Inner(Vec<Child>),
+    /// Shared with clones until it changes.
+    Inner(Arc<Vec<Child>>),
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +74,7 @@ impl Tree {
             let mut children = vec![Child::new(std::mem::take(&mut self.root))];
             self.heap_bytes += CHILD_BYTES;
             split(&mut children, 0, &mut self.heap_bytes);
-            self.root = Node::Inner(children);
+            self.root = Node::Inner(Arc::new(children));
         }
     }
 
@@ -80,7 +83,7 @@ impl Tree {
         while !ranks.is_empty() {
             ranks.end -= self.root.remove(ranks.clone(), &mut removed, &mut self.heap_bytes);
             while let Node::Inner(children) = &mut self.root
-                && let [only] = children.as_mut_slice()
+                && let [only] = Arc::make_mut(children).as_mut_slice()
             {
                 self.root = std::mem::take(&mut only.node);
                 self.heap_bytes -= CHILD_BYTES;
@@ -130,6 +133,7 @@ impl Node {
                 index == 0
             }
             Self::Inner(children) => {
+                let children = Arc::make_mut(children);
                 let index = last_passing(children, precedes);
                 let child = &mut children[index];
                 child.len += 1;
@@ -160,7 +164,7 @@ impl Node {
                 indexes.len()
             }
             Self::Inner(children) => {
-                let mut start = ranks.start;
+                let (children, mut start) = (Arc::make_mut(children), ranks.start);
                 let index = holder(children, &mut start);
                 let child = &mut children[index];
                 let count = child.node.remove(start..start + ranks.len(), removed, heap);
@@ -216,9 +220,10 @@ fn split(children: &mut Vec<Child>, index: usize, heap: &mut usize) {
     let right = Child::new(match &mut left.node {
         Node::Leaf(leaf) => Node::Leaf(leaf.split_off(width / 2)),
         Node::Inner(grandchildren) => {
+            let grandchildren = Arc::make_mut(grandchildren);
             let tail = grandchildren.split_off(width / 2);
             grandchildren.shrink_to_fit();
-            Node::Inner(tail)
+            Node::Inner(Arc::new(tail))
         }
     });
     left.len -= right.len;
@@ -233,7 +238,9 @@ fn join(children: &mut Vec<Child>, index: usize, heap: &mut usize) {
     *heap -= left.node.leaf_bytes() + right.node.leaf_bytes() + CHILD_BYTES;
     match (&mut left.node, right.node) {
         (Node::Leaf(leaf), Node::Leaf(next)) => leaf.append(&next),
-        (Node::Inner(grandchildren), Node::Inner(next)) => grandchildren.extend(next),
+        (Node::Inner(grandchildren), Node::Inner(next)) => {
+            Arc::make_mut(grandchildren).extend(Arc::unwrap_or_clone(next))
+        }
         _ => unreachable!("all leaves are at one depth"),
     }
     left.len += right.len;
