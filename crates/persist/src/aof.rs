@@ -3,8 +3,8 @@
 //! Invariant: under `appendfsync always`, `released` passes a ticket only once every part of that
 //! ticket and of all earlier ones is synced, in files that the manifest names.
 //!
-//! Each batch that changed something takes the next ticket. Its parts are queued for their
-//! shards' files, which only the [`LogWriter`] touches.
+//! Each batch that changed something takes the next ticket. Each of its parts becomes a record,
+//! which is queued for its shard's file. Only the [`LogWriter`] touches those.
 
 pub(crate) mod merge;
 mod record;
@@ -13,6 +13,7 @@ mod writer;
 pub use writer::LogWriter;
 
 use crate::manifest::{FileSet, Segment};
+use crate::snapshot::Written;
 use crate::store::Store;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
@@ -41,6 +42,9 @@ pub enum SyncPolicy {
 pub struct LogStart {
     pub(crate) last_ticket: u64,
     pub(crate) log_bytes: u64,
+    pub snapshot_bytes: u64,
+    /// How many were replayed.
+    pub batches: u64,
     /// Each start adds one, until a snapshot replaces them.
     pub segments: usize,
     /// Whether the files hold exactly the data in memory, so that a log can simply follow them.
@@ -98,8 +102,9 @@ enum Step {
     },
     Begin(Segment),
     Close,
+    Retire,
     Sync(Sender<io::Result<()>>),
-    Adopt(FileSet, Sender<io::Result<()>>),
+    Adopt(Written, Sender<io::Result<()>>),
 }
 
 impl Log {
@@ -152,11 +157,17 @@ impl Log {
         self.has_work.notify_one();
     }
 
+    /// Stops logging for good: a start will load the files so far only if it has `appendonly`.
+    pub fn retire(&self) {
+        self.close();
+        self.push(Step::Retire);
+    }
+
     /// Logs a batch's effects, if the log is open. Returns the ticket that must be released before
     /// its replies leave. While the disk is failing, writes are refused and reads go on without it.
     pub fn commit(&self, commit: &Commit) -> u64 {
         if self.is_open() {
-            let parts = commit.parts.iter();
+            let parts = commit.parts.iter().filter(|(_, effects)| record::has_payload(effects));
             self.append(parts.map(|&(shard, effects)| {
                 (shard, |out: &mut Vec<u8>| record::write_effects(out, effects))
             }));
@@ -167,8 +178,8 @@ impl Log {
         if self.outage().is_some_and(is_read) { 0 } else { self.awaited.load(Ordering::Acquire) }
     }
 
-    /// Logs one batch, if the log is open. Each part is a shard, named once, and a writer of its
-    /// record's payload.
+    /// Logs one batch, if the log is open. Each part is a shard and a writer of its record's
+    /// payload. Several may have the same shard: the header counts records, as recovery does.
     pub fn append<W: FnOnce(&mut Vec<u8>)>(&self, parts: impl Iterator<Item = (usize, W)> + Clone) {
         let count = parts.clone().count() as u32;
         if count == 0 {
@@ -186,9 +197,10 @@ impl Log {
         let Some(Step::Append { buffers, last_ticket }) = queue.steps.back_mut() else { return };
         *last_ticket = self.appended() + 1;
         for (shard, payload) in parts {
-            let before = buffers[shard].len();
-            record::append(&mut buffers[shard], *last_ticket, count, payload);
-            queue.status.queued_bytes += buffers[shard].len() - before;
+            let buffer = &mut buffers[shard % queue.files];
+            let before = buffer.len();
+            record::append(buffer, *last_ticket, count, payload);
+            queue.status.queued_bytes += buffer.len() - before;
         }
         self.appended.store(*last_ticket, Ordering::Release);
         let is_behind = queue.is_stalled || queue.status.queued_bytes > MAX_QUEUED_BYTES;
@@ -236,7 +248,7 @@ impl Log {
     }
 
     /// Makes a finished snapshot the start of the data, in place of everything before its cut.
-    pub fn adopt(&self, snapshot: FileSet) -> Receiver<io::Result<()>> {
+    pub fn adopt(&self, snapshot: Written) -> Receiver<io::Result<()>> {
         let (answer, outcome) = crossbeam_channel::bounded(1);
         self.push(Step::Adopt(snapshot, answer));
         outcome

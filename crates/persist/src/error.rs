@@ -9,6 +9,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Disk(#[from] io::Error),
     #[error(
         "{} is missing, though the manifest names it. Put it back or restore a backup; \
          to start empty, move its folder away",
@@ -17,6 +19,8 @@ pub enum Error {
     Missing(PathBuf),
     #[error("{} holds no Shardwell data", .0.display())]
     NoData(PathBuf),
+    #[error("{} holds the data of several servers; name one of the folders {}", .0.display(), .1)]
+    SeveralFolders(PathBuf, String),
     #[error("a saved function library does not load: {0}")]
     Library(shardwell_engine::Error),
     #[error("{} at offset {offset}: {problem}. {way_out}", path.display())]
@@ -29,8 +33,8 @@ pub enum WayOut {
     #[error("Restore a backup")]
     Restore,
     #[error(
-        "Restore a backup, or copy the directory and run `shardwell check --fix DIR`, \
-         which drops every write from there on"
+        "Restore a backup, or run `shardwell check --fix DIR`, which sets every write from there \
+         on aside"
     )]
     FixLog,
     #[error("Restore a backup, or repair a copy with `redis-check-aof --fix`")]
@@ -52,7 +56,17 @@ impl Error {
     pub(crate) fn opening(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| match source.kind() {
             io::ErrorKind::NotFound => Self::Missing(path.to_owned()),
-            _ => Self::io(path)(source),
+            _ => Self::Disk(source),
+        }
+    }
+
+    /// The message, without its advice.
+    pub(crate) fn summary(&self) -> String {
+        match self {
+            Self::Content { path, offset, problem, .. } => {
+                format!("{} at offset {offset}: {problem}", path.display())
+            }
+            other => other.to_string(),
         }
     }
 

@@ -1,11 +1,13 @@
 //! Runs logged commands on a dataset. Nothing expires or is evicted meanwhile: the log says when.
 //!
-//! Invariant: a command that fails ends the replay, with the file and offset that it came from.
+//! Invariant: a command that fails ends the replay, with the file and offset that it came from,
+//! unless only the data can be at fault. A script that keeps some of its writes out of the log
+//! leaves such commands there, and they change nothing.
 
 use crate::error::{Error, Result, WayOut};
 use crate::load::{Data, LoadOptions};
-use shardwell_engine::{Is, Limits, Mode, Reach, Rules, Session, Standalone};
-use shardwell_resp::{Frame, Parsed, Reply, RequestLimits, parse_request};
+use shardwell_engine::{Command, Is, Limits, Mode, Reach, Rules, Session, Standalone};
+use shardwell_resp::{Frame, Parsed, Reply, RequestLimits, Span, parse_request};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -16,6 +18,17 @@ pub const UNLIMITED: RequestLimits =
 const BATCH_BYTES: usize = 48 << 10;
 const SELECT: &[u8] = b"*2\r\n$6\r\nSELECT\r\n";
 
+/// The starts of errors that blame the data, and cannot mean an option that Shardwell lacks.
+const DATA_ERRORS: [&str; 6] =
+    ["WRONGTYPE", "NOGROUP", "BUSYGROUP", "BUSYKEY", "ERR no such key", "ERR index out of range"];
+
+/// Who wrote a log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Own,
+    Redis,
+}
+
 pub struct Replay {
     standalone: Standalone,
     session: Session,
@@ -25,12 +38,12 @@ pub struct Replay {
     replies: Reply,
     /// Whether some database other than the first may be selected.
     has_selected: bool,
-    way_out: WayOut,
+    origin: Origin,
+    skipped: u64,
 }
 
 impl Replay {
-    /// `way_out` is the advice if a command fails.
-    pub fn new(data: Data, options: &LoadOptions, way_out: WayOut) -> Result<Self> {
+    pub fn new(data: Data, options: &LoadOptions, origin: Origin) -> Result<Self> {
         // What was once accepted must load, whatever the limit is today.
         let limits = Limits { proto_max_bulk_len: UNLIMITED.max_bulk_bytes, ..options.limits };
         let rules = Rules { limits, policy: options.policy, ..Rules::default() };
@@ -47,7 +60,8 @@ impl Replay {
             origins: Vec::new(),
             replies: Reply::new(false),
             has_selected: false,
-            way_out,
+            origin,
+            skipped: 0,
         })
     }
 
@@ -69,6 +83,9 @@ impl Replay {
 
     pub fn finish(mut self) -> Result<Data> {
         self.run()?;
+        if self.skipped > 1 {
+            log::warn!("{} logged commands did not fit the data, and were skipped", self.skipped);
+        }
         let libraries = self.standalone.task(Reach::Everything, |db| db.libraries());
         Ok(Data { dataset: self.standalone.into_dataset(), libraries })
     }
@@ -76,52 +93,96 @@ impl Replay {
     fn run(&mut self) -> Result<()> {
         self.replies.clear(BATCH_BYTES);
         let used = self.standalone.run(&mut self.session, &self.commands, &mut self.replies);
-        let (answered, error) = count_until_error(self.replies.flatten());
+        let (answered, errors) = find_errors(self.replies.flatten());
+        let mut cursor = Cursor::default();
+        for (index, cause) in errors {
+            cursor.seek(&self.commands, index);
+            let name = cursor.spans.first().map_or(&[][..], |span| span.of(&self.commands));
+            if !self.blames_data(name, &cause) {
+                return Err(self.blame(&cursor, &cause));
+            } else if self.skipped == 0 {
+                log::warn!("Skipping a command: {}", self.blame(&cursor, &cause).summary());
+            }
+            self.skipped += 1;
+        }
         let is_stuck = !self.session.is_idle() || self.session.client().queued_commands().is_some();
-        if error.is_some() || used < self.commands.len() || is_stuck {
-            return Err(
-                self.blame(answered, error.as_deref().unwrap_or("it has no place in a log"))
-            );
+        if used < self.commands.len() || is_stuck {
+            cursor.seek(&self.commands, answered);
+            return Err(self.blame(&cursor, "it has no place in a log"));
         }
         self.commands.clear();
         self.origins.clear();
         Ok(())
     }
 
-    fn blame(&self, index: usize, cause: &str) -> Error {
-        let (mut start, mut spans) = (0, Vec::new());
-        for place in 0..=index {
-            spans.clear();
-            match parse_request(&self.commands, start, UNLIMITED, &mut spans) {
-                Ok(Parsed::Array { end }) if place < index => start = end,
-                _ => break,
-            }
+    /// What our own log does to a key was accepted once, so its words are beyond doubt.
+    fn blames_data(&self, name: &[u8], cause: &str) -> bool {
+        let command = self.standalone.engine().commands.find(name);
+        let has_keys = |command: &Command| {
+            !command.keys.is_empty() || command.subcommands.iter().any(|sub| !sub.keys.is_empty())
+        };
+        match self.origin {
+            Origin::Own => command.is_some_and(has_keys) && !needs_databases(cause),
+            Origin::Redis => DATA_ERRORS.iter().any(|start| cause.starts_with(start)),
         }
-        let words = spans.iter().take(2).map(|span| span.of(&self.commands));
+    }
+
+    fn blame(&self, command: &Cursor, cause: &str) -> Error {
+        let words = command.spans.iter().take(2).map(|span| span.of(&self.commands));
         let words: Vec<_> =
             words.map(|word| word[..word.len().min(200)].escape_ascii().to_string()).collect();
-        let origin = self.origins.partition_point(|(from, ..)| *from <= start);
+        let origin = self.origins.partition_point(|(from, ..)| *from <= command.start);
         let (_, path, offset) = &self.origins[origin - 1];
-        let needs_databases = cause.ends_with("DB index is out of range");
-        let way_out = if needs_databases { WayOut::MoreDatabases } else { self.way_out };
+        let way_out = match self.origin {
+            _ if needs_databases(cause) => WayOut::MoreDatabases,
+            Origin::Own => WayOut::Restore,
+            Origin::Redis => WayOut::RemoveAtSource,
+        };
         Error::at(path, *offset, format!("cannot replay \"{}\": {cause}", words.join(" ")), way_out)
     }
 }
 
-/// The number of replies before the first error, and that error.
-fn count_until_error(mut replies: &[u8]) -> (usize, Option<String>) {
-    let (mut count, mut elements_left) = (0, 0);
+fn needs_databases(cause: &str) -> bool {
+    cause.ends_with("DB index is out of range")
+}
+
+/// One command among many.
+#[derive(Default)]
+struct Cursor {
+    index: usize,
+    start: usize,
+    spans: Vec<Span>,
+}
+
+impl Cursor {
+    /// Goes forward to the command with this index, or to whatever is in its way.
+    fn seek(&mut self, commands: &[u8], index: usize) {
+        loop {
+            self.spans.clear();
+            match parse_request(commands, self.start, UNLIMITED, &mut self.spans) {
+                Ok(Parsed::Array { end }) if self.index < index => {
+                    (self.index, self.start) = (self.index + 1, end);
+                }
+                _ => return,
+            }
+        }
+    }
+}
+
+/// The number of replies, and each error with the index of the reply that it is in.
+fn find_errors(mut replies: &[u8]) -> (usize, Vec<(usize, String)>) {
+    let (mut count, mut elements_left, mut errors) = (0, 0, Vec::new());
     while let Ok(Some(frame)) = Frame::parse(&mut replies) {
         if elements_left == 0 {
             (count, elements_left) = (count + 1, 1);
         }
         elements_left -= 1;
         match frame {
-            Frame::Error(text) => return (count - 1, Some(String::from_utf8_lossy(text).into())),
+            Frame::Error(text) => errors.push((count - 1, String::from_utf8_lossy(text).into())),
             Frame::Array(len) | Frame::Set(len) | Frame::Push(len) => elements_left += len,
             Frame::Map(pairs) => elements_left += 2 * pairs,
             _ => {}
         }
     }
-    (count, None)
+    (count, errors)
 }

@@ -1,12 +1,14 @@
-//! Writes a running snapshot to files: one for each shard, or one for all.
+//! Writes a running snapshot to files: one for each shard, one for all, or both.
 //!
 //! The writer asks a shard for its next slice only when the last has arrived, so a slow disk slows
-//! the snapshot and not the server, and little waits in memory.
+//! the snapshot and not the server, and little waits in memory. Keys are encoded once: the file for
+//! all gets a copy of the same bytes as they come.
 
 mod sink;
 
 use crate::disk::DiskFile;
-use crate::manifest::FileSet;
+use crate::dump::Dump;
+use crate::manifest::{FileSet, Merged};
 use crate::rdb_writer::{Preface, RdbWriter, Records};
 use crate::store::Store;
 use crossbeam_channel::Receiver;
@@ -19,6 +21,16 @@ use std::io;
 pub const SLICE_BUDGET: usize = 192 << 10;
 /// Syncing as the files grow keeps the disk busy meanwhile, and leaves little for the end.
 const SYNC_EVERY_BYTES: usize = 8 << 20;
+
+/// A snapshot whose files are on disk, for the log to [adopt](crate::Log::adopt).
+#[derive(Clone, Copy, Debug)]
+pub struct Written {
+    pub(crate) set: FileSet,
+    pub(crate) merged: Option<Merged>,
+    pub(crate) is_log_base: bool,
+    /// The size of the shards' files together.
+    pub bytes: u64,
+}
 
 /// The receiving end of every shard's sink.
 pub struct Snapshot {
@@ -34,33 +46,29 @@ impl Snapshot {
         (Self { chunks, shards }, (0..shards).map(sink).collect())
     }
 
-    /// Writes and syncs the files of `set`, which the log can then put in place.
+    /// Writes and syncs the files of `set`. With `dump` it is a save, and replaces that file too;
+    /// without, it serves only the log.
     ///
-    /// `request_slice` must see to it that the shard saves some more, now or soon.
+    /// `request_slice` must see to it that the shard saves some more, now or soon. If the data is
+    /// replaced meanwhile, the error is of the kind `Interrupted`.
     pub fn write_set(
         self,
         store: &Store,
         set: FileSet,
+        dump: Option<&Dump>,
         preface: &Preface,
         request_slice: impl FnMut(usize) -> io::Result<()>,
-    ) -> io::Result<u64> {
+    ) -> io::Result<Written> {
         let files = store.create(set.snapshot_names())?;
         let files: Vec<&dyn DiskFile> = files.iter().map(|file| &**file).collect();
-        std::thread::scope(|scope| {
-            let (ask_for_sync, requests) = crossbeam_channel::bounded(1);
-            let syncer = std::thread::Builder::new().spawn_scoped(scope, || {
-                requests.into_iter().try_for_each(|()| store.disk.sync_files(&files))
-            })?;
-            let mut unsynced = 0;
-            let bytes = self.write(&files, preface, request_slice, move |written| {
-                unsynced += written;
-                if unsynced >= SYNC_EVERY_BYTES && ask_for_sync.try_send(()).is_ok() {
-                    unsynced = 0;
-                }
-            })?;
-            syncer.join().expect("a sync cannot panic")?;
-            store.disk.sync_files(&files).map(|()| bytes)
-        })
+        let (is_log_base, dump) = (dump.is_none(), dump.filter(|dump| !dump.name.is_empty()));
+        let draft = dump.map(|dump| dump.create_draft(store)).transpose()?;
+        let bytes = self.write_synced(store, &files, draft.as_deref(), preface, request_slice);
+        let written = bytes.and_then(|bytes| {
+            let merged = dump.map(|dump| dump.publish(store)).transpose()?;
+            Ok(Written { set, merged, is_log_base, bytes })
+        });
+        written.inspect_err(|_| dump.iter().for_each(|dump| dump.discard_draft(store)))
     }
 
     /// Writes all shards into one file, which is not synced, and returns its length.
@@ -70,36 +78,62 @@ impl Snapshot {
         preface: &Preface,
         request_slice: impl FnMut(usize) -> io::Result<()>,
     ) -> io::Result<u64> {
-        self.write(&[file], preface, request_slice, drop)
+        self.write(&[], Some(file), preface, request_slice, drop)?;
+        file.size()
     }
 
+    fn write_synced(
+        self,
+        store: &Store,
+        files: &[&dyn DiskFile],
+        merged: Option<&dyn DiskFile>,
+        preface: &Preface,
+        request_slice: impl FnMut(usize) -> io::Result<()>,
+    ) -> io::Result<u64> {
+        let (disk, all) = (store.disk(), [files, merged.as_slice()].concat());
+        std::thread::scope(|scope| {
+            let (ask_for_sync, requests) = crossbeam_channel::bounded(1);
+            let syncer = std::thread::Builder::new().spawn_scoped(scope, || {
+                requests.into_iter().try_for_each(|()| disk.sync_files(&all))
+            })?;
+            let mut unsynced = 0;
+            let bytes = self.write(files, merged, preface, request_slice, move |written| {
+                unsynced += written;
+                if unsynced >= SYNC_EVERY_BYTES && ask_for_sync.try_send(()).is_ok() {
+                    unsynced = 0;
+                }
+            })?;
+            syncer.join().expect("a sync cannot panic")?;
+            disk.sync_files(&all).map(|()| bytes)
+        })
+    }
+
+    /// `files` has one for each shard, or none. Returns their size.
     fn write(
         self,
         files: &[&dyn DiskFile],
+        merged: Option<&dyn DiskFile>,
         preface: &Preface,
         mut request_slice: impl FnMut(usize) -> io::Result<()>,
         mut on_written: impl FnMut(usize),
     ) -> io::Result<u64> {
         (0..self.shards).try_for_each(&mut request_slice)?;
-        let mut outlets: Vec<_> = files.iter().map(|file| Outlet::new(*file)).collect();
-        for (index, outlet) in outlets.iter_mut().enumerate() {
-            let mut records = Records::new(false);
-            records.aux(preface);
-            if index == 0 {
-                records.libraries(preface);
-            }
-            outlet.writer.write_records(&mut records)?;
-        }
+        let outlets =
+            files.iter().enumerate().map(|(shard, file)| Outlet::new(*file, preface, shard == 0));
+        let mut outlets = outlets.collect::<io::Result<Vec<_>>>()?;
+        let mut merged = merged.map(|file| Outlet::new(file, preface, true)).transpose()?;
         let (mut shards_left, mut ready) = (self.shards, VecDeque::new());
         while shards_left > 0 {
             let chunk = ready.pop_front().or_else(|| self.chunks.recv().ok());
-            let chunk = chunk.filter(|chunk| chunk.kind != Kind::Abandoned);
             let mut chunk =
-                chunk.ok_or_else(|| io::Error::other("the data was replaced meanwhile"))?;
-            let outlet = &mut outlets[chunk.shard % files.len()];
+                chunk.filter(|chunk| chunk.kind != Kind::Abandoned).ok_or_else(|| {
+                    io::Error::new(io::ErrorKind::Interrupted, "the data was replaced meanwhile")
+                })?;
             let is_slice_end = chunk.kind == Kind::EndOfSlice;
             let is_piece = matches!(chunk.kind, Kind::Piece | Kind::LastPiece);
-            if let Some(owner) = outlet.inside_value_of
+            // What the merged file can take now, its shard's own file can too.
+            let strictest = merged.as_mut().unwrap_or_else(|| &mut outlets[chunk.shard]);
+            if let Some(owner) = strictest.inside_value_of
                 && !(owner == chunk.shard && is_piece)
             {
                 // The shard with the open value must go on. Others wait with their chunks.
@@ -107,24 +141,25 @@ impl Snapshot {
                     request_slice(owner)?;
                     chunk.kind = Kind::Keys;
                 }
-                outlet.held.push(chunk);
+                strictest.held.push(chunk);
                 continue;
             }
-            if is_slice_end {
-                request_slice(chunk.shard)?;
-            }
-            outlet.writer.write(&chunk.bytes, chunk.version)?;
-            on_written(chunk.bytes.len());
             match chunk.kind {
-                Kind::Piece => outlet.inside_value_of = Some(chunk.shard),
+                Kind::EndOfSlice => request_slice(chunk.shard)?,
+                Kind::Piece => strictest.inside_value_of = Some(chunk.shard),
                 Kind::LastPiece => {
-                    outlet.inside_value_of = None;
-                    outlet.held.drain(..).rev().for_each(|chunk| ready.push_front(chunk));
+                    strictest.inside_value_of = None;
+                    strictest.held.drain(..).rev().for_each(|chunk| ready.push_front(chunk));
                 }
                 Kind::EndOfShard => shards_left -= 1,
                 _ => {}
             }
+            for outlet in outlets.get_mut(chunk.shard).into_iter().chain(&mut merged) {
+                outlet.writer.write(&chunk.bytes, chunk.version)?;
+            }
+            on_written(chunk.bytes.len());
         }
+        merged.map(|outlet| outlet.writer.finish()).transpose()?;
         outlets.into_iter().map(|outlet| outlet.writer.finish()).sum()
     }
 }
@@ -137,7 +172,13 @@ struct Outlet<'a> {
 }
 
 impl<'a> Outlet<'a> {
-    fn new(file: &'a dyn DiskFile) -> Self {
-        Self { writer: RdbWriter::new(file), inside_value_of: None, held: Vec::new() }
+    fn new(file: &'a dyn DiskFile, preface: &Preface, has_libraries: bool) -> io::Result<Self> {
+        let (mut writer, mut records) = (RdbWriter::new(file), Records::new(false));
+        records.aux(preface);
+        if has_libraries {
+            records.libraries(preface);
+        }
+        writer.write_records(&mut records)?;
+        Ok(Self { writer, inside_value_of: None, held: Vec::new() })
     }
 }

@@ -147,14 +147,20 @@ impl Persistence {
             return Err(("appendonly", "it cannot change while the dataset is loading".into()));
         }
         if let Some(log) = self.log.get() {
-            if new.dir != old.dir {
-                return Err(("dir", "the data folder is in use; restart to move it".into()));
+            if new.dir != old.dir && old.appendonly && new.appendonly {
+                return Err((
+                    "dir",
+                    "the log is in use; switch `appendonly` off to move it".into(),
+                ));
             }
             log.set_policy(sync_policy(new));
         }
         if is_switching {
             self.wants_log.store(new.appendonly, SeqCst);
-            self.restart_log();
+            match self.log.get() {
+                Some(log) if !new.appendonly => log.retire(),
+                _ => self.restart_log(),
+            }
         }
         self.update_cannot_save(new);
         Ok(is_switching)

@@ -7,6 +7,7 @@ mod compact;
 mod cursor;
 mod decode;
 mod encode;
+mod extent;
 mod input;
 mod listpack;
 mod lzf;
@@ -18,6 +19,7 @@ mod tests;
 
 pub use decode::{Decoder, module_name};
 pub use encode::{Place, version_for, write_tag, write_value};
+pub use extent::record_len;
 pub use input::Input;
 pub use output::Output;
 pub use payload::{dump, seal, undump, unseal};

@@ -11,6 +11,8 @@ use std::ops::Range;
 
 /// How many keys a loader collects for a shard before it takes that shard's lock.
 const LOAD_BATCH: usize = 128;
+/// While another loader has that lock, it goes on collecting up to this many.
+const MAX_PENDING: usize = 8 * LOAD_BATCH;
 
 pub struct Dataset {
     pub(crate) hasher: KeyHasher,
@@ -39,6 +41,10 @@ impl Dataset {
 
     pub(crate) fn used_at(self, policy: Policy, now_ms: i64) -> Self {
         Self { access: access::initial(policy, (now_ms / 1000) as u32), ..self }
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards.len()
     }
 
     pub fn databases(&self) -> usize {
@@ -116,7 +122,9 @@ impl Loader<'_> {
             bytes.len()
         });
         keys.push(PendingKey { db, hash, key, value, deadline });
-        if keys.len() < LOAD_BATCH { Ok(()) } else { self.flush(shard) }
+        let is_due = keys.len().is_multiple_of(LOAD_BATCH)
+            && (keys.len() >= MAX_PENDING || !self.dataset.shards[shard].is_locked());
+        if is_due { self.flush(shard) } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<(), DuplicateKey> {

@@ -1,4 +1,4 @@
-//! A record: what one batch did on one shard.
+//! A record: what one part of a batch did.
 //!
 //! The header has a checksum of its own, so that a damaged length is never taken for a torn tail.
 
@@ -12,8 +12,8 @@ pub const HEADER_BYTES: usize = 28;
 pub struct Header {
     pub ticket: u64,
     pub payload_bytes: u64,
-    /// How many files hold a record with this ticket.
-    pub parts: u32,
+    /// How many records have this ticket, in all files together.
+    pub records: u32,
     pub payload_checksum: u32,
 }
 
@@ -27,21 +27,25 @@ impl Header {
         (crc32_iscsi(&bytes[..24]).to_le_bytes() == field(bytes, 24)).then(|| Self {
             ticket: u64::from_le_bytes(field(bytes, 0)),
             payload_bytes: u64::from_le_bytes(field(bytes, 8)),
-            parts: u32::from_le_bytes(field(bytes, 16)),
+            records: u32::from_le_bytes(field(bytes, 16)),
             payload_checksum: u32::from_le_bytes(field(bytes, 20)),
         })
     }
 }
 
 /// Appends a record that lacks its checksums, which [`seal`] adds away from the event loops.
-pub fn append(out: &mut Vec<u8>, ticket: u64, parts: u32, payload: impl FnOnce(&mut Vec<u8>)) {
+pub fn append(out: &mut Vec<u8>, ticket: u64, records: u32, payload: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend_from_slice(&[0; HEADER_BYTES]);
     payload(out);
     let payload_bytes = (out.len() - start - HEADER_BYTES) as u64;
     out[start..][..8].copy_from_slice(&ticket.to_le_bytes());
     out[start..][8..16].copy_from_slice(&payload_bytes.to_le_bytes());
-    out[start..][16..20].copy_from_slice(&parts.to_le_bytes());
+    out[start..][16..20].copy_from_slice(&records.to_le_bytes());
+}
+
+pub fn has_payload(effects: &Effects) -> bool {
+    effects.iter().any(|effect| effect.targets.aof)
 }
 
 /// Writes a payload. It starts with a SELECT unless all of it is in database 0.

@@ -6,7 +6,8 @@
 
 use super::{Log, LogStart, LogStatus, Step, SyncPolicy, record};
 use crate::disk::DiskFile;
-use crate::manifest::{FileSet, Segment, generation_of};
+use crate::manifest::{Segment, generation_of};
+use crate::snapshot::Written;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -17,6 +18,8 @@ const SYNC_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// Unless replies are waiting, writes gather for this long, so that loops seldom wake the writer.
 const GATHER_FOR: Duration = Duration::from_millis(1);
+/// Writes to a file that was removed succeed, so the folder is looked at now and then.
+const INSPECT_EVERY: Duration = Duration::from_secs(1);
 const MAX_SPARE_BYTES: usize = 2 << 20;
 
 pub struct LogWriter {
@@ -29,6 +32,7 @@ pub struct LogWriter {
     gap: Option<String>,
     written: u64,
     last_sync: Instant,
+    last_inspection: Instant,
     log_bytes: u64,
 }
 
@@ -55,6 +59,7 @@ impl LogWriter {
             gap: None,
             written: start.last_ticket,
             last_sync: Instant::now(),
+            last_inspection: Instant::now(),
             log_bytes: start.log_bytes,
         }
     }
@@ -95,6 +100,10 @@ impl LogWriter {
             queue.round_started = Some(now);
             queue.policy
         };
+        if now >= self.last_inspection + INSPECT_EVERY {
+            self.last_inspection = now;
+            self.inspect();
+        }
         let mut error = None;
         while let Some(mut step) = self.steps.pop_front() {
             let Err(cause) = self.perform(&mut step) else {
@@ -113,6 +122,15 @@ impl LogWriter {
             self.sync();
         }
         self.report(error.or_else(|| self.gap.clone()));
+    }
+
+    fn inspect(&mut self) {
+        if self.is_complete && self.segment.is_some() {
+            self.log.store.look_for_losses();
+            if let Err(loss) = self.log.store.require_whole() {
+                self.give_up_segment(&loss);
+            }
+        }
     }
 
     fn sync_due(&self, policy: SyncPolicy) -> Option<Instant> {
@@ -156,8 +174,14 @@ impl LogWriter {
                 self.sync();
                 (self.segment, self.is_complete, self.gap) = (None, false, None);
             }
+            Step::Retire => {
+                if let Err(error) = self.log.store.switch(|manifest| manifest.is_retired = true) {
+                    log::warn!("Cannot record that the log is off: {error}");
+                }
+            }
             Step::Sync(answer) => {
                 self.sync();
+                self.inspect();
                 let gap = self.gap.as_deref().unwrap_or("the log has no snapshot to follow yet");
                 _ = answer.send(if self.is_complete { Ok(()) } else { Err(io::Error::other(gap)) });
             }
@@ -185,10 +209,12 @@ impl LogWriter {
         self.sync();
         let files = self.log.store.create(entry.set.log_names())?;
         if self.is_complete {
-            self.log.store.switch(|manifest| {
+            self.is_complete = self.log.store.extend(|manifest| {
                 manifest.segments.retain(|old| old.first_ticket < entry.first_ticket);
                 manifest.segments.push(entry);
+                manifest.is_retired = false;
             })?;
+            self.gap = self.log.store.require_whole().err().map(|loss| loss.to_string());
         }
         // Those of an empty segment, or of one whose snapshot failed.
         let is_older = |name: &str| generation_of(name) < Some(entry.set.generation);
@@ -202,7 +228,7 @@ impl LogWriter {
         let Some(segment) = &mut self.segment else { return };
         let unsynced = segment.files.iter().filter(|open| open.synced_len < open.len);
         let files: Vec<_> = unsynced.map(|open| &*open.file).collect();
-        if let Err(error) = self.log.store.disk.sync_files(&files) {
+        if let Err(error) = self.log.store.disk().sync_files(&files) {
             return self.give_up_segment(&error);
         }
         segment.files.iter_mut().for_each(|open| open.synced_len = open.len);
@@ -215,13 +241,21 @@ impl LogWriter {
         (self.segment, self.is_complete, self.gap) = (None, false, Some(cause.to_string()));
     }
 
-    fn adopt(&mut self, snapshot: FileSet) -> io::Result<()> {
+    fn adopt(&mut self, written: Written) -> io::Result<()> {
         self.sync();
+        let (snapshot, before) = (written.set, self.log.store.manifest());
         let following = self.segment.as_ref().filter(|open| open.entry.set == snapshot);
-        self.log.store.switch(|manifest| {
+        // The data in memory need not include a log that was switched off.
+        let sets_aside = (before.is_retired && before.has_log()).then_some(snapshot.generation);
+        self.log.store.replace(sets_aside, |manifest| {
             manifest.snapshot = Some(snapshot);
+            (manifest.merged, manifest.is_log_base) = (written.merged, written.is_log_base);
+            if let Some(merged) = written.merged {
+                manifest.seen = vec![merged.fingerprint];
+            }
             manifest.segments.retain(|old| old.set == snapshot && following.is_none());
             manifest.segments.extend(following.map(|open| open.entry));
+            manifest.is_retired &= following.is_none() && manifest.has_log();
         })?;
         self.log_bytes = following.iter().flat_map(|open| &open.files).map(|open| open.len).sum();
         self.is_complete = following.is_some();
@@ -238,7 +272,7 @@ impl LogWriter {
     /// log's closing, or the cut of a snapshot that has since been finished.
     fn skip_to_fresh_start(&mut self, cause: &io::Error) -> bool {
         let is_finished = |cut: &Segment| {
-            self.steps.iter().any(|step| matches!(step, Step::Adopt(set, _) if *set == cut.set))
+            self.steps.iter().any(|step| matches!(step, Step::Adopt(new, _) if new.set == cut.set))
         };
         let fresh_start = self.steps.iter().position(|step| match step {
             Step::Begin(cut) => is_finished(cut),

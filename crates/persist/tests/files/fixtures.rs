@@ -1,18 +1,60 @@
 //! Folders written by earlier releases. Add one for each new version of the format, and change none.
 
 use crate::{call, empty, engine};
-use shardwell_persist::{Folder, LoadOptions, Store};
+use shardwell_engine::Standalone;
+use shardwell_persist::{LoadOptions, Loaded, Places};
 use std::fs;
 use std::path::Path;
 
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy(&from, &to) } else { _ = fs::copy(from, to).unwrap() }
+    }
+}
+
+/// Starts twice on a copy of a fixture, which goes to `inside` the directory.
+fn open(fixture: &str, inside: &str, dbfilename: &str, appendonly: bool) -> Loaded {
+    let dir = tempfile::tempdir().unwrap();
+    copy(&Path::new("tests/fixtures").join(fixture), &dir.path().join(inside));
+    let places = Places {
+        dir: dir.path().into(),
+        dbfilename: dbfilename.into(),
+        appenddirname: "appendonlydir".into(),
+        appendfilename: "appendonly.aof".into(),
+        appendonly,
+        databases: 16,
+    };
+    let start = || places.recover(Some(&places.open().unwrap()), empty(), &LoadOptions::default());
+    start().unwrap();
+    start().unwrap()
+}
+
+fn released(name: &str, dbfilename: &str, appendonly: bool) -> Standalone {
+    engine(open(&format!("0.1.0/{name}"), "", dbfilename, appendonly).data.dataset)
+}
+
+#[test]
+fn a_log_of_0_1_0_with_two_records_of_a_ticket_in_one_file_loads_whole() {
+    let mut standalone = released("publish", "dump.rdb", true);
+    assert_eq!(call(&mut standalone, "DBSIZE; MGET k0 k11 d"), ":16 0 11 4");
+}
+
+#[test]
+fn a_folder_of_0_1_0_wins_over_the_file_that_it_moved_in_from() {
+    let mut standalone = released("stale-import", "cache.rdb", false);
+    assert_eq!(call(&mut standalone, "DBSIZE; GET k"), ":1 new");
+}
+
+#[test]
+fn a_log_of_0_1_0_that_renames_a_key_it_never_made_loads() {
+    assert_eq!(call(&mut released("unlogged-key", "dump.rdb", true), "DBSIZE; GET k"), ":1 kept");
+}
+
 #[test]
 fn version_1_opens() {
-    let (fixtures, copy) = (Path::new("tests/fixtures"), tempfile::tempdir().unwrap());
-    for file in fixtures.join("version-1").read_dir().unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
-    }
-    let store = Store::open(Box::new(Folder::locked(copy.path()).unwrap()), 16).unwrap();
-    let (data, start) = store.recover(empty(), &LoadOptions::default()).unwrap();
+    let Loaded { data, start, .. } = open("version-1", "shardwell-data", "dump.rdb", true);
     assert_eq!(start.segments, 2);
     assert!(data.libraries.concat().starts_with(b"#!lua name=kept"));
     let mut standalone = engine(data.dataset);

@@ -11,12 +11,23 @@ fn import(
     appendonly: bool,
     bad_tail: BadTail,
 ) -> Result<Standalone, String> {
+    import_with(
+        files,
+        appendonly,
+        LoadOptions { bad_tail, expired_before: Some(1000), ..LoadOptions::default() },
+    )
+}
+
+fn import_with(
+    files: &[(&str, &[u8])],
+    appendonly: bool,
+    options: LoadOptions,
+) -> Result<Standalone, String> {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("parts")).unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(dir.path().join(name), bytes).unwrap());
     let found = RedisFiles::find(dir.path(), "dump.rdb", "parts", "log", appendonly).unwrap();
-    let options = LoadOptions { bad_tail, expired_before: Some(1000), ..LoadOptions::default() };
-    let data = found[0].load(empty(), &options).map_err(|error| error.to_string())?;
+    let (data, _) = found[0].load(empty(), &options).map_err(|error| error.to_string())?;
     Ok(engine(data.dataset))
 }
 
@@ -97,6 +108,84 @@ fn a_value_that_cannot_be_held_stops_the_load_with_its_key() {
     let expected =
         "offset 11: key \"doc\" in database 2: Shardwell cannot hold a value of the module";
     assert!(refusal.contains(expected), "{refusal}");
+}
+
+#[test]
+fn a_log_is_read_under_its_renames_and_past_what_only_the_data_refuses() {
+    let log = resp("SET a 1; wipe; MULTI; GET b 2; RENAME none c; EXEC; LPUSH b x; SET d 4");
+    let renames = [("flushall", "WIPE"), ("set", "get"), ("get", "")];
+    let renames = renames.map(|(old, new)| (old.into(), new.into())).into();
+    let options = LoadOptions { renames, ..LoadOptions::default() };
+    let mut standalone = import_with(&[("log", &log)], true, options).unwrap();
+    assert_eq!(call(&mut standalone, "DBSIZE; MGET b d"), ":2 2 4");
+}
+
+#[test]
+fn a_corrupt_tail_is_left_out_if_it_is_shorter_than_the_setting() {
+    let log = [resp("SET a 1"), b"corruption".to_vec()].concat();
+    let load = |corrupt_tail_bytes| {
+        import_with(
+            &[("log", &log)],
+            true,
+            LoadOptions { corrupt_tail_bytes, ..Default::default() },
+        )
+    };
+    assert!(load(10).is_err());
+    assert_eq!(call(&mut load(11).unwrap(), "GET a"), "1");
+}
+
+#[test]
+fn the_header_decides_what_opcode_243_means_and_whether_a_file_is_tried() {
+    let load = |start: &[u8], tries_any_version| {
+        let file = [start, b"\0\x01k\x01v\xFF\0\0\0\0\0\0\0\0"].concat();
+        let options = LoadOptions { tries_any_version, ..LoadOptions::default() };
+        import_with(&[("dump.rdb", &file)], false, options).map(|mut data| call(&mut data, "GET k"))
+    };
+    // Slots 5 to 9 are being imported; and one class of metadata, "AAAB", may be left out or not.
+    assert_eq!(load(b"VALKEY080\xF3\x03job\x01\x05\x09", false).unwrap(), "v");
+    assert_eq!(load(b"REDIS0013\xF3\x01\x01\x01\0\0\x02\x07\0", false).unwrap(), "v");
+    let refusal = load(b"REDIS0013\xF3\x01\x00\x01\0\0\x02\x07\0", false).unwrap_err();
+    assert!(refusal.contains("key \"k\"") && refusal.contains("class AAAB"), "{refusal}");
+
+    assert!(load(b"REDIS0040", false).unwrap_err().contains("rdb-version-check"));
+    assert_eq!(load(b"REDIS0040", true).unwrap(), "v");
+    assert!(load(b"REDIS0080", true).is_err() && load(b"VALKEY011", true).is_err());
+}
+
+#[test]
+fn several_threads_load_what_one_does_and_find_the_same_faults() {
+    let mut saved = engine(empty());
+    let writes = |n: usize| {
+        let word = "ab".repeat(n % 40 + 1);
+        format!(
+            "SELECT {}; SET s{n} {word} PXAT 4000000000000; SET i{n} {}; RPUSH l{n} {n} {word}; \
+             SADD t{n} {word}; ZADD z{n} 1 {word}; HSET h{n} f {word}; XADD x{} * f v",
+            n / 700,
+            n * n,
+            n / 500
+        )
+    };
+    call(&mut saved, &(0..1500).map(writes).collect::<Vec<_>>().join(";"));
+    let file = crate::snapshot::save(&mut saved, |_| {}).unwrap();
+    let load = |file: &[u8], threads| {
+        import_with(
+            &[("dump.rdb", file)],
+            false,
+            LoadOptions { threads: Some(threads), ..Default::default() },
+        )
+    };
+    let reads = |n: usize| {
+        format!(
+            "SELECT {}; DBSIZE; MGET s{n} i{n}; PEXPIRETIME s{n}; DUMP l{n}; DUMP z{n}",
+            n / 700
+        )
+    };
+    let reads = (0..1500).map(reads).collect::<Vec<_>>().join(";");
+    assert!(call(&mut load(&file, 3).unwrap(), &reads) == call(&mut saved, &reads));
+
+    let strings = (0..20_000).chain([7]).map(|n| format!("\0\x05{n:05}\x01v")).collect::<String>();
+    let twice = [b"REDIS0009", strings.as_bytes(), b"\xFF\0\0\0\0\0\0\0\0"].concat();
+    assert!(load(&twice, 3).err().unwrap().contains("\"00007\" appears twice"));
 }
 
 #[test]

@@ -9,8 +9,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+/// A folder of the disk, and the prefix that its files' names have.
 #[derive(Clone)]
-pub struct SimulatedDisk(Arc<Mutex<State>>);
+pub struct SimulatedDisk(Arc<Mutex<State>>, String);
 
 struct State {
     files: Vec<Content>,
@@ -31,21 +32,28 @@ struct Content {
 
 impl SimulatedDisk {
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(State {
-            files: Vec::new(),
-            names: BTreeMap::new(),
-            synced_names: BTreeMap::new(),
-            name_changes: Vec::new(),
-            calls: 0,
-            failing_calls: 0..0,
-            rng: Rng::with_seed(seed),
-        })))
+        Self(
+            Arc::new(Mutex::new(State {
+                files: Vec::new(),
+                names: BTreeMap::new(),
+                synced_names: BTreeMap::new(),
+                name_changes: Vec::new(),
+                calls: 0,
+                failing_calls: 0..0,
+                rng: Rng::with_seed(seed),
+            })),
+            String::new(),
+        )
     }
 
     /// Makes these calls fail, counting those that change something from now on.
     pub fn fail(&self, calls: Range<usize>) {
         let mut state = self.0.lock();
         (state.calls, state.failing_calls) = (0, calls);
+    }
+
+    fn full(&self, name: &str) -> String {
+        self.1.clone() + name
     }
 
     pub fn calls(&self) -> usize {
@@ -106,7 +114,7 @@ impl State {
 
 impl Disk for SimulatedDisk {
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
-        let mut state = self.0.lock();
+        let (mut state, name) = (self.0.lock(), &self.full(name));
         state.call()?;
         let index = state.find(name).unwrap_or_else(|_| {
             state.files.push(Content::default());
@@ -119,13 +127,13 @@ impl Disk for SimulatedDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(Handle(self.clone(), self.0.lock().find(name)?)))
+        Ok(Box::new(Handle(self.clone(), self.0.lock().find(&self.full(name))?)))
     }
 
     fn truncate(&self, name: &str, len: u64) -> io::Result<()> {
         let mut state = self.0.lock();
         state.call()?;
-        let index = state.find(name)?;
+        let index = state.find(&self.full(name))?;
         let Content { bytes, synced } = &mut state.files[index];
         bytes.truncate(len as usize);
         synced.clone_from(bytes);
@@ -135,20 +143,23 @@ impl Disk for SimulatedDisk {
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let mut state = self.0.lock();
         state.call()?;
-        let index = state.find(from)?;
-        state.change_names(vec![(from.into(), None), (to.into(), Some(index))]);
+        let index = state.find(&self.full(from))?;
+        state.change_names(vec![(self.full(from), None), (self.full(to), Some(index))]);
         Ok(())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
         let mut state = self.0.lock();
         state.call()?;
-        state.change_names(vec![(name.into(), None)]);
+        state.change_names(vec![(self.full(name), None)]);
         Ok(())
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.0.lock().names.keys().cloned().collect())
+        let state = self.0.lock();
+        let inside =
+            state.names.keys().filter_map(|name| name.strip_prefix(&self.1)?.split('/').next());
+        Ok(inside.map(str::to_owned).collect())
     }
 
     fn sync_names(&self) -> io::Result<()> {
@@ -159,8 +170,21 @@ impl Disk for SimulatedDisk {
         Ok(())
     }
 
+    fn subfolder(&self, name: &str) -> io::Result<Box<dyn Disk>> {
+        self.0.lock().call()?;
+        Ok(Box::new(Self(self.0.clone(), format!("{name}/"))))
+    }
+
+    fn identity(&self) -> Option<u64> {
+        None
+    }
+
+    fn is_held(&self) -> bool {
+        true
+    }
+
     fn path(&self, name: &str) -> PathBuf {
-        name.into()
+        self.full(name).into()
     }
 }
 

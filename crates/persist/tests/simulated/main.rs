@@ -5,7 +5,8 @@ mod server;
 
 use disk::SimulatedDisk;
 use server::Server;
-use shardwell_persist::{BadTail, Disk, Error, SyncPolicy};
+use shardwell_engine::Dataset;
+use shardwell_persist::{BadTail, Disk, Error, LoadOptions, Store, SyncPolicy};
 
 const ACTIONS: usize = 30;
 
@@ -143,6 +144,20 @@ fn only_the_last_segment_may_be_torn_and_no_file_may_be_missing() {
         }
         disk.remove(&name).unwrap();
         assert!(matches!(start(&disk, 0), Err(Error::Missing(path)) if path.ends_with(&name)));
+    }
+}
+
+#[test]
+fn a_note_is_believed_once_and_only_at_its_ticket() {
+    for (behind, expected) in [(0, 1), (1, 0)] {
+        let (disk, server, _) = two_segments();
+        let aux = vec![("name".into(), "value".into())];
+        server.log.store().leave_note(server.log.appended() - behind, aux).unwrap();
+        let recover = || {
+            let store = Store::open(Box::new(disk.clone()), 1).unwrap();
+            store.recover(Dataset::new(1, 1, 0), &LoadOptions::default()).unwrap().aux.len()
+        };
+        assert_eq!([recover(), recover()], [expected, 0]);
     }
 }
 

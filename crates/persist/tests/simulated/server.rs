@@ -4,7 +4,7 @@
 use crate::disk::SimulatedDisk;
 use fastrand::Rng;
 use shardwell_engine::{Dataset, SavedKey, ValueRef};
-use shardwell_persist::{BadTail, Data, LoadOptions, Log, LogWriter, Preface, Result};
+use shardwell_persist::{BadTail, Data, LoadOptions, Loaded, Log, LogWriter, Preface, Result};
 use shardwell_persist::{Snapshot, Store, SyncPolicy};
 use shardwell_resp::write_command;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl Server {
         let shards = rng.usize(2..=4);
         let store = Store::open(Box::new(disk.clone()), 1)?;
         let options = LoadOptions { bad_tail, ..LoadOptions::default() };
-        let (data, start) = store.recover(Dataset::new(shards, 1, seed), &options)?;
+        let Loaded { data, start, .. } = store.recover(Dataset::new(shards, 1, seed), &options)?;
         let (log, writer) = Log::new(store.into(), start);
         log.set_policy(policy);
         log.begin_segment(log.store().new_file_set(shards));
@@ -124,7 +124,7 @@ impl Server {
         if logs {
             log.begin_segment(set);
         }
-        let written = snapshot.write_set(log.store(), set, &Preface::default(), |shard| {
+        let written = snapshot.write_set(log.store(), set, None, &Preface::default(), |shard| {
             self.act_quickly();
             for (key, text) in self.history[cut].0.iter().enumerate().skip(shard).step_by(shards) {
                 let (key, value) = (&[key as u8], ValueRef::Text(text));
@@ -134,8 +134,8 @@ impl Server {
             sinks[shard].flush(true);
             Ok(())
         });
-        let adopted = written.and_then(|_| {
-            let outcome = log.adopt(set);
+        let adopted = written.and_then(|written| {
+            let outcome = log.adopt(written);
             self.write();
             self.flush();
             outcome.try_recv().expect("one round answers")

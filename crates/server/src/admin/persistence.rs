@@ -41,9 +41,12 @@ fn save(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
 const BGSAVE: Command = Command::new("bgsave", -1, bgsave)
     .flags(&[Admin, NoScript, NoAsyncLoading, Suspends])
     .scope(Scope::Globals)
-    .doc("1.0.0", "[SCHEDULE]", "Starts a snapshot in the background.");
+    .doc("1.0.0", "[SCHEDULE|CANCEL]", "Starts a snapshot in the background, or ends one.");
 
 fn bgsave(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    if args.eat("CANCEL") {
+        return args.end().and_then(|()| cancel_bgsave(db, reply));
+    }
     let may_wait = args.eat("SCHEDULE") || !db.may_block();
     args.end()?;
     let mut jobs = Server::of(db).persistence.jobs.lock();
@@ -63,6 +66,21 @@ fn bgsave(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
                  SCHEDULE in order to schedule a BGSAVE whenever possible.",
             ));
         }
+    }
+    Ok(())
+}
+
+fn cancel_bgsave(db: &mut Keyspace, reply: &mut Reply) -> Result<()> {
+    let mut jobs = Server::of(db).persistence.jobs.lock();
+    if matches!(jobs.running, Some((Purpose::Save, _))) {
+        jobs.is_cancelled = true;
+        reply.status("Background saving cancelled");
+    } else if jobs.unschedule_saves() {
+        reply.status("Scheduled background saving cancelled");
+    } else {
+        return Err(Error::fixed(
+            "ERR Background saving is currently not in progress or scheduled",
+        ));
     }
     Ok(())
 }

@@ -5,23 +5,33 @@ use crate::observe::threads::spawn;
 use crate::persistence::Persistence;
 use crate::settings::Settings;
 use shardwell_engine::Reach;
-use shardwell_persist::{FOLDER, Folder, Log, LogStart, Store};
+use shardwell_persist::{Log, LogStart, Places, Store};
 
-pub fn open_store(settings: &Settings) -> Result<Store, String> {
-    let path = settings.dir.join(FOLDER);
-    let folder =
-        Folder::locked(&path).map_err(|error| format!("cannot use {}: {error}", path.display()))?;
-    Store::open(Box::new(folder), settings.databases).map_err(|error| error.to_string())
+pub fn places(settings: &Settings) -> Places {
+    Places {
+        dir: settings.dir.clone(),
+        dbfilename: settings.dbfilename.clone(),
+        appenddirname: settings.appenddirname.clone(),
+        appendfilename: settings.appendfilename.clone(),
+        appendonly: settings.appendonly,
+        databases: settings.databases,
+    }
 }
 
-/// The log, after opening the data folder if that has not been needed so far.
-pub fn claim_folder(persistence: &'static Persistence) -> Result<&'static Log, String> {
-    match persistence.log.get() {
-        Some(log) => Ok(log),
-        None => {
-            start_log(persistence, open_store(&persistence.settings.get())?, LogStart::default())
-        }
-    }
+pub fn open_store(places: &Places) -> Result<Store, String> {
+    places.open().map_err(|error| error.to_string())
+}
+
+/// The log, with a folder that is fit for a snapshot. It is opened if it has not been needed so far.
+pub fn claim_folder(
+    persistence: &'static Persistence,
+    places: &Places,
+) -> Result<&'static Log, String> {
+    let log = match persistence.log.get() {
+        Some(log) => log,
+        None => start_log(persistence, open_store(places)?, LogStart::default())?,
+    };
+    places.prepare(log.store()).map(|()| log).map_err(|error| error.to_string())
 }
 
 pub fn start_log(

@@ -3,13 +3,14 @@
 use crate::observe::now_ms;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use shardwell_engine::Keyspace;
+use shardwell_persist::Aux;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-/// Why a snapshot is taken. The work is the same, but Redis's commands and INFO tell them apart.
+/// Why a snapshot is taken. Only a save replaces the file at `dbfilename`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Save,
@@ -24,8 +25,6 @@ pub enum Listener {
     AtCut(Box<dyn FnOnce(Outcome) + Send>),
     AtEnd(Box<dyn FnOnce(Outcome) + Send>),
 }
-
-type Aux = Vec<(Vec<u8>, Vec<u8>)>;
 
 /// A request for all the data as one standard RDB file.
 pub struct Transfer {
@@ -131,6 +130,13 @@ impl Queue<'_> {
         if !self.is_waiting(purpose) {
             self.push(Job::Snapshot(purpose, Listener::Nobody));
         }
+    }
+
+    /// Drops the saves that nobody waits for, and returns whether there were any.
+    pub fn unschedule_saves(&mut self) -> bool {
+        let before = self.queue.len();
+        self.queue.retain(|job| !matches!(job, Job::Snapshot(Purpose::Save, Listener::Nobody)));
+        self.queue.len() < before
     }
 
     /// Runs `job` next, and has the running one give up.

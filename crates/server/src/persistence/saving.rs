@@ -3,7 +3,7 @@
 //! Invariant: the log's segments change exactly at the cut. The cut is a task that holds every shard
 //! and the globals, so all earlier batches have been logged by then, and no later one has.
 
-use super::folder::claim_folder;
+use super::folder::{claim_folder, places};
 use super::jobs::{Outcome, Purpose, Transfer};
 use crate::observe::now_ms;
 use crate::persistence::Persistence;
@@ -30,48 +30,62 @@ pub fn save(
 ) -> Outcome {
     let began = Instant::now();
     persistence.jobs.lock().record(purpose).attempts += 1;
-    let outcome = write_and_adopt(persistence, begun);
+    let outcome = write_and_adopt(persistence, purpose, begun);
     let mut jobs = persistence.jobs.lock();
     let record = jobs.record(purpose);
     (record.last_duration, record.last_end) = (Some(began.elapsed()), Some(Instant::now()));
     match &outcome {
-        Ok(()) => (jobs.saves.failures, jobs.rewrites.failures) = (0, 0),
-        Err(_) => record.failures += 1,
+        Ok(()) => log::info!("DB saved on disk, in {:.3} seconds", began.elapsed().as_secs_f64()),
+        // That says nothing about the disk.
+        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
+            log::info!("The snapshot was given up: {cause}");
+        }
+        Err(cause) => {
+            record.failures += 1;
+            log::warn!("The snapshot failed, and the last good files stay: {cause}");
+        }
     }
     drop(jobs);
     persistence.update_cannot_save(&persistence.settings.get());
-    match &outcome {
-        Ok(()) => log::info!("DB saved on disk, in {:.3} seconds", began.elapsed().as_secs_f64()),
-        Err(cause) => log::warn!("The snapshot failed, and the last good files stay: {cause}"),
-    }
-    outcome
+    outcome.map_err(|cause| cause.to_string())
 }
 
-fn write_and_adopt(persistence: &'static Persistence, begun: impl FnOnce(Outcome)) -> Outcome {
-    let log = match claim_folder(persistence) {
+fn write_and_adopt(
+    persistence: &'static Persistence,
+    purpose: Purpose,
+    begun: impl FnOnce(Outcome),
+) -> io::Result<()> {
+    let places = places(&persistence.settings.get());
+    let log = match claim_folder(persistence, &places) {
         Ok(log) => log,
         Err(cause) => {
             begun(Err(cause.clone()));
-            return Err(cause);
+            return Err(io::Error::other(cause));
         }
     };
     let (store, jobs) = (log.store(), &persistence.jobs);
     let set = store.new_file_set(persistence.engine.shards);
-    let (snapshot, preface, changes) = cut(persistence, move |_| {
-        if persistence.needs_effects() {
+    let (snapshot, preface, (is_logging, changes)) = cut(persistence, move |_| {
+        let is_logging = persistence.needs_effects();
+        if is_logging {
             log.begin_segment(set);
         }
-        persistence.engine.total(|stats| &stats.changes)
+        (is_logging, persistence.engine.total(|stats| &stats.changes))
     });
     begun(Ok(()));
-    let written = snapshot.write_set(store, set, &preface, |shard| next_slice(persistence, shard));
-    let adopted = written
-        .inspect_err(|_| abandon(persistence))
-        .and_then(|bytes| log.adopt(set).recv().expect("the log's writer answers").map(|()| bytes));
+    // Only a log has a use for a snapshot that is no save.
+    let dump = (purpose == Purpose::Save || !is_logging).then(|| places.dump());
+    let written = snapshot
+        .write_set(store, set, dump.as_ref(), &preface, |shard| next_slice(persistence, shard));
+    let adopted = written.inspect_err(|_| abandon(persistence)).and_then(|written| {
+        log.adopt(written).recv().expect("the log's writer answers").map(|()| written.bytes)
+    });
     store.sweep(set);
-    let bytes = adopted.map_err(|error| error.to_string())?;
-    let mut jobs = jobs.lock();
-    (jobs.saved_ms, jobs.saved_changes, jobs.snapshot_bytes) = (now_ms(), changes, bytes);
+    let (bytes, mut jobs) = (adopted?, jobs.lock());
+    (jobs.snapshot_bytes, jobs.rewrites.failures) = (bytes, 0);
+    if dump.is_some() {
+        (jobs.saved_ms, jobs.saved_changes, jobs.saves.failures) = (now_ms(), changes, 0);
+    }
     Ok(())
 }
 
@@ -96,7 +110,7 @@ fn cut<T: Send + 'static>(
 
 fn next_slice(persistence: &Persistence, shard: usize) -> io::Result<()> {
     if persistence.jobs.lock().is_cancelled {
-        return Err(io::Error::other("the server is shutting down"));
+        return Err(io::Error::new(io::ErrorKind::Interrupted, "it was cancelled"));
     }
     // A hidden setting, for tests that need a snapshot to last.
     if let Ok(micros @ 1..) = persistence.settings.get().rdb_key_save_delay.try_into() {

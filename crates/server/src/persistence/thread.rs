@@ -1,13 +1,13 @@
 //! The thread that loads the data, and then runs the jobs.
 
-use super::folder::open_store;
+use super::folder::{open_store, places};
 use super::jobs::{Job, Listener, Outcome};
-use super::loading::{load_at_start, redis_files, run_reload};
+use super::loading::{load_at_start, run_reload};
 use super::saving::save;
 use crate::observe::allocator::release_unused;
 use crate::observe::threads::spawn;
 use crate::persistence::Persistence;
-use shardwell_persist::{FOLDER, Store};
+use shardwell_persist::Store;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -21,16 +21,17 @@ pub fn start(
     loaded: impl FnOnce(Outcome) + Send + 'static,
 ) -> Outcome {
     let settings = persistence.settings.get();
+    let places = places(&settings);
     // A server that only might save, and has nothing to load, can do without its folder for now.
-    let store = if settings.appendonly || settings.dir.join(FOLDER).exists() {
-        Some(open_store(&settings)?)
+    let store = if settings.appendonly || places.folder().exists() {
+        Some(open_store(&places)?)
     } else if settings.save.is_empty() {
         None
     } else {
-        open_store(&settings).inspect_err(|cause| log::warn!("Saving will fail: {cause}")).ok()
+        open_store(&places).inspect_err(|cause| log::warn!("Saving will fail: {cause}")).ok()
     };
-    let has_data =
-        store.as_ref().is_some_and(Store::has_data) || !redis_files(&settings)?.is_empty();
+    let redis_files = places.redis_files().map_err(|error| error.to_string())?;
+    let has_data = store.as_ref().is_some_and(Store::has_data) || !redis_files.is_empty();
     let (loading, is_over) = crossbeam_channel::bounded::<()>(0);
     let thread = spawn("snapshots", move || {
         let outcome = load_at_start(persistence, store);

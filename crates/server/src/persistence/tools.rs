@@ -9,17 +9,25 @@ pub fn export(dir: &Path, out: &Path) -> Result<(), String> {
     Ok(())
 }
 
-pub fn check(dir: &Path, fix: bool) -> Result<(), String> {
-    let Summary { keys, logged_batches, dropped_bytes } =
-        shardwell_persist::check(dir, fix).map_err(|error| error.to_string())?;
-    println!("{} loads: {keys} keys, after {logged_batches} logged batches", dir.display());
+pub fn check(path: &Path, fix: bool) -> Result<(), String> {
+    let Summary { keys, logged_batches, dropped_bytes, stranded_records } =
+        shardwell_persist::check(path, fix).map_err(|error| error.to_string())?;
+    let log = if path.is_file() {
+        String::new()
+    } else {
+        format!(", after {logged_batches} logged batches")
+    };
+    println!("{} loads: {keys} keys{log}", path.display());
     match dropped_bytes {
         0 => {}
-        _ if fix => println!("Dropped the last {dropped_bytes} bytes of the log"),
+        _ if fix => println!("Set the last {dropped_bytes} bytes of the log aside"),
         _ => println!(
             "The last {dropped_bytes} bytes of the log are not a whole batch: they are still being \
-             written, or the next start will drop them"
+             written, or the next start will set them aside"
         ),
+    }
+    if stranded_records > 0 {
+        println!("They include {stranded_records} whole records, which follow a gap");
     }
     Ok(())
 }

@@ -152,6 +152,8 @@ table! {
         auto_aof_rewrite_percentage: u64 = "100", int(0, INT);
         auto_aof_rewrite_min_size: u64 = "64mb", memory(0, LONG);
         aof_load_truncated: bool = "yes", yes_no;
+        aof_load_corrupt_tail_max_size: u64 = "0", int(0, LONG);
+        rdb_version_check: VersionCheck = "strict", VersionCheck::parse;
         rdb_key_save_delay: i64 = "0", int(-INT - 1, INT), [Hidden];
 
         // Replication
@@ -269,7 +271,6 @@ table! {
         watchdog_period = "0", number(0, INT), [Hidden];
 
         // Redis 8
-        aof_load_corrupt_tail_max_size = "0", bytes;
         array_slice_size = "4096", bytes;
         array_sparse_kmax = "10", bytes;
         array_sparse_kmin = "5", bytes;
@@ -315,7 +316,6 @@ table! {
         min_string_size_avoid_copy_reply_threaded = "65536", number(0, INT), [Hidden];
         mptcp = "no", yes_no, [Hidden];
         prefetch_batch_max_size = "16", bytes, [Hidden];
-        rdb_version_check = "strict", bytes, [Hidden];
         rdma_bind = "", bytes, [Hidden, Words];
         rdma_completion_vector = "-1", bytes, [Hidden];
         rdma_port = "0", only("0", "Shardwell does not listen on RDMA"), [Hidden];

@@ -30,6 +30,7 @@ macro_rules! choice {
 }
 
 choice!(AppendFsync { EverySec = "everysec", Always = "always", No = "no" });
+choice!(VersionCheck { Strict = "strict", Relaxed = "relaxed" });
 choice!(LogLevel {
     Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing"
 });

@@ -27,6 +27,17 @@ fn a_torn_tail_is_cut_for_good() {
         server.restart();
         assert_eq!(server.client().call("MGET a b"), ["kept", "kept"]);
         assert!(server.log().contains(&format!("{} is torn at offset", newest.display())));
+        let aside = server
+            .log()
+            .rsplit_once("of the log aside, in ")
+            .unwrap()
+            .1
+            .lines()
+            .next()
+            .unwrap()
+            .to_owned();
+        let tail = fs::read(fs::read_dir(aside).unwrap().next().unwrap().unwrap().path()).unwrap();
+        assert_eq!([fs::read(&newest).unwrap(), tail].concat(), bytes[..bytes.len() - 3]);
     }
 }
 
@@ -47,8 +58,15 @@ fn damage_stops_the_start_until_it_is_cut_away() {
     assert!(log.contains(&place) && log.contains("check --fix"), "{log}");
     assert!(run(SHARDWELL, "check", &[server.dir()]).unwrap_err().contains(&place));
     assert_eq!(fs::read(file).unwrap(), bytes);
-    run(SHARDWELL, "check --fix", &[server.dir()]).unwrap();
+    let report = run(SHARDWELL, "check --fix", &[server.dir()]).unwrap();
+    assert!(report.contains("4 whole records, which follow a gap"), "{report}");
     server.restart();
+    assert_eq!(server.client().call("GET n"), "5");
+
+    server.kill();
+    fs::write(file, [fs::read(file).unwrap(), vec![1; 99]].concat()).unwrap();
+    assert!(server.try_restart().is_err());
+    server.restart_with(&format!("{LOGGING} --aof-load-corrupt-tail-max-size 100"));
     assert_eq!(server.client().call("GET n"), "5");
 }
 
@@ -104,6 +122,7 @@ fn a_failed_snapshot_keeps_the_last_good_one_and_stops_writes_and_the_shutdown()
     await_snapshots(&mut client);
     assert_eq!(client.info("rdb_last_bgsave_status").unwrap(), "err");
     assert_eq!(files(&server, "rdb"), good);
+    assert!(server.log().contains(".rdb: File too large"), "{}", server.log());
     assert!(client.call("SET other v").is_error("MISCONF"));
     assert!(client.call("SHUTDOWN").is_error("ERR"));
 

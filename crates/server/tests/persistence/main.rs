@@ -1,5 +1,6 @@
 //! A real server's files: restarts, faults, and moving to and from Redis and Valkey.
 
+mod dump;
 mod faults;
 mod peers;
 mod restarts;

@@ -73,7 +73,9 @@ fn the_log_can_be_switched_on_and_off() {
     await_snapshots(&mut client);
     client.pipeline(["RPUSH l on", "CONFIG SET appendonly no", "RPUSH l off"]);
     assert!(server.terminate().success());
-    server.restart();
+    server.restart_with("--appendonly yes");
+    assert!(server.terminate().success());
+    server.restart_with("--shards 2 --appendfsync always");
     assert_eq!(server.client().call("LRANGE l 0 -1"), ["before", "during", "on"]);
 
     let mut client = server.client();
@@ -82,6 +84,16 @@ fn the_log_can_be_switched_on_and_off() {
     client.must("RPUSH l again");
     server.restart();
     assert_eq!(server.client().call("LRANGE l 0 -1"), ["again"]);
+}
+
+#[test]
+fn enough_descriptors_to_run_are_enough_to_start_again() {
+    let launch = Launch::new(SHARDWELL).wrapper("prlimit --nofile=64");
+    let mut server = launch.flags(&format!("{LOGGING} --maxclients 4")).start();
+    for starts in 1..=18 {
+        assert_eq!(server.client().call("INCR starts"), starts);
+        server.restart();
+    }
 }
 
 #[test]

@@ -56,6 +56,16 @@ impl<'a> Input<'a> {
         Ok(self.buffer[self.at..self.end].starts_with(prefix))
     }
 
+    /// The unread bytes that have arrived.
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffer[self.at..self.end]
+    }
+
+    /// Passes over `count` of the buffered bytes.
+    pub fn consume(&mut self, count: usize) {
+        self.at = self.end.min(self.at + count);
+    }
+
     #[cold]
     fn refill(&mut self) -> io::Result<bool> {
         self.digest.update(&self.buffer[..self.at]);
