@@ -13,7 +13,7 @@ pub enum Error {
     Disk(#[from] io::Error),
     #[error(
         "{} is missing, though the manifest names it. Put it back or restore a backup; \
-         to start empty, move its folder away",
+         to start from the RDB file alone, move the folder away",
         .0.display()
     )]
     Missing(PathBuf),
