@@ -13,11 +13,11 @@ use std::ptr::NonNull;
 
 const PAGE_BYTES: usize = 64 << 10;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// Address space is reserved in aligned regions of this size.
-const REGION_BYTES: usize = 32 << 20;
-const PAGES_PER_REGION: usize = REGION_BYTES / PAGE_BYTES;
-/// A table gets huge pages only past this size, so that a small one stays small.
-const SMALL_TABLE_BYTES: usize = 4 << 20;
+/// Address space is reserved in regions that grow with the table, from the first size to the last.
+const FIRST_REGION_PAGES: usize = 4;
+const MAX_REGION_PAGES: usize = 512;
+/// A table gets huge pages only past this many pages, so that a small one stays small.
+const SMALL_TABLE_PAGES: usize = 64;
 /// Larger entries, which only very long keys make, come from the general allocator.
 const MAX_CELL_BYTES: usize = 16 << 10;
 const NO_CELL: u16 = u16::MAX;
@@ -90,6 +90,8 @@ pub struct Slab {
     /// Each region's address and first page, by address.
     regions: Vec<(usize, usize)>,
     pages: Vec<Page>,
+    /// The pages of all regions, touched or not.
+    mapped_pages: usize,
     classes: Vec<Class>,
     /// Empty pages that are still resident, and those given back.
     spare: Vec<u32>,
@@ -157,7 +159,8 @@ impl Slab {
         };
         let address = cell.addr().get();
         let region = self.regions.partition_point(|(start, _)| *start <= address) - 1;
-        let id = self.regions[region].1 + address % REGION_BYTES / PAGE_BYTES;
+        let (region_start, first_page) = self.regions[region];
+        let id = first_page + (address - region_start) / PAGE_BYTES;
         let (page, class) = (&mut self.pages[id], &mut self.classes[class]);
         // SAFETY: the cell is ours again.
         unsafe { cell.cast::<u16>().write(page.free) };
@@ -222,11 +225,10 @@ impl Slab {
         let id = self.spare.swap_remove(0);
         let start = self.pages[id as usize].start.as_ptr();
         // The kernel would otherwise fill the hole again, to restore the huge page.
-        advise(
-            start.map_addr(|address| address & !(HUGE_PAGE_BYTES - 1)),
-            HUGE_PAGE_BYTES,
-            libc::MADV_NOHUGEPAGE,
-        );
+        if id as usize >= SMALL_TABLE_PAGES {
+            let huge_page = start.map_addr(|address| address & !(HUGE_PAGE_BYTES - 1));
+            advise(huge_page, HUGE_PAGE_BYTES, libc::MADV_NOHUGEPAGE);
+        }
         // SAFETY: the page is ours and holds no live cell.
         unsafe { libc::madvise(start.cast(), PAGE_BYTES, libc::MADV_DONTNEED) };
         self.released.push(id);
@@ -276,17 +278,18 @@ impl Slab {
     }
 
     fn untouched_page(&mut self) -> NonNull<u8> {
-        if let Some(last) =
-            self.pages.last().filter(|_| !self.pages.len().is_multiple_of(PAGES_PER_REGION))
-        {
+        if let Some(last) = self.pages.last().filter(|_| self.pages.len() < self.mapped_pages) {
             // SAFETY: the last page's region has another after it.
             return unsafe { last.start.add(PAGE_BYTES) };
         }
-        let start = map_region();
-        advise(start.as_ptr(), REGION_BYTES, libc::MADV_HUGEPAGE);
-        if self.pages.is_empty() {
-            advise(start.as_ptr(), SMALL_TABLE_BYTES, libc::MADV_NOHUGEPAGE);
-        }
+        let (alignment, advice) = match self.pages.len() {
+            ..SMALL_TABLE_PAGES => (PAGE_BYTES, libc::MADV_NOHUGEPAGE),
+            _ => (HUGE_PAGE_BYTES, libc::MADV_HUGEPAGE),
+        };
+        let bytes = region_bytes(self.pages.len());
+        let start = map_region(bytes, alignment);
+        advise(start.as_ptr(), bytes, advice);
+        self.mapped_pages += bytes / PAGE_BYTES;
         self.regions.push((start.addr().get(), self.pages.len()));
         self.regions.sort_unstable();
         start
@@ -295,9 +298,10 @@ impl Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        for page in self.pages.iter().step_by(PAGES_PER_REGION) {
-            // SAFETY: these pages start the regions, and the table has let go of every cell.
-            unsafe { libc::munmap(page.start.as_ptr().cast(), REGION_BYTES) };
+        for &(_, first_page) in &self.regions {
+            let start = self.pages[first_page].start;
+            // SAFETY: this page starts a region, and the table has let go of every cell.
+            unsafe { libc::munmap(start.as_ptr().cast(), region_bytes(first_page)) };
         }
     }
 }
@@ -317,20 +321,40 @@ fn advise(start: *mut u8, len: usize, advice: i32) {
     unsafe { libc::madvise(start.cast(), len, advice) };
 }
 
-fn map_region() -> NonNull<u8> {
+/// The size of the region that starts with this page.
+fn region_bytes(first_page: usize) -> usize {
+    (3 * first_page).clamp(FIRST_REGION_PAGES, MAX_REGION_PAGES) * PAGE_BYTES
+}
+
+/// Takes the highest aligned place of those mapped. It then mostly adjoins the previous region, and
+/// the kernel, which allows a process only so many mappings, counts the two as one.
+fn map_region(bytes: usize, alignment: usize) -> NonNull<u8> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: maps twice the size, and unmaps what lies outside the aligned region within it.
+    // SAFETY: maps more than is needed, and unmaps what lies outside the aligned region within it.
     unsafe {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let mapped = libc::mmap(std::ptr::null_mut(), 2 * REGION_BYTES, protection, flags, -1, 0);
+        let mapped = libc::mmap(std::ptr::null_mut(), bytes + alignment, protection, flags, -1, 0);
         if mapped == libc::MAP_FAILED {
-            std::alloc::handle_alloc_error(oversized(REGION_BYTES));
+            std::alloc::handle_alloc_error(oversized(bytes));
         }
-        let lead = mapped.addr().next_multiple_of(REGION_BYTES) - mapped.addr();
-        if lead > 0 {
-            libc::munmap(mapped, lead);
+        let trail = mapped.addr() % alignment;
+        let start = mapped.byte_add(alignment - trail);
+        libc::munmap(mapped, alignment - trail);
+        if trail > 0 {
+            libc::munmap(start.byte_add(bytes), trail);
         }
-        libc::munmap(mapped.byte_add(lead + REGION_BYTES), REGION_BYTES - lead);
-        NonNull::new_unchecked(mapped.byte_add(lead).cast())
+        NonNull::new_unchecked(start.cast())
     }
+}
+
+#[test]
+fn address_space_follows_the_size_of_a_table_and_cells_are_found_in_every_region() {
+    let (mut slab, mut cells) = (Slab::default(), Vec::new());
+    for _ in 0..6000 {
+        cells.push(slab.allocate(MAX_CELL_BYTES));
+        assert!(slab.mapped_pages <= 4 * slab.pages.len());
+    }
+    // SAFETY: each cell is freed once, with its size.
+    cells.into_iter().for_each(|cell| unsafe { slab.free(cell, MAX_CELL_BYTES) });
+    assert_eq!((slab.live_bytes(), slab.spare.len()), (0, slab.pages.len()));
 }
