@@ -1,7 +1,9 @@
 //! The event loop, as clients see it.
 
 use shardwell_rig::{Launch, Server, Value, encode, wait_until, words};
+use std::io::Read;
 use std::net::Shutdown;
+use std::time::Duration;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_shardwell");
 
@@ -179,6 +181,19 @@ fn requests_that_arrived_before_a_hang_up_still_run() {
 }
 
 #[test]
+fn requests_behind_a_save_run_although_the_client_has_hung_up() {
+    let server = start("--rdb-key-save-delay 30000");
+    let mut client = server.client();
+    client.send_raw(b"SET a 1\r\nSAVE\r\nINCR a\r\nSAVE\r\nBLPOP jobs 0\r\nINCR a\r\n");
+    client.stream().get_ref().shutdown(Shutdown::Write).unwrap();
+    assert_eq!([client.read(), client.read()], ["OK", "OK"]);
+    assert_eq!(client.read(), 2);
+    assert_eq!(client.read(), "OK");
+    assert!(client.is_closed());
+    assert_eq!(server.client().call("GET a"), "2");
+}
+
+#[test]
 fn each_limit_closes_the_connection_that_is_over_it() {
     let server = start(
         "--client-query-buffer-limit 1mb --client-output-buffer-limit 'pubsub 1mb 0 0' --maxclients 3",
@@ -209,11 +224,27 @@ fn maxmemory_clients_closes_the_client_that_holds_most_and_spares_the_keys() {
 #[test]
 fn silent_clients_time_out_unless_they_wait_for_something() {
     let server = start("--timeout 1");
-    let (mut silent, mut blocked) = (server.client(), server.client());
+    let (mut blocked, mut reader) = (server.client(), server.client());
     blocked.send("BLPOP jobs other 0");
-    assert!(silent.is_closed());
-    server.client().must("RPUSH jobs one");
+    reader.must("SETRANGE long 100000000 x");
+    reader.send("GET long");
+    let (mut silent, mut piece) = (server.client(), vec![0; 2 << 20]);
+    silent.stream().get_ref().set_nonblocking(true).unwrap();
+    let mut unread = "$100000001\r\n\r\n".len() + 100_000_001;
+    while !silent.stream().read(&mut [0]).is_ok_and(|count| count == 0) {
+        reader.stream().read_exact(&mut piece).unwrap();
+        unread -= piece.len();
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let rest = std::io::copy(&mut reader.stream().take(unread as u64), &mut std::io::sink());
+    assert_eq!(rest.unwrap(), unread as u64);
+
+    let mut boss = server.client();
+    boss.must("RPUSH jobs one");
     assert_eq!(blocked.read(), ["jobs", "one"]);
+    let clients = boss.call("CLIENT LIST");
+    let worker = clients.text().lines().find(|line| line.contains("cmd=blpop")).map(str::to_owned);
+    assert!(worker.is_some_and(|line| line.contains(" idle=0 ")), "{clients:?}");
 }
 
 #[test]
@@ -242,6 +273,17 @@ fn running_out_of_descriptors_is_survived() {
     let mut last = crowd.pop().unwrap();
     drop(crowd);
     assert_eq!(last.call("PING"), "PONG");
+}
+
+#[test]
+fn a_few_keys_in_every_database_fit_in_a_small_address_space() {
+    let server = Launch::new(BINARY).wrapper("prlimit --as=2147483648").flags("--shards 7").start();
+    let mut client = server.client();
+    for db in 0..16 {
+        client.must(format!("SELECT {db}"));
+        client.must((0..50).fold("MSET".to_owned(), |line, key| format!("{line} {key} v")));
+    }
+    assert_eq!(client.call("DBSIZE"), 50);
 }
 
 #[test]

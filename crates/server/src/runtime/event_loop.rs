@@ -177,6 +177,8 @@ impl EventLoop {
                     },
                     2 * runtime.loops.len() + EXTRA_TURNS,
                 );
+                // The time that a slow command took is not its client's idle time.
+                self.now_ms = now_ms();
             }
             self.driver = Some(driver);
         }

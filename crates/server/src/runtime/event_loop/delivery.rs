@@ -4,7 +4,8 @@
 //! settings promise. That covers reads too: a GET can see another client's write before the disk does.
 
 use super::EventLoop;
-use shardwell_engine::{Batch, Is};
+use shardwell_engine::{Batch, Client, Engine, Flag, Is};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The scratch buffer keeps no more than this between uses.
 const SCRATCH_BYTES: usize = 1 << 20;
@@ -56,6 +57,7 @@ impl EventLoop {
         else {
             return;
         };
+        let was_idle = connection.session.is_idle();
         if connection.session.has_pushes() {
             connection.session.collect_pushes(
                 &self.runtime.engine,
@@ -80,6 +82,9 @@ impl EventLoop {
         }
 
         let is_idle = connection.session.is_idle();
+        if written > 0 || is_idle != was_idle {
+            connection.peer().active_ms.store(self.now_ms, Relaxed);
+        }
         if !is_idle || connection.timer_ms.is_some() {
             let deadline = connection.session.client().blocked_until();
             self.timers.reset(token, &mut connection.timer_ms, deadline);
@@ -91,7 +96,8 @@ impl EventLoop {
         }
         if is_done
             || connection.session.client().is_closed()
-            || connection.input.has_ended() && !is_idle
+            || connection.input.has_ended()
+                && may_wait_for_ever(connection.session.client(), &self.runtime.engine)
         {
             return self.close(token);
         }
@@ -105,4 +111,11 @@ impl EventLoop {
             self.enforce_limits(token);
         }
     }
+}
+
+/// Such a client is dropped when its input ends, since it has most likely gone. One that waits for
+/// the server's own work, such as SAVE, is answered, and the rest of its requests run.
+fn may_wait_for_ever(client: &Client, engine: &Engine) -> bool {
+    let command = client.last_command_id().map(|id| engine.commands.all()[id]);
+    client.is_blocked() && command.is_none_or(|command| !command.has(Flag::Suspends))
 }

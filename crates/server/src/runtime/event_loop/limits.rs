@@ -92,6 +92,7 @@ impl EventLoop {
             let mode = connection.session.mode();
             self.settings.timeout > 0
                 && connection.peer().active_ms.load(Relaxed) < silent_since_ms
+                && !connection.is_queued
                 && connection.session.is_idle()
                 && connection.parked == Parked::No
                 && !mode.is(Is::Subscribed)
