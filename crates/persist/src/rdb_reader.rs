@@ -184,6 +184,9 @@ impl<'a> Reader<'a> {
                 opcode::SLOT_INFO => _ = (input.number()?, input.number()?, input.number()?),
                 opcode::AUX => self.preface.aux.push((input.string()?, input.string()?)),
                 opcode::FUNCTION => self.preface.libraries.push(input.string()?),
+                opcode::HASH_TEMPLATE if self.version.reads(Version::NEWEST) => {
+                    self.decoder.read_template(input)?;
+                }
                 opcode::FUNCTION_DRAFT => return unsupported("functions from before Redis 7.0.0"),
                 opcode::MODULE_AUX => {
                     let (path, module) = (self.path.display(), skip_module_aux(input)?);

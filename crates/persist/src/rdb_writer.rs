@@ -28,7 +28,15 @@ pub(crate) struct Records {
 
 impl Records {
     pub fn new(compress: bool) -> Self {
-        Self { out: Output::new(compress), db: None, version: Version::PORTABLE }
+        Self { out: Output::new(compress), db: None, version: Version::PLAIN }
+    }
+
+    /// For a replica that is known to load `reader`. One from before Redis 7.0 could not follow the
+    /// commands that come next, so it is not let in by an older version.
+    pub fn for_replica(compress: bool, reader: Version) -> Self {
+        let mut records = Self { version: Version::PORTABLE, ..Self::new(compress) };
+        records.out.reader = reader;
+        records
     }
 
     pub fn aux(&mut self, preface: &Preface) {
@@ -43,6 +51,7 @@ impl Records {
         for source in &preface.libraries {
             self.out.byte(opcode::FUNCTION);
             self.out.string(source);
+            self.version = self.version.max(Version::PORTABLE);
         }
     }
 
@@ -56,9 +65,8 @@ impl Records {
             self.out.byte(opcode::DEADLINE_MS);
             self.out.time(deadline);
         }
-        rdb::write_tag(&mut self.out, value);
+        self.version = self.version.max(rdb::write_tag(&mut self.out, value));
         self.out.string(key);
-        self.version = self.version.max(rdb::version_for(value));
     }
 
     /// Takes the bytes so far, and the version that they need.
@@ -76,7 +84,7 @@ pub(crate) struct RdbWriter<'a> {
 
 impl<'a> RdbWriter<'a> {
     pub fn new(file: &'a dyn DiskFile) -> Self {
-        Self { file, body: Digest::new(Crc64Redis), version: Version::PORTABLE }
+        Self { file, body: Digest::new(Crc64Redis), version: Version::PLAIN }
     }
 
     fn len(&self) -> u64 {
@@ -98,7 +106,10 @@ impl<'a> RdbWriter<'a> {
     /// Completes the file, without syncing it, and returns its length.
     pub fn finish(mut self) -> io::Result<u64> {
         self.write(&[opcode::END], self.version)?;
-        let header = format!("REDIS{:04}", self.version.0);
+        let header = match self.version {
+            Version::VALKEY => format!("VALKEY{:03}", self.version.0),
+            Version(number) => format!("REDIS{number:04}"),
+        };
         let mut whole = Digest::new(Crc64Redis);
         whole.update(header.as_bytes());
         whole.combine(&self.body);

@@ -13,6 +13,7 @@ use crate::rdb_writer::{Preface, RdbWriter, Records};
 use crate::store::Store;
 use crossbeam_channel::Receiver;
 use shardwell_engine::SnapshotSink;
+use shardwell_engine::rdb::Version;
 use sink::{Chunk, Kind, Sink};
 use std::collections::VecDeque;
 use std::io;
@@ -41,8 +42,21 @@ pub struct Snapshot {
 impl Snapshot {
     /// The sinks go to the shards, in order, at the cut.
     pub fn new(shards: usize, compress: bool) -> (Self, Vec<Box<dyn SnapshotSink>>) {
+        Self::of(shards, || Records::new(compress))
+    }
+
+    /// As [`Snapshot::new`], for a full sync of replicas that are known to load `reader`.
+    pub fn for_replicas(
+        shards: usize,
+        compress: bool,
+        reader: Version,
+    ) -> (Self, Vec<Box<dyn SnapshotSink>>) {
+        Self::of(shards, || Records::for_replica(compress, reader))
+    }
+
+    fn of(shards: usize, records: impl Fn() -> Records) -> (Self, Vec<Box<dyn SnapshotSink>>) {
         let (sender, chunks) = crossbeam_channel::unbounded();
-        let sink = |shard| Box::new(Sink::new(shard, sender.clone(), compress)) as _;
+        let sink = |shard| Box::new(Sink::new(shard, sender.clone(), records())) as _;
         (Self { chunks, shards }, (0..shards).map(sink).collect())
     }
 

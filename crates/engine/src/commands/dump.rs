@@ -81,9 +81,9 @@ fn restore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
             db.log_as(&[b"DEL", key.bytes]);
         }
     } else {
-        // A replica may not read the payload's version, so it gets the oldest that will do.
-        let is_recent = db.is_logging() && version > rdb::Version::PORTABLE;
-        let portable = is_recent.then(|| rdb::dump(value.as_ref()));
+        // A replica may not read the payload's version, or do without a checksum.
+        let is_recent = version > rdb::Version::PORTABLE || payload.ends_with(&[0; 8]);
+        let portable = (is_recent && db.is_logging()).then(|| rdb::dump(value.as_ref()));
         db.set_anew(key, value, deadline);
         db.set_usage(key, options.idle_seconds, options.frequency);
         db.notify(Class::Generic, "restore", key);

@@ -1,7 +1,8 @@
 //! The RDB encoding of values, shared by DUMP, RESTORE and every file.
 //!
-//! Values are written in the plainest encodings, which Redis 7.2 and later and Valkey all load.
-//! Every encoding that those have used for the core types is read. Nothing that is read is trusted.
+//! Values are written in the plainest encodings, in the oldest version that holds them. Every
+//! encoding that Redis and Valkey have used for the core types is read. Nothing that is read is
+//! trusted.
 
 mod compact;
 mod cursor;
@@ -14,11 +15,12 @@ mod lzf;
 mod output;
 mod payload;
 mod stream;
+mod template;
 #[cfg(test)]
 mod tests;
 
 pub use decode::{Decoder, module_name};
-pub use encode::{Place, version_for, write_tag, write_value};
+pub use encode::{Place, write_tag, write_value};
 pub use extent::record_len;
 pub use input::Input;
 pub use output::Output;
@@ -47,22 +49,41 @@ fn require(condition: bool, complaint: &'static str) -> Result<()> {
 pub struct Version(pub u16);
 
 impl Version {
-    /// What is written, unless some hash field has a deadline.
-    pub const PORTABLE: Self = Self(11);
+    /// Redis 5 and 6: holds strings, lists, sets, sorted sets and plain hashes.
+    pub const PLAIN: Self = Self(9);
+    /// Redis 7.0: adds function libraries, and what a stream remembers of entries that are gone.
+    pub const PORTABLE: Self = Self(10);
+    /// Redis 7.2: adds when a consumer was last active.
+    pub const ACTIVE_TIMES: Self = Self(11);
+    /// Redis 7.4.
     pub const FIELD_DEADLINES: Self = Self(12);
-    const VALKEY: Self = Self(80);
+    /// Redis 8.6: adds idempotent producers.
+    pub const PRODUCERS: Self = Self(13);
+    /// Redis 8.8: adds arrays, and pending entries with no consumer.
+    pub const ARRAYS: Self = Self(14);
+    /// Redis 8.10: adds hash templates, which are only ever read.
+    pub const NEWEST: Self = Self(15);
+    /// Valkey 9: adds its own form of field deadlines to version 11.
+    pub const VALKEY: Self = Self(80);
 
     pub fn is_known(self) -> bool {
-        (1..=14).contains(&self.0) || self.is_valkey()
+        (1..=Self::NEWEST.0).contains(&self.0) || self == Self::VALKEY
     }
 
     pub fn is_valkey(self) -> bool {
-        self == Self::VALKEY
+        self >= Self::VALKEY
+    }
+
+    /// Whether a server that writes this version reads `other`.
+    pub fn reads(self, other: Self) -> bool {
+        other <= self && (!self.is_valkey() || other.is_valkey() || other <= Self::ACTIVE_TIMES)
     }
 }
 
 /// The bytes that start something other than a key in a file.
 pub mod opcode {
+    /// Field names that many hashes share.
+    pub const HASH_TEMPLATE: u8 = 242;
     /// Module data for the next key in Redis, and a slot migration in Valkey.
     pub const KEY_META: u8 = 243;
     pub const SLOT_INFO: u8 = 244;
@@ -110,4 +131,8 @@ mod tag {
     pub const STREAM_4: u8 = 26;
     pub const STREAM_5: u8 = 27;
     pub const ARRAY: u8 = 28;
+    pub const TEMPLATE_LISTPACK: u8 = 29;
+    pub const TEMPLATE_LISTPACK_BY_ID: u8 = 30;
+    pub const TEMPLATE_STRINGS: u8 = 31;
+    pub const TEMPLATE_STRINGS_BY_ID: u8 = 32;
 }

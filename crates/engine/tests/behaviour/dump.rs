@@ -64,3 +64,25 @@ fn a_payload_is_logged_in_the_oldest_version_that_holds_it() {
     other.call(format!("RESTORE k 0 {}", cli.call("DUMP k")));
     assert_eq!(logged, other.effects());
 }
+
+#[test]
+fn a_stream_whose_count_of_entries_is_at_its_limit_is_restored() {
+    let mut cli = Cli::new();
+    cli.call("XADD s 1-1 f v");
+    cli.call("XSETID s 1-1 ENTRIESADDED 9223372036854775807");
+    cli.call("XADD s 2-1 f v");
+    let payload = cli.call("DUMP s");
+    assert_eq!(cli.call(format!("RESTORE copy 0 {payload}")), "OK");
+    assert_eq!(cli.call("XINFO STREAM copy"), cli.call("XINFO STREAM s"));
+}
+
+#[test]
+fn a_far_field_deadline_from_a_primary_is_kept_exactly() {
+    let mut cli = Cli::replaying();
+    cli.call("HSET h f v");
+    cli.call("HPEXPIREAT h 9223372036854775807 FIELDS 1 f");
+    let (payload, mut other) = (cli.call("DUMP h"), Cli::new());
+    other.call(format!("RESTORE h 0 {payload}"));
+    assert_eq!(other.call("HPEXPIRETIME h FIELDS 1 f"), "[(integer) 9223372036854775807]");
+    assert_eq!(other.call("HEXPIRETIME h FIELDS 1 f"), "[(integer) 9223372036854776]");
+}

@@ -44,8 +44,7 @@ struct HalfSaved {
 }
 
 impl Sink {
-    pub fn new(shard: usize, chunks: Sender<Chunk>, compress: bool) -> Self {
-        let records = Records::new(compress);
+    pub fn new(shard: usize, chunks: Sender<Chunk>, records: Records) -> Self {
         Self { shard, chunks, records, half_saved: None, is_finished: false }
     }
 

@@ -74,7 +74,7 @@ fn a_snapshot_fails_if_its_data_is_replaced() {
 fn the_version_is_12_only_with_field_deadlines() {
     let mut standalone = engine(empty());
     call(&mut standalone, "HSET h f v");
-    assert!(save(&mut standalone, |_| {}).unwrap().starts_with(b"REDIS0011"));
+    assert!(save(&mut standalone, |_| {}).unwrap().starts_with(b"REDIS0009"));
     call(&mut standalone, "HEXPIRE h 100 FIELDS 1 f");
     let file = save(&mut standalone, |_| {}).unwrap();
     assert!(file.starts_with(b"REDIS0012"));

@@ -161,7 +161,7 @@ impl<'a> Options<'a> {
         if args.remaining() == 0 {
             return Err(Error::fixed("ERR missing expire time"));
         }
-        self.fate = Some(Fate::at(parse_deadline(args, unit, db.now())?, db));
+        self.fate = Some(Fate::at(parse_deadline(args, unit, db)?, db));
         Ok(())
     }
 }

@@ -20,12 +20,15 @@ const DELETED: i64 = 2;
 
 pub const BAD_COUNT: Error = Error::fixed("ERR Number of fields must be a positive integer");
 
-pub fn parse_deadline(args: &mut Args, unit: TimeUnit, now: i64) -> Result<i64> {
+/// Redis's latest deadline, in the year 4199. A Valkey primary may send any.
+const MAX_DEADLINE: i64 = (1 << 46) - 1;
+
+pub fn parse_deadline(args: &mut Args, unit: TimeUnit, db: &Keyspace) -> Result<i64> {
     let time @ 0.. = args.int()? else {
         return Err(Error::fixed("ERR invalid expire time, must be >= 0"));
     };
-    unit.deadline(time, now)
-        .filter(|&at| at <= Hash::MAX_DEADLINE)
+    unit.deadline(time, db.now())
+        .filter(|&at| at <= MAX_DEADLINE || db.is_replay())
         .ok_or_else(|| invalid_time(args))
 }
 
@@ -150,7 +153,7 @@ const HPEXPIREAT: Command =
 fn expire(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit) -> Result<()> {
     let key = args.key()?;
     db.read::<Hash>(key)?;
-    let new = parse_deadline(args, unit, db.now())?;
+    let new = parse_deadline(args, unit, db)?;
     let (conditions, fields) = conditions_and_fields(args, db.is_replay())?;
 
     let fate = Fate::at(new, db);
@@ -236,9 +239,9 @@ fn show(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit) -
             Ok(deadline) if deadline <= now => NO_FIELD,
             // Unlike a key's, a field's seconds are rounded up.
             Ok(deadline) => match unit {
-                Seconds => (deadline - now + 999) / 1000,
+                Seconds => (deadline - now - 1) / 1000 + 1,
                 Millis => deadline - now,
-                UnixSeconds => (deadline + 999) / 1000,
+                UnixSeconds => (deadline - 1) / 1000 + 1,
                 UnixMillis => deadline,
             },
             Err(code) => code,

@@ -1,5 +1,6 @@
 //! Reads values in every encoding. The forms they take follow our limits, not the writer's.
 
+use super::template::Templates;
 use super::{Error, Input, Result, Version, compact, listpack, require, stream, tag};
 use crate::data::types::Limits;
 use crate::data::types::hash::Hash;
@@ -24,9 +25,15 @@ type Parser = fn(&[u8]) -> Result<Vec<Element<'_>>>;
 pub struct Decoder {
     first: Vec<u8>,
     second: Vec<u8>,
+    templates: Templates,
 }
 
 impl Decoder {
+    /// Reads what follows [`HASH_TEMPLATE`](super::opcode::HASH_TEMPLATE), for later values to use.
+    pub fn read_template(&mut self, input: &mut Input) -> Result<()> {
+        self.templates.read(input)
+    }
+
     /// Reads the value that follows `tag`. `None` is an empty collection, which no key can hold.
     pub fn read(
         &mut self,
@@ -71,6 +78,9 @@ impl Decoder {
             tag::STREAM_3 => reader.stream(3)?,
             tag::STREAM_4 => reader.stream(4)?,
             tag::STREAM_5 => reader.stream(5)?,
+            tag::TEMPLATE_LISTPACK..=tag::TEMPLATE_STRINGS_BY_ID if version >= Version::NEWEST => {
+                filled(self.templates.read_hash(input, tag, |fields| hash_of(fields, limits))?)
+            }
             tag::MODULE | tag::MODULE_DRAFT => {
                 let name = module_name(reader.input.number()?);
                 return unsupported(&format!("a value of the module type {name}"));
@@ -110,7 +120,7 @@ impl Reader<'_, '_> {
     }
 
     fn stream(&mut self, revision: u8) -> Result<Option<Value<'static>>> {
-        Ok(Some(Value::Stream(stream::read(self.input, revision, self.limits)?)))
+        Ok(Some(Value::Stream(stream::read(self.input, revision)?)))
     }
 
     fn list(&mut self, tag: u8) -> Result<List> {
@@ -253,8 +263,7 @@ impl Reader<'_, '_> {
 
 fn set_deadline(hash: &mut Hash, field: &[u8], deadline: i64) -> Result<()> {
     require(deadline >= 0, BAD_DEADLINE)?;
-    // Valkey allows later deadlines than Redis's limit, which falls in the year 4199.
-    hash.set_deadline(field, deadline.min(Hash::MAX_DEADLINE));
+    hash.set_deadline(field, deadline);
     Ok(())
 }
 

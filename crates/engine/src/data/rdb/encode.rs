@@ -19,24 +19,20 @@ pub enum Place {
     InStream(stream::Progress),
 }
 
-/// The oldest version that can hold a value.
-pub fn version_for(value: ValueRef) -> Version {
-    match value {
-        ValueRef::Hash(hash) if hash.next_deadline().is_some() => Version::FIELD_DEADLINES,
-        _ => Version::PORTABLE,
-    }
-}
-
-pub fn write_tag(out: &mut Output, value: ValueRef) {
-    out.byte(match value {
-        ValueRef::Int(_) | ValueRef::Text(_) | ValueRef::Raw(_) => tag::STRING,
-        ValueRef::List(_) => tag::LIST,
-        ValueRef::Set(_) => tag::SET,
-        ValueRef::SortedSet(_) => tag::ZSET,
-        ValueRef::Hash(hash) if hash.next_deadline().is_some() => tag::TIMED_HASH,
-        ValueRef::Hash(_) => tag::HASH,
-        ValueRef::Stream(_) => tag::STREAM_3,
-    });
+/// Returns the oldest version that holds the value.
+pub fn write_tag(out: &mut Output, value: ValueRef) -> Version {
+    let (tag, version) = match value {
+        ValueRef::Int(_) | ValueRef::Text(_) | ValueRef::Raw(_) => (tag::STRING, Version::PLAIN),
+        ValueRef::List(_) => (tag::LIST, Version::PLAIN),
+        ValueRef::Set(_) => (tag::SET, Version::PLAIN),
+        ValueRef::SortedSet(_) => (tag::ZSET, Version::PLAIN),
+        ValueRef::Hash(hash) if hash.next_deadline().is_none() => (tag::HASH, Version::PLAIN),
+        ValueRef::Hash(_) if out.reader.is_valkey() => (tag::TIMED_HASH_DRAFT, Version::VALKEY),
+        ValueRef::Hash(_) => (tag::TIMED_HASH, Version::FIELD_DEADLINES),
+        ValueRef::Stream(entries) => stream::encoding(entries, out.reader),
+    };
+    out.byte(tag);
+    version
 }
 
 /// Writes a value from its start, or from where an earlier call stopped. Once [`Output::effort`]
@@ -102,7 +98,7 @@ fn write_head(out: &mut Output, value: ValueRef) {
         ValueRef::Set(set) => out.count(set.len()),
         ValueRef::SortedSet(zset) => out.count(zset.len()),
         ValueRef::Hash(hash) => {
-            if let Some(earliest) = hash.next_deadline() {
+            if let Some(earliest) = hash.next_deadline().filter(|_| !out.reader.is_valkey()) {
                 out.time(earliest);
             }
             out.count(hash.stored_len());
@@ -112,14 +108,20 @@ fn write_head(out: &mut Output, value: ValueRef) {
 }
 
 fn write_field(out: &mut Output, hash: &Hash, field: &[u8], value: &[u8]) {
-    if let Some(earliest) = hash.next_deadline() {
-        // Finding the deadline is a search of its own.
-        out.spend(4);
-        let deadline = hash.stored_deadline(field);
+    let Some(earliest) = hash.next_deadline() else {
+        return [field, value].into_iter().for_each(|string| out.string(string));
+    };
+    // Finding the deadline is a search of its own.
+    out.spend(4);
+    let (deadline, is_for_valkey) = (hash.stored_deadline(field), out.reader.is_valkey());
+    if !is_for_valkey {
         out.number(deadline.map_or(0, |deadline| deadline.abs_diff(earliest) + 1));
     }
     out.string(field);
     out.string(value);
+    if is_for_valkey {
+        out.time(deadline.unwrap_or(-1));
+    }
 }
 
 fn by_index<T>(

@@ -1,5 +1,6 @@
 //! Writes RDB's lengths and strings into a buffer.
 
+use super::Version;
 use super::lzf::Compressor;
 use shardwell_resp::parse_int;
 
@@ -8,6 +9,9 @@ const COMPRESS_FROM_BYTES: usize = 21;
 
 pub struct Output {
     pub bytes: Vec<u8>,
+    /// The newest version that the reader is known to load. A stream's bookkeeping that it has no
+    /// place for is left out, rather than cost it the whole file. Data is never left out.
+    pub reader: Version,
     compressor: Option<Compressor>,
     compressed: Vec<u8>,
     unseen_effort: usize,
@@ -16,7 +20,8 @@ pub struct Output {
 impl Output {
     pub fn new(compress: bool) -> Self {
         let compressor = compress.then(Compressor::default);
-        Self { bytes: Vec::new(), compressor, compressed: Vec::new(), unseen_effort: 0 }
+        let (bytes, compressed) = (Vec::new(), Vec::new());
+        Self { bytes, reader: Version::NEWEST, compressor, compressed, unseen_effort: 0 }
     }
 
     /// A measure of the time spent: the bytes written, as if uncompressed, and a few per string.

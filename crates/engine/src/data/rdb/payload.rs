@@ -1,7 +1,7 @@
 //! What DUMP and FUNCTION DUMP return: RDB data, then its version and a checksum.
 
 use super::{Decoder, Error, Input, Output, Result, Version};
-use super::{version_for, write_tag, write_value};
+use super::{write_tag, write_value};
 use crate::data::types::Limits;
 use crate::data::value::{Value, ValueRef};
 use crc_fast::{CrcAlgorithm::Crc64Redis, checksum};
@@ -12,20 +12,21 @@ pub fn seal(mut data: Vec<u8>, version: Version) -> Vec<u8> {
     data
 }
 
-/// The data and its version, unless the version is unknown or the checksum wrong.
+/// The data and its version, unless the version is unknown or the checksum wrong. Zero stands for
+/// no checksum.
 pub fn unseal(payload: &[u8]) -> Option<(&[u8], Version)> {
     let (checked, stated) = payload.split_last_chunk()?;
     let (data, version) = checked.split_last_chunk()?;
     let version = Version(u16::from_le_bytes(*version));
-    let is_intact = checksum(Crc64Redis, checked) == u64::from_le_bytes(*stated);
+    let is_intact = *stated == [0; 8] || *stated == checksum(Crc64Redis, checked).to_le_bytes();
     (is_intact && version.is_known()).then_some((data, version))
 }
 
 pub fn dump(value: ValueRef) -> Vec<u8> {
     let mut out = Output::new(true);
-    write_tag(&mut out, value);
+    let version = write_tag(&mut out, value);
     write_value(&mut out, value, None, usize::MAX);
-    seal(out.bytes, version_for(value))
+    seal(out.bytes, version)
 }
 
 /// Reads the value in an unsealed payload.

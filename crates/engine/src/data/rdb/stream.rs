@@ -8,12 +8,12 @@ mod read;
 mod write;
 
 pub(super) use read::read;
-pub(super) use write::{Progress, write};
+pub(super) use write::{Progress, encoding, write};
 
 const DELETED: i64 = 1;
 const SAME_FIELDS: i64 = 2;
 
-/// Before RDB 14 a pending entry must have a consumer. Those that XNACK left with none are written
-/// under a stand-in whose name starts so, and which has never been seen.
+/// Before RDB 14 a pending entry must have a consumer. For such a reader, those that XNACK left with
+/// none are written under a stand-in whose name starts so, and which has never been seen.
 const NOBODY: &[u8] = b"shardwell:unowned";
 const NEVER: i64 = 0;

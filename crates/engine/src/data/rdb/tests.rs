@@ -43,7 +43,7 @@ fn random_values(rng: &mut Rng, most: usize) -> [Value<'static>; 7] {
         hash.insert(&name, &value, limits);
         timed.insert(&name, &value, limits);
         if rng.bool() {
-            timed.set_deadline(&name, rng.i64(1..=Hash::MAX_DEADLINE));
+            timed.set_deadline(&name, rng.i64(0..=i64::MAX));
         }
     }
     [
@@ -83,8 +83,12 @@ fn lines(value: ValueRef) -> Vec<String> {
                 .map(|entry| format!("{:?} {:?}", entry.id, entry.fields().collect::<Vec<_>>()))
                 .collect();
             lines.extend(stream.groups().map(|(name, group)| {
-                let pending: Vec<_> = group.pending_from(StreamId::MIN).collect();
-                format!("{} {} {pending:?}", show(name), group.consumers().len())
+                let pending = group.pending_from(StreamId::MIN);
+                let pending =
+                    pending.map(|(id, it)| (id, it.owner(), it.delivery_time, it.delivery_count));
+                let unowned = group.unowned_from(0).map(|(_, id)| id);
+                let lists = (Vec::from_iter(pending), Vec::from_iter(unowned));
+                format!("{} {} {lists:?}", show(name), group.consumers().len())
             }));
             lines
         }
@@ -147,10 +151,10 @@ fn a_mangled_payload_is_refused_or_makes_a_sound_value() {
 #[test]
 fn declared_lengths_take_no_memory() {
     const HUGE: &[u8] = b"\x81\x7F\xFF\xFF\xFF\xFF\xFF\xFF\xFF";
-    for tag in 0..32 {
+    for tag in 0..33 {
         let compressed = [&[tag, 0xC3, 2][..], HUGE, b"\x00a"].concat();
         for data in [[&[tag], HUGE, b"\x01a"].concat(), compressed] {
-            assert!(undump(&data, Version(14), &Limits::default()).is_err(), "tag {tag}");
+            assert!(undump(&data, Version(15), &Limits::default()).is_err(), "tag {tag}");
         }
     }
 }
@@ -193,7 +197,8 @@ fn a_seal_is_checked() {
     let payload = b"\x00\x03bar\x0C\x00\x2D\xC8\x7D\xA0\x14\x4C\x63\x5E";
     assert_eq!(seal(b"\x00\x03bar".to_vec(), Version(12)), payload);
     assert!(unseal(&[b"\x00\x03baz", &payload[5..]].concat()).is_none());
-    assert!(unseal(&seal(b"\x00\x03bar".to_vec(), Version(15))).is_none());
+    assert!(unseal(&seal(b"\x00\x03bar".to_vec(), Version(16))).is_none());
+    assert!(unseal(b"\x00\x03bar\x0C\0\0\0\0\0\0\0\0\0").is_some());
 }
 
 #[test]
@@ -206,4 +211,86 @@ fn listpack_elements_of_every_width_read_back() {
     let mut builder = listpack::Builder::default();
     elements.iter().for_each(|element| builder.string(&element.item()));
     assert_eq!(listpack::parse(&builder.finish()).unwrap(), elements);
+}
+
+/// The version in which a value is written for `reader`, and what then reads back.
+fn written_for(value: ValueRef, reader: Version) -> (Version, Value<'static>) {
+    let mut out = Output::new(true);
+    out.reader = reader;
+    let version = write_tag(&mut out, value);
+    write_value(&mut out, value, None, usize::MAX);
+    (version, undump(&out.bytes, version, &Limits::default()).unwrap())
+}
+
+#[test]
+fn each_reader_gets_the_oldest_version_that_holds_the_data() {
+    let values = random_values(&mut Rng::with_seed(1), 3000);
+    for (reader, expected) in [
+        (Version::NEWEST, [9, 9, 9, 9, 9, 12, 14]),
+        (Version::FIELD_DEADLINES, [9, 9, 9, 9, 9, 12, 11]),
+        (Version::PORTABLE, [9, 9, 9, 9, 9, 12, 10]),
+        (Version::VALKEY, [9, 9, 9, 9, 9, 80, 11]),
+    ] {
+        for (value, expected) in values.iter().zip(expected) {
+            let (version, copy) = written_for(value.as_ref(), reader);
+            assert_eq!(version, Version(expected));
+            assert_eq!(lines(copy.as_ref()), lines(value.as_ref()), "{reader:?}");
+        }
+    }
+    assert!(Version::VALKEY.reads(Version(11)) && !Version::VALKEY.reads(Version(12)));
+    assert!(!Version::NEWEST.reads(Version::VALKEY));
+}
+
+#[test]
+fn a_large_node_with_long_names_stays_small() {
+    let limits =
+        Limits { stream_node_max_entries: 0, stream_node_max_bytes: 0, ..Limits::default() };
+    let (mut stream, name) = (Stream::default(), vec![b'n'; 50_000]);
+    for ms in 1..5000 {
+        let name = if ms == 2 { &b"other"[..] } else { &name };
+        stream.append(StreamId::new(ms, 0), [name, b"v"].into_iter(), &limits);
+    }
+    stream.delete(StreamId::new(1, 0), Default::default(), &mut Default::default());
+    let copy = restore(&dump(ValueRef::Stream(&stream))).unwrap();
+    assert!(copy.as_ref().heap_bytes() < 200_000);
+    let Value::Stream(copy) = copy else { panic!("not a stream") };
+    assert_eq!(copy.entries().len(), 4998);
+    assert!(copy.entries().last().unwrap().fields().eq([(&name[..], &b"v"[..])]));
+}
+
+#[test]
+fn a_count_of_entries_past_the_limit_is_read() {
+    let data = b"\x15\0\0\0\0\0\0\0\0\x81\x80\0\0\0\0\0\0\0\0";
+    let Ok(Value::Stream(stream)) = undump(data, Version(11), &Limits::default()) else { panic!() };
+    assert_eq!(stream.entries().added(), i64::MAX as u64);
+}
+
+#[test]
+fn hashes_with_a_template_are_read() {
+    let pack = |elements: &[&str]| {
+        let (mut builder, mut out) = (listpack::Builder::default(), Output::new(false));
+        elements.iter().for_each(|element| builder.string(element.as_bytes()));
+        out.string(&builder.finish());
+        out.bytes
+    };
+    let read = |tag, data: &[u8]| {
+        let data = [b"\x07\x02\x02id\x04name", data].concat();
+        let (mut source, mut decoder) = (&data[..], Decoder::default());
+        let mut input = Input::new(&mut source, 16);
+        decoder.read_template(&mut input)?;
+        let value = decoder.read(&mut input, tag, Version(15), &Limits::default())?;
+        Result::Ok(lines(value.unwrap().as_ref()))
+    };
+    let (packed, plain) = (pack(&["7", "12", "ann"]), &b"\xC0\x0C\x03ann"[..]);
+    let names = [[&[0], &pack(&["id", "name"])[..]].concat(), b"\x01\x02\x02id\x04name".to_vec()];
+    let mut hashes = vec![(30, packed.clone()), (32, [&[7], plain].concat())];
+    for names in &names {
+        hashes.extend([(29, [&names[..], &packed].concat()), (31, [names, plain].concat())]);
+    }
+    for (tag, data) in hashes {
+        assert_eq!(read(tag, &data).unwrap(), ["id=12", "name=ann"], "tag {tag}");
+    }
+    for values in [&["8", "12", "ann"][..], &["7", "12"], &["x", "12", "ann"], &[]] {
+        assert!(read(30, &pack(values)).is_err(), "{values:?}");
+    }
 }

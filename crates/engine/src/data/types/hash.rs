@@ -3,8 +3,7 @@
 //! Invariant: only a field that exists has a deadline.
 //!
 //! Deadlines are a sorted set of fields beside the hash, so a hash without any pays nothing for
-//! them, and those that are due are found without a search. They are milliseconds below 2^46,
-//! which a score holds exactly.
+//! them, and those that are due are found without a search.
 //!
 //! Fields that are due cannot always be removed at once: there may be too many, or the server may
 //! be a replica. [`Hash::hide_before`] then makes them absent to all but the `stored` methods.
@@ -20,6 +19,10 @@ use super::zset::{Order, SortedSet};
 use super::{Collection, Limits};
 use crate::data::handle::{Form, Handle};
 use crate::data::memory::allocated;
+
+/// A score holds milliseconds exactly up to here. Later deadlines never come, and are kept in the
+/// bits of negative scores.
+const FAR: i64 = 1 << 53;
 
 /// The small form is field, value, field, value.
 #[derive(Clone, Debug)]
@@ -80,9 +83,6 @@ impl Collection for Hash {
 }
 
 impl Hash {
-    /// The latest deadline that a field can have.
-    pub const MAX_DEADLINE: i64 = (1 << 46) - 1;
-
     /// Builds a hash from field, value, field, value. Gives nothing if a field repeats.
     pub fn from_elements(elements: &[Element], limits: &Limits) -> Option<Self> {
         let (pairs, []) = elements.as_chunks() else { return None };
@@ -216,13 +216,13 @@ impl Hash {
     }
 
     pub fn stored_deadline(&self, field: &[u8]) -> Option<i64> {
-        self.timed()?.deadlines.score(field).map(|deadline| deadline as i64)
+        self.timed()?.deadlines.score(field).map(deadline_of)
     }
 
-    /// Gives a deadline to a field, which must exist.
+    /// Gives a deadline, which must not be negative, to a field, which must exist.
     pub fn set_deadline(&mut self, field: &[u8], deadline: i64) {
         let boxed = self.boxed();
-        boxed.deadlines.insert(field, deadline as f64, &Limits::default());
+        boxed.deadlines.insert(field, score_of(deadline), &Limits::default());
         boxed.recount();
     }
 
@@ -253,7 +253,9 @@ impl Hash {
     /// Removes up to `most` of the fields whose deadlines are before `now`, and returns them.
     pub fn take_some_due(&mut self, now: i64, most: usize) -> Vec<Vec<u8>> {
         let Some(boxed) = self.timed() else { return Vec::new() };
-        let fields = boxed.deadlines.range(0..boxed.count_before(now).min(most), Order::Ascending);
+        let first = boxed.count_far();
+        let ranks = first..first + boxed.count_before(now).min(most);
+        let fields = boxed.deadlines.range(ranks, Order::Ascending);
         let fields: Vec<_> = fields.map(|(field, _)| field.to_vec()).collect();
         fields.iter().for_each(|field| _ = self.remove_stored(field));
         fields
@@ -353,12 +355,21 @@ impl Hash {
 
 impl Boxed {
     fn count_before(&self, time: i64) -> usize {
-        self.deadlines.count_by_score(|deadline| (deadline as i64) < time)
+        let ranks = self.deadlines.count_by_score(|score| (score as i64) < time);
+        ranks.saturating_sub(self.count_far())
+    }
+
+    fn count_far(&self) -> usize {
+        self.deadlines.count_by_score(|score| score < 0.0)
     }
 
     /// Follows a change to the deadlines.
     fn recount(&mut self) {
-        self.earliest = self.deadlines.iter().next().map(|(_, deadline)| deadline as i64);
+        // If all are far, the earliest is the last: the one nearest to zero.
+        let len = self.deadlines.len();
+        let ranks = self.count_far().min(len.saturating_sub(1))..len;
+        let first = self.deadlines.range(ranks, Order::Ascending).next();
+        self.earliest = first.map(|(_, score)| deadline_of(score));
         if self.earliest.is_none() {
             self.deadlines = SortedSet::default();
         }
@@ -367,4 +378,12 @@ impl Boxed {
             self.hidden = (hidden.count > 0 || !hidden.displaced.is_empty()).then_some(hidden);
         }
     }
+}
+
+fn score_of(deadline: i64) -> f64 {
+    if deadline <= FAR { deadline as f64 } else { -f64::from_bits((deadline - FAR) as u64) }
+}
+
+fn deadline_of(score: f64) -> i64 {
+    if score < 0.0 { FAR + (-score).to_bits() as i64 } else { score as i64 }
 }

@@ -17,7 +17,7 @@ pub use entries::{Entries, Threshold, Trim, Trimmed};
 pub use group::{Consumer, Group, Pending};
 pub use id::StreamId;
 use imbl::OrdMap;
-pub use node::Entry;
+pub use node::{Entry, Node};
 
 use super::{Collection, Limits};
 use crate::data::memory::allocated;
@@ -113,6 +113,11 @@ impl Stream {
         limits: &Limits,
     ) -> bool {
         self.0.entries.append(id, fields, limits)
+    }
+
+    /// Returns false, and adds nothing, unless the node has entries and they are above the last id.
+    pub fn append_node(&mut self, node: Node) -> bool {
+        self.0.entries.append_node(node)
     }
 
     /// Sets what the stream remembers of entries that it no longer holds. The last id never goes

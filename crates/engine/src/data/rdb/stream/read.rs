@@ -9,24 +9,22 @@
 
 use super::{DELETED, NEVER, NOBODY, SAME_FIELDS};
 use crate::data::rdb::{Error, Input, Result, listpack, require};
-use crate::data::types::Limits;
-use crate::data::types::packed::{Element, Item};
-use crate::data::types::stream::{Group, Stream, StreamId};
+use crate::data::types::packed::Element;
+use crate::data::types::stream::{Group, Node, Stream, StreamId};
 use std::collections::HashSet;
 
 const BAD_NODE: &str = "a stream node is malformed";
 const BAD_GROUP: &str = "a consumer group contradicts itself";
-/// Shared field names let a small node stand for much data. With Redis's 100 entries to a node the
-/// factor stays below 100.
-const MAX_EXPANSION: usize = 1000;
+const OUT_OF_ORDER: &str = "a stream's entries are out of order";
 
-pub fn read(input: &mut Input, revision: u8, limits: &Limits) -> Result<Stream> {
+pub fn read(input: &mut Input, revision: u8) -> Result<Stream> {
     let (mut stream, mut bytes) = (Stream::default(), Vec::new());
     for _ in 0..input.number()? {
         input.string_into(&mut bytes)?;
         let base = bytes[..].try_into().map_err(|_| Error::Damaged(BAD_NODE))?;
         input.string_into(&mut bytes)?;
-        read_node(&mut stream, u128::from_be_bytes(base).into(), &bytes, limits)?;
+        let node = read_node(u128::from_be_bytes(base).into(), &bytes)?;
+        require(node.is_none_or(|node| stream.append_node(node)), OUT_OF_ORDER)?;
     }
     let (len, last_id) = (input.number()?, read_id(input)?);
     require(len == stream.entries().len() as u64, "a stream's length is wrong")?;
@@ -35,7 +33,7 @@ pub fn read(input: &mut Input, revision: u8, limits: &Limits) -> Result<Stream> 
         let _first_id = read_id(input)?;
         (max_deleted_id, added) = (read_id(input)?, input.number()?);
     }
-    require((len..=i64::MAX as u64).contains(&added), "a stream's history is wrong")?;
+    require(len <= added, "a stream's history is wrong")?;
     stream.set_history(last_id, max_deleted_id, added);
     for _ in 0..input.number()? {
         let (name, last_id) = (input.string()?, read_id(input)?);
@@ -73,37 +71,34 @@ impl<'a, 'b> Elements<'a, 'b> {
     }
 }
 
-fn read_node(stream: &mut Stream, base: StreamId, bytes: &[u8], limits: &Limits) -> Result<()> {
+/// Keeps the writer's node as one, whatever our limits are. Shared names let a small node stand for
+/// much data, and so they stay shared.
+fn read_node(base: StreamId, bytes: &[u8]) -> Result<Option<Node>> {
     let elements = listpack::parse(bytes)?;
     let mut elements = Elements(&elements);
-    let (mut live, _deleted, name_count) = (elements.int()?, elements.int()?, elements.int()?);
-    let names = elements.take(name_count)?;
+    let (live, _deleted, name_count) = (elements.int()?, elements.int()?, elements.int()?);
+    let names: Vec<_> = elements.take(name_count)?.iter().map(|name| name.item()).collect();
     require(elements.int()? == 0, BAD_NODE)?;
-    let name_bytes: usize = names.iter().map(|name| name.item().len()).sum();
-    let expansion = usize::try_from(live).ok().and_then(|live| live.checked_mul(name_bytes));
-    require(expansion.is_some_and(|size| size <= MAX_EXPANSION * bytes.len()), BAD_NODE)?;
-    let mut fields: Vec<Item> = Vec::new();
+    let (mut node, mut strings) = (None::<Node>, Vec::new());
     while !elements.0.is_empty() {
         let flags = elements.int()?;
         let ms = base.ms.wrapping_add_signed(elements.int()?);
         let id = StreamId::new(ms, base.seq.wrapping_add_signed(elements.int()?));
-        fields.clear();
-        if flags & SAME_FIELDS == 0 {
-            let count = elements.int()?.saturating_mul(2);
-            fields.extend(elements.take(count)?.iter().map(|element| element.item()));
-        } else {
-            let pairs = names.iter().zip(elements.take(name_count)?);
-            fields.extend(pairs.flat_map(|(name, value)| [name.item(), value.item()]));
-        }
+        let shares_names = flags & SAME_FIELDS != 0;
+        let count = if shares_names { name_count } else { elements.int()?.saturating_mul(2) };
+        strings.clear();
+        strings.extend(elements.take(count)?.iter().map(|element| element.item()));
         let _element_count = elements.int()?;
-        if flags & DELETED == 0 {
-            require(live > 0 && !fields.is_empty(), BAD_NODE)?;
-            live -= 1;
-            let in_order = stream.append(id, fields.iter().map(|item| &**item), limits);
-            require(in_order, "a stream's entries are out of order")?;
+        if flags & DELETED != 0 {
+            continue;
         }
+        require(count > 0, BAD_NODE)?;
+        require(node.as_ref().is_none_or(|node| node.last_id() < id), OUT_OF_ORDER)?;
+        let node = node.get_or_insert_with(|| Node::new(id, names.iter().map(|name| &**name)));
+        node.push_as(id, strings.iter().map(|string| &**string), shares_names);
     }
-    require(live == 0, BAD_NODE)
+    require(live == node.as_ref().map_or(0, Node::len) as i64, BAD_NODE)?;
+    Ok(node)
 }
 
 /// Reads a group's pending entries, and the consumers that claim each of them once.

@@ -1,31 +1,41 @@
-//! Writes a stream as Redis 7.2 does. It can stop within any of the lists that a stream has.
+//! Writes a stream in the oldest revision that holds it. It can stop within any of the lists that a
+//! stream has.
 
 use super::{NEVER, NOBODY, SAME_FIELDS};
-use crate::data::rdb::{Output, listpack};
-use crate::data::types::stream::{Entry, Group, Stream, StreamId};
+use crate::data::rdb::{Output, Version, listpack, tag};
+use crate::data::types::stream::{Group, Node, Stream, StreamId};
 
 /// What is to be written next.
 #[derive(Clone, Debug)]
 pub enum Progress {
     Nodes(StreamId),
-    Group(Vec<u8>, InGroup),
+    Group(Version, Vec<u8>, InGroup),
 }
 
-/// `unowned` counts the pending entries without a consumer that have been met.
 #[derive(Clone, Debug)]
 pub enum InGroup {
     Head,
-    Pending {
-        from: StreamId,
-        unowned: usize,
-    },
+    Pending(StreamId),
     /// Without an id, the consumer has not been begun.
-    Consumer {
-        name: Vec<u8>,
-        from: Option<StreamId>,
-        unowned: usize,
+    Consumer(Vec<u8>, Option<StreamId>),
+    Unowned {
+        turn: u64,
     },
-    Unowned(StreamId),
+}
+
+/// The tag and version for a stream, leaving out what `reader` has no place for.
+pub fn encoding(stream: &Stream, reader: Version) -> (u8, Version) {
+    let groups = || stream.groups().map(|(_, group)| group);
+    // An older reader takes the time when a consumer was seen for the time when it was active.
+    let has_active_times =
+        || groups().flat_map(Group::consumers).any(|it| it.active_time != Some(it.seen_time));
+    if reader.reads(Version::ARRAYS) && groups().any(|group| group.unowned_count() > 0) {
+        (tag::STREAM_5, Version::ARRAYS)
+    } else if reader.reads(Version::ACTIVE_TIMES) && has_active_times() {
+        (tag::STREAM_3, Version::ACTIVE_TIMES)
+    } else {
+        (tag::STREAM_2, Version::PORTABLE)
+    }
 }
 
 /// Writes a stream from its start, or from where an earlier call stopped. Once the effort reaches
@@ -40,21 +50,24 @@ pub fn write(
         out.count(stream.entries().filled_node_count());
         Progress::Nodes(StreamId::MIN)
     });
-    let (first_name, mut step) = match from {
+    let (version, first_name, mut step) = match from {
         Progress::Nodes(start) => {
             write_entries(out, stream, start, limit).map_err(Progress::Nodes)?;
             out.count(stream.groups().len());
-            (Vec::new(), InGroup::Head)
+            (encoding(stream, out.reader).1, Vec::new(), InGroup::Head)
         }
-        Progress::Group(name, step) => (name, step),
+        Progress::Group(version, name, step) => (version, name, step),
     };
     for (name, group) in stream.groups_from(&first_name) {
-        let stopped = |step| Progress::Group(name.to_vec(), step);
+        let stopped = |step| Progress::Group(version, name.to_vec(), step);
         if out.effort() >= limit && name != first_name {
             return Err(stopped(InGroup::Head));
         }
         let step = std::mem::replace(&mut step, InGroup::Head);
-        write_group(out, name, group, step, limit).map_err(stopped)?;
+        write_group(out, (name, group), version, step, limit).map_err(stopped)?;
+    }
+    if version >= Version::PRODUCERS {
+        [100, 100, 0, 0, 0].into_iter().for_each(|number| out.number(number));
     }
     Ok(())
 }
@@ -67,10 +80,8 @@ fn write_entries(
 ) -> Result<(), StreamId> {
     let entries = stream.entries();
     for node in entries.nodes_from(start) {
-        let node: Vec<_> = node.collect();
-        write_node(out, &node);
         out.spend(node.len() * 3);
-        node.last().map_or(Ok(()), |entry| stop_after(entry.id, out, limit))?;
+        stop_after(write_node(out, node), out, limit)?;
     }
     out.count(entries.len());
     for id in [entries.last_id(), entries.first_id(), entries.max_deleted_id()] {
@@ -85,80 +96,80 @@ fn stop_after(id: StreamId, out: &Output, limit: usize) -> Result<(), StreamId> 
     id.next().filter(|_| out.effort() >= limit).map_or(Ok(()), Err)
 }
 
-fn write_node(out: &mut Output, entries: &[Entry]) {
-    let first = &entries[0];
-    let names = || first.fields().map(|(name, _)| name);
-    let mut node = listpack::Builder::default();
-    [entries.len(), 0, names().len()].into_iter().for_each(|count| node.int(count as i64));
-    names().for_each(|name| node.string(name));
-    node.int(0);
-    for entry in entries {
+/// Names stay shared as they are in the node, so the listpack is about as small. Returns the id of
+/// the last entry.
+fn write_node(out: &mut Output, node: &Node) -> StreamId {
+    let first_id = node.entries().next().map_or(StreamId::MIN, |entry| entry.id);
+    let (mut pack, mut last_id) = (listpack::Builder::default(), first_id);
+    [node.len(), 0, node.names().len()].into_iter().for_each(|count| pack.int(count as i64));
+    node.names().for_each(|name| pack.string(name));
+    pack.int(0);
+    for entry in node.entries() {
         let count = entry.fields().len() as i64;
-        let has_same_names = entry.fields().map(|(name, _)| name).eq(names());
-        node.int(if has_same_names { SAME_FIELDS } else { 0 });
-        node.int(entry.id.ms.wrapping_sub(first.id.ms) as i64);
-        node.int(entry.id.seq.wrapping_sub(first.id.seq) as i64);
-        if has_same_names {
-            entry.fields().for_each(|(_, value)| node.string(value));
-            node.int(count + 3);
+        pack.int(if entry.shares_names() { SAME_FIELDS } else { 0 });
+        pack.int(entry.id.ms.wrapping_sub(first_id.ms) as i64);
+        pack.int(entry.id.seq.wrapping_sub(first_id.seq) as i64);
+        if entry.shares_names() {
+            entry.fields().for_each(|(_, value)| pack.string(value));
+            pack.int(count + 3);
         } else {
-            node.int(count);
-            entry.fields().flat_map(<[_; 2]>::from).for_each(|text| node.string(text));
-            node.int(2 * count + 4);
+            pack.int(count);
+            entry.fields().flat_map(<[_; 2]>::from).for_each(|text| pack.string(text));
+            pack.int(2 * count + 4);
         }
+        last_id = entry.id;
     }
-    out.string(&raw(first.id));
-    out.string(&node.finish());
+    out.string(&raw(first_id));
+    out.string(&pack.finish());
+    last_id
 }
 
 fn write_group(
     out: &mut Output,
-    name: &[u8],
-    group: &Group,
+    (name, group): (&[u8], &Group),
+    version: Version,
     mut step: InGroup,
     limit: usize,
 ) -> Result<(), InGroup> {
+    let needs_stand_in = version < Version::ARRAYS && group.unowned_count() > 0;
     if let InGroup::Head = step {
         out.string(name);
         write_id(out, group.last_id);
         out.number(group.entries_read.unwrap_or(u64::MAX));
         out.count(group.pending_count());
-        step = InGroup::Pending { from: StreamId::MIN, unowned: 0 };
+        step = InGroup::Pending(StreamId::MIN);
     }
-    if let InGroup::Pending { from, mut unowned } = step {
+    if let InGroup::Pending(from) = step {
         for (id, pending) in group.pending_from(from) {
             out.raw(&raw(id));
             out.time(pending.delivery_time);
             out.number(pending.delivery_count);
-            unowned += usize::from(pending.owner().is_none());
-            stop_after(id, out, limit).map_err(|from| InGroup::Pending { from, unowned })?;
+            stop_after(id, out, limit).map_err(InGroup::Pending)?;
         }
-        out.count(group.consumers().len() + usize::from(unowned > 0));
-        step = InGroup::Consumer { name: Vec::new(), from: None, unowned };
+        out.count(group.consumers().len() + usize::from(needs_stand_in));
+        step = InGroup::Consumer(Vec::new(), None);
     }
-    if let InGroup::Consumer { name, from, unowned } = step {
-        write_consumers(out, group, &name, from, limit)
-            .map_err(|(name, from)| InGroup::Consumer { name: name.to_vec(), from, unowned })?;
-        if unowned == 0 {
+    if let InGroup::Consumer(name, from) = step {
+        write_consumers(out, group, version, (&name, from), limit)
+            .map_err(|(name, from)| InGroup::Consumer(name.to_vec(), from))?;
+        if needs_stand_in {
+            let mut name = NOBODY.to_vec();
+            while group.consumer(&name).is_some() {
+                name.push(b'+');
+            }
+            introduce(out, &name, (NEVER, None), version);
+        } else if version < Version::ARRAYS {
             return Ok(());
         }
-        let mut name = NOBODY.to_vec();
-        while group.consumer(&name).is_some() {
-            name.push(b'+');
-        }
-        out.string(&name);
-        out.time(NEVER);
-        out.time(-1);
-        out.count(unowned);
-        step = InGroup::Unowned(StreamId::MIN);
+        out.count(group.unowned_count());
+        step = InGroup::Unowned { turn: 0 };
     }
-    if let InGroup::Unowned(from) = step {
-        for (id, pending) in group.pending_from(from) {
-            match pending.owner() {
-                Some(_) => out.spend(1),
-                None => out.raw(&raw(id)),
+    if let InGroup::Unowned { turn: first } = step {
+        for (turn, id) in group.unowned_from(first) {
+            if out.effort() >= limit && turn > first {
+                return Err(InGroup::Unowned { turn });
             }
-            stop_after(id, out, limit).map_err(InGroup::Unowned)?;
+            out.raw(&raw(id));
         }
     }
     Ok(())
@@ -167,8 +178,8 @@ fn write_group(
 fn write_consumers<'a>(
     out: &mut Output,
     group: &'a Group,
-    first_name: &[u8],
-    mut from: Option<StreamId>,
+    version: Version,
+    (first_name, mut from): (&[u8], Option<StreamId>),
     limit: usize,
 ) -> Result<(), (&'a [u8], Option<StreamId>)> {
     for consumer in group.consumers_from(first_name) {
@@ -177,9 +188,7 @@ fn write_consumers<'a>(
             return Err((name, None));
         }
         let from = from.take().unwrap_or_else(|| {
-            out.string(name);
-            out.time(consumer.seen_time);
-            out.time(consumer.active_time.unwrap_or(-1));
+            introduce(out, name, (consumer.seen_time, consumer.active_time), version);
             out.count(consumer.pending_count());
             StreamId::MIN
         });
@@ -189,6 +198,14 @@ fn write_consumers<'a>(
         }
     }
     Ok(())
+}
+
+fn introduce(out: &mut Output, name: &[u8], (seen, active): (i64, Option<i64>), version: Version) {
+    out.string(name);
+    out.time(seen);
+    if version >= Version::ACTIVE_TIMES {
+        out.time(active.unwrap_or(-1));
+    }
 }
 
 fn write_id(out: &mut Output, id: StreamId) {

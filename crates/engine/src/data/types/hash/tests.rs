@@ -21,7 +21,9 @@ fn every_form_behaves_like_a_map_with_deadlines() {
                     assert_eq!(hash.clear_deadline(&field), entry.1.take().is_some());
                 }
                 (2..7, Some(entry)) => {
-                    hash.set_deadline(&field, *entry.1.insert(now + rng.i64(0..400)));
+                    let far = [i64::MAX - 400, (1 << 53) - 200, 1 << 60];
+                    let base = rng.choice(far).filter(|_| rng.bool()).unwrap_or(now);
+                    hash.set_deadline(&field, *entry.1.insert(base + rng.i64(0..=400)));
                 }
                 (7, _) => {
                     let due = model.extract_if(.., |_, entry| entry.1.is_some_and(|at| at < now));

@@ -12,6 +12,9 @@ use super::node::{Entry, Node};
 use super::{StreamId, tree_bytes};
 use crate::data::types::Limits;
 
+/// Counts of entries stop here, so that a reply can hold them.
+const MAX_ADDED: u64 = i64::MAX as u64;
+
 #[derive(Clone, Debug, Default)]
 pub struct Entries {
     nodes: OrdMap<StreamId, Arc<Node>>,
@@ -66,16 +69,9 @@ impl Entries {
         self.nodes.len() - self.empty_nodes
     }
 
-    /// The entries of each node that starts at or after `start` and has any.
-    pub fn nodes_from(
-        &self,
-        start: StreamId,
-    ) -> impl Iterator<Item = impl Iterator<Item = Entry<'_>>> {
-        self.nodes
-            .range(start..)
-            .map(|(_, node)| node)
-            .filter(|node| node.len() > 0)
-            .map(|node| node.entries())
+    /// Each node that starts at or after `start` and has any entries.
+    pub fn nodes_from(&self, start: StreamId) -> impl Iterator<Item = &Node> {
+        self.nodes.range(start..).map(|(_, node)| &**node).filter(|node| node.len() > 0)
     }
 
     /// The id that a new entry must exceed.
@@ -171,7 +167,7 @@ impl Entries {
             return false;
         }
         self.last_id = id;
-        self.added = self.added.saturating_add(1);
+        self.added = MAX_ADDED.min(self.added + 1);
 
         if let Some(&(base, ref node)) = self.nodes.get_max() {
             // The last id can be set back to below entries that were deleted.
@@ -181,7 +177,7 @@ impl Entries {
             }
             self.edit_node(base, Node::seal);
         }
-        let mut node = Node::new(id, fields.clone());
+        let mut node = Node::new(id, fields.clone().step_by(2));
         node.push(id, fields);
         self.node_bytes += node.heap_bytes();
         self.len += 1;
@@ -189,10 +185,24 @@ impl Entries {
         true
     }
 
+    pub(super) fn append_node(&mut self, mut node: Node) -> bool {
+        let Some(first_id) = node.entries().next().map(|entry| entry.id) else { return false };
+        if first_id <= self.last_id {
+            return false;
+        }
+        node.seal();
+        self.last_id = node.last_id();
+        self.len += node.len();
+        self.added = MAX_ADDED.min(self.added + node.len() as u64);
+        self.node_bytes += node.heap_bytes();
+        self.nodes.insert(first_id, Arc::new(node));
+        true
+    }
+
     pub(super) fn set_history(&mut self, last_id: StreamId, max_deleted_id: StreamId, added: u64) {
         self.last_id = self.last().map_or(last_id, |newest| newest.id.max(last_id));
         self.max_deleted_id = max_deleted_id;
-        self.added = added;
+        self.added = added.min(MAX_ADDED);
         // Nodes beyond the new last id hold only deleted entries, and would hide new ones.
         while let Some(&(base, _)) = self.nodes.get_max()
             && base > self.last_id

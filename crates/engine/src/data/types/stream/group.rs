@@ -1,7 +1,7 @@
 //! A consumer group: how far it has read, and what it has yet to acknowledge.
 //!
 //! Invariant: an id is in a consumer's set exactly when the group's pending entry for it names
-//! that consumer.
+//! that consumer, and in `unowned` exactly when it names none.
 
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
@@ -20,6 +20,9 @@ pub struct Group {
     pending: OrdMap<StreamId, Pending>,
     consumers: OrdMap<Arc<[u8]>, Consumer>,
     consumer_bytes: usize,
+    /// The pending entries that were handed back to the group, by their turns.
+    unowned: OrdMap<u64, StreamId>,
+    next_turn: u64,
 }
 
 /// An entry that was delivered and not yet acknowledged.
@@ -29,6 +32,8 @@ pub struct Pending {
     /// Unix time in milliseconds.
     pub delivery_time: i64,
     pub delivery_count: u64,
+    /// Counts the group's deliveries, to keep them in order.
+    turn: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -79,8 +84,8 @@ fn consumer_bytes(name: &[u8]) -> usize {
 
 impl Group {
     pub fn new(last_id: StreamId, entries_read: Option<u64>) -> Self {
-        let (pending, consumers) = Default::default();
-        Self { last_id, entries_read, pending, consumers, consumer_bytes: 0 }
+        let (pending, consumers, consumer_bytes, unowned, next_turn) = Default::default();
+        Self { last_id, entries_read, pending, consumers, consumer_bytes, unowned, next_turn }
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
@@ -97,7 +102,7 @@ impl Group {
                 if !entries.may_have_gaps_from(self.last_id)
                     && self.last_id >= entries.first_id() =>
             {
-                Some(read.saturating_add(1))
+                Some((read + 1).min(i64::MAX as u64))
             }
             read if entries.added() == 0 => read,
             _ => entries.added_through(id),
@@ -174,6 +179,15 @@ impl Group {
         self.pending.range(start..).map(|(id, pending)| (*id, pending))
     }
 
+    pub fn unowned_count(&self) -> usize {
+        self.unowned.len()
+    }
+
+    /// The entries without a consumer in the order of their return, from some turn on.
+    pub fn unowned_from(&self, turn: u64) -> impl Iterator<Item = (u64, StreamId)> {
+        self.unowned.range(turn..).map(|(turn, id)| (*turn, *id))
+    }
+
     /// Makes `id` pending, and takes it from whoever held it. It goes to `owner` if that names a
     /// consumer, and otherwise to none.
     pub fn assign(
@@ -183,15 +197,16 @@ impl Group {
         delivery_time: i64,
         delivery_count: u64,
     ) {
-        let owner = owner.and_then(|name| self.consumers.get_mut(name)).map(|consumer| {
-            consumer.pending.insert(id);
-            consumer.name.clone()
-        });
-        let pending = Pending { owner, delivery_time, delivery_count };
-        if let Some(previous) = self.pending.insert(id, pending)
-            && previous.owner != self.pending[&id].owner
-        {
+        let consumer = owner.and_then(|name| self.consumers.get(name));
+        let (owner, turn) = (consumer.map(|consumer| consumer.name.clone()), self.next_turn);
+        self.next_turn += 1;
+        let pending = Pending { owner: owner.clone(), delivery_time, delivery_count, turn };
+        if let Some(previous) = self.pending.insert(id, pending) {
             self.disown(id, &previous);
+        }
+        match owner {
+            Some(name) => _ = self.consumers[&name].pending.insert(id),
+            None => _ = self.unowned.insert(turn, id),
         }
     }
 
@@ -201,8 +216,9 @@ impl Group {
     }
 
     fn disown(&mut self, id: StreamId, pending: &Pending) {
-        if let Some(consumer) = pending.owner().and_then(|name| self.consumers.get_mut(name)) {
-            consumer.pending.remove(&id);
+        match pending.owner() {
+            Some(name) => _ = self.consumers[name].pending.remove(&id),
+            None => _ = self.unowned.remove(&pending.turn),
         }
     }
 }

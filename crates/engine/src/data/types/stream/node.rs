@@ -59,6 +59,11 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// Whether its names are those that its node stores.
+    pub fn shares_names(&self) -> bool {
+        !self.shared_names.is_empty()
+    }
+
     /// The pairs of name and value.
     pub fn fields(&self) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + Clone + use<'a> {
         let Self { shared_names: mut names, mut body, .. } = *self;
@@ -80,9 +85,8 @@ struct Slot<'a> {
 }
 
 impl Node {
-    /// An empty node that is to start with this entry.
-    pub fn new<'a>(base: StreamId, fields: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
-        let names = fields.step_by(2);
+    /// An empty node that is to start at `base`, and whose entries may share `names`.
+    pub fn new<'a>(base: StreamId, names: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
         let count = names.clone().count();
         let mut buffer = Vec::new();
         put_number(&mut buffer, count as u64);
@@ -126,17 +130,25 @@ impl Node {
 
     /// Adds an entry whose id is above all others.
     pub fn push<'a>(&mut self, id: StreamId, fields: impl Iterator<Item = &'a [u8]> + Clone) {
-        let shared = self.shared_name_count(fields.clone().step_by(2));
-        let skipped = usize::from(shared.is_some());
-        let strings = fields.skip(skipped).step_by(1 + skipped);
+        let shares_names = self.names().eq(fields.clone().step_by(2));
+        let skipped = usize::from(shares_names);
+        self.push_as(id, fields.skip(skipped).step_by(1 + skipped), shares_names);
+    }
 
+    /// As [`Node::push`], given only the values if the entry shares the node's names.
+    pub fn push_as<'a>(
+        &mut self,
+        id: StreamId,
+        strings: impl Iterator<Item = &'a [u8]> + Clone,
+        shares_names: bool,
+    ) {
         let (mut count, mut body_len) = (0, 0);
         for string in strings.clone() {
             count += 1;
             body_len += number_len(string.len() as u64) + string.len();
             self.listpack_bytes += listpack::bytes(Element::new(string));
         }
-        let own_names = shared.is_none().then_some(count / 2);
+        let own_names = (!shares_names).then_some(count / 2);
         body_len += own_names.map_or(0, number_len);
 
         let ms_after = id.ms - self.base.ms;
@@ -162,11 +174,10 @@ impl Node {
         self.live += 1;
     }
 
-    /// How many `names` there are, if they are the ones that the node stores.
-    fn shared_name_count<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> Option<u64> {
+    /// The names that entries may share.
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         let mut stored = &self.buffer[..];
-        let count = take_number(&mut stored);
-        (0..count).map(|_| take_string(&mut stored)).eq(names).then_some(count)
+        (0..take_number(&mut stored) as usize).map(move |_| take_string(&mut stored))
     }
 
     fn slot_at(&self, start: usize) -> Option<Slot<'_>> {
