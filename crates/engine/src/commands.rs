@@ -21,8 +21,12 @@ mod transaction;
 mod zset;
 
 use crate::exec::command::Family;
+use crate::exec::executor::Handlers;
+use crate::exec::table::CommandTable;
+use crate::script::Scripts;
+use std::sync::Arc;
 
-pub(crate) const FAMILIES: &[Family] = &[
+const FAMILIES: &[Family] = &[
     bitmap::FAMILY,
     connection::FAMILY,
     dump::FAMILY,
@@ -34,25 +38,32 @@ pub(crate) const FAMILIES: &[Family] = &[
     list::FAMILY,
     pubsub::FAMILY,
     scan::FAMILY,
-    script::FAMILY,
     set::FAMILY,
-    sort::FAMILY,
     stream::FAMILY,
     string::FAMILY,
-    transaction::FAMILY,
     zset::FAMILY,
 ];
 
+/// The engine's commands.
+pub fn command_table() -> CommandTable {
+    CommandTable::of(FAMILIES).with(&[sort::FAMILY, transaction::FAMILY]).with(&[script::FAMILY])
+}
+
+pub(crate) fn bind(handlers: &Handlers, scripts: &Arc<Scripts>) {
+    handlers.bind(&[sort::FAMILY, transaction::FAMILY], &());
+    handlers.bind(&[script::FAMILY], Arc::clone(scripts));
+}
+
 /// What every command file uses.
 mod prelude {
+    pub(crate) use crate::data::args::Args;
     pub(crate) use crate::data::error::{Error, Result};
     pub(crate) use crate::data::key::Key;
     pub(crate) use crate::data::notify::Class;
     pub(crate) use crate::data::types::Collection;
     pub(crate) use crate::exec::command::Flag::*;
-    pub(crate) use crate::exec::command::{
-        Access, Args, Command, Family, Group, Join, Keys, Scope,
-    };
+    pub(crate) use crate::exec::command::{Access, Command, Family, Group, Join, Keys, Scope};
+    pub(crate) use crate::exec::executor::{BoundHandler, Executor};
     pub(crate) use crate::keyspace::{Keyspace, Ttl};
     pub(crate) use shardwell_resp::Reply;
 }

@@ -7,36 +7,32 @@
 mod blocking;
 mod changes;
 mod databases;
-mod dispatch;
 mod edit;
 mod export;
 mod lookup;
+mod observers;
 mod scan;
-mod scripts;
 mod stats;
 mod upkeep;
-mod watch;
 mod write;
 
-pub(crate) use blocking::{Block, Waiter, Waiters};
+pub(crate) use blocking::Block;
 pub(crate) use edit::Edit;
 pub use stats::{DbStats, ShardStats};
-pub(crate) use watch::{Watch, Watchers};
 pub(crate) use write::Ttl;
 
+use crate::data::args::{Args, OwnedArgs};
 use crate::data::key::{Key, shard_of};
 use crate::data::store::{Hint, Table};
 use crate::data::types::Limits;
 use crate::data::types::hash::Hash;
-use crate::exec::command::Command;
-use crate::exec::host::{Caller, Host};
-use crate::order::engine::Engine;
-use crate::order::{Context, Stamp};
-use crate::state::client::{Client, Is, Mode};
+use crate::state::client::{Caller, Client, Context, Is, Mode};
+use crate::state::common::Common;
 use crate::state::globals::Globals;
 use crate::state::rules::Rules;
 use crate::state::shard::Shard;
 use crate::state::side_effects::{SideEffects, Targets};
+use crate::state::stamp::Stamp;
 use crate::state::stats::Stats;
 use shardwell_resp::Shared;
 use std::collections::VecDeque;
@@ -44,8 +40,7 @@ use std::sync::Arc;
 
 /// What a thread has been given for running one part of a batch.
 pub(crate) struct Holdings<'a> {
-    pub engine: &'a Engine,
-    pub host: &'a mut dyn Host,
+    pub common: &'a Common,
     pub stats: &'a Stats,
     pub rules: &'a mut Rules,
     /// None, one, or all of them in order.
@@ -59,36 +54,66 @@ pub(crate) struct Holdings<'a> {
 
 /// The command that is running, and what it has done so far.
 #[derive(Clone, Copy)]
-struct Running {
-    command: Option<&'static Command>,
+pub(crate) struct Running {
+    pub command_id: usize,
     caller: Caller,
     changed: bool,
     logged: bool,
-    blocked: bool,
-    error_is_counted: bool,
+    pub blocked: bool,
+    /// Its error came from a nested command, and is already in the statistics.
+    pub error_is_counted: bool,
+    /// Whether its reads count as hits and misses. A command that writes must ask for that.
     counts_lookups: bool,
 }
 
 impl Running {
+    /// For what the server does of its own accord.
+    pub const NONE: Self = Self::new(0, Caller::Client, true);
+
     #[inline]
-    fn new(command: Option<&'static Command>, caller: Caller) -> Self {
+    pub const fn new(command_id: usize, caller: Caller, writes: bool) -> Self {
         Self {
-            command,
+            command_id,
             caller,
             changed: false,
             logged: false,
             blocked: false,
             error_is_counted: false,
-            counts_lookups: false,
+            counts_lookups: !writes,
         }
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Read,
+    /// An expired key must really go, even on a replica, to make room for the new one.
+    Write,
+}
+
+/// What is left to do once the running command or transaction has ended.
+#[derive(Default)]
+pub(crate) struct Unsettled {
+    has_changed: bool,
+    /// Keys that have waiters and have changed, by database.
+    ready: VecDeque<(usize, Box<[u8]>)>,
+    /// Large things, to be freed off the loop.
+    pub garbage: Vec<Box<dyn Send>>,
+}
+
+impl Unsettled {
+    pub fn absorb(&mut self, mut other: Self) {
+        self.has_changed |= other.has_changed;
+        self.ready.append(&mut other.ready);
+        self.garbage.append(&mut other.garbage);
+    }
+}
+
 pub struct Keyspace<'a> {
-    held: Holdings<'a>,
+    pub(crate) held: Holdings<'a>,
     context: &'a Context,
     mode: Mode,
-    running: Running,
+    pub(crate) running: Running,
     /// Where in the batch this is: op `n` runs at place `2n + 1`, and settles at the next.
     place: u32,
     /// The last op of the command or transaction that is running.
@@ -97,13 +122,9 @@ pub struct Keyspace<'a> {
     hint: Hint,
     targets: Targets,
     rng: fastrand::Rng,
-    /// Whether anything has changed since the view last settled.
-    unsettled: bool,
-    /// Keys that have waiters and have changed, by database.
-    ready: VecDeque<(usize, Box<[u8]>)>,
+    pub(crate) unsettled: Unsettled,
     /// On a replica, the last hash that was read, without its expired fields.
     live_fields: Hash,
-    script_began_nanos: Option<u64>,
     /// Scratch space.
     evicted_key: Vec<u8>,
 }
@@ -115,15 +136,13 @@ impl<'a> Keyspace<'a> {
             held,
             context,
             mode: context.mode,
-            running: Running::new(None, Caller::Client),
+            running: Running::NONE,
             place: 0,
             unit: 0,
             hint: Hint::NONE,
             targets: Targets::BOTH,
-            unsettled: false,
-            ready: VecDeque::new(),
+            unsettled: Unsettled::default(),
             live_fields: Hash::default(),
-            script_began_nanos: None,
             evicted_key: Vec::new(),
         }
     }
@@ -143,36 +162,53 @@ impl<'a> Keyspace<'a> {
         self.rng.seed(self.held.stamp.seed ^ u64::from(salt));
     }
 
-    /// The same view at the same place, for another client.
-    fn for_context<'b>(&'b mut self, context: &'b Context) -> Keyspace<'b> {
-        let Holdings { engine, host, stats, rules, shards, globals, side_effects, stamp, .. } =
+    /// The same view at the same place, for another client. What it leaves unsettled must be absorbed.
+    pub(crate) fn for_context<'b>(&'b mut self, context: &'b Context) -> Keyspace<'b> {
+        let Holdings { common, stats, rules, shards, globals, side_effects, stamp, .. } =
             &mut self.held;
-        let held = Holdings {
-            engine,
-            host: *host,
-            stats,
-            rules,
-            shards,
-            globals: globals.as_deref_mut(),
-            side_effects,
-            stamp: *stamp,
-            long_argument: None,
-        };
+        let (globals, stamp, long_argument) = (globals.as_deref_mut(), *stamp, None);
+        let held =
+            Holdings { common, stats, rules, shards, globals, side_effects, stamp, long_argument };
         Keyspace { place: self.place, unit: self.unit, ..Keyspace::new(held, context) }
     }
 
+    /// What a script selected, and where it sent effects, ends with it.
+    pub(crate) fn end_script(&mut self, mode_before: Mode) {
+        (self.mode, self.targets) = (mode_before, Targets::BOTH);
+    }
+
+    /// Whether waiters may be due, or eviction, once the running command or transaction has ended.
+    #[inline(always)]
+    pub(crate) fn must_settle(&self) -> bool {
+        !self.unsettled.ready.is_empty() || self.has_grown()
+    }
+
+    /// Moves on to the place after the running command or transaction.
+    pub(crate) fn end_unit(&mut self) {
+        (self.place, self.running) = (self.unit * 2 + 2, Running::NONE);
+    }
+
     #[inline]
-    pub fn engine(&self) -> &'a Engine {
-        self.held.engine
+    pub fn common(&self) -> &'a Common {
+        self.held.common
     }
 
-    pub fn host(&mut self) -> &mut dyn Host {
-        self.held.host
+    /// Frees something large, off the loop.
+    pub fn dispose(&mut self, garbage: Box<dyn Send>) {
+        self.unsettled.garbage.push(garbage);
     }
 
-    /// The server's own state: see [`Host::server`].
-    pub fn server(&self) -> &'static dyn std::any::Any {
-        self.held.host.server()
+    #[inline]
+    pub fn args<'o>(&self, owned: &'o OwnedArgs) -> Args<'o>
+    where
+        'a: 'o,
+    {
+        owned.args(&self.held.common.hasher)
+    }
+
+    /// Whether commands that need memory are being refused.
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        !self.is_replay() && self.held.common.memory.is_exhausted(self.held.rules)
     }
 
     pub fn stats(&self) -> &'a Stats {
@@ -225,8 +261,8 @@ impl<'a> Keyspace<'a> {
 
     /// Only a barrier may make the rules stricter.
     pub fn change_rules(&mut self, change: impl FnOnce(&mut Rules)) {
-        *self.held.rules = self.held.engine.change_rules(change);
-        self.unsettled = true;
+        *self.held.rules = self.held.common.change_rules(change);
+        self.unsettled.has_changed = true;
     }
 
     #[inline]
@@ -246,7 +282,7 @@ impl<'a> Keyspace<'a> {
 
     /// Hashes a key that is not among the arguments.
     pub(crate) fn key<'k>(&self, bytes: &'k [u8]) -> Key<'k> {
-        self.held.engine.hasher.key(bytes)
+        self.held.common.hasher.key(bytes)
     }
 
     /// A view of one shard only gets keys of that shard, and so finds it at index 0.
@@ -254,13 +290,18 @@ impl<'a> Keyspace<'a> {
     fn shard_index(&self, key: Key) -> usize {
         debug_assert!(
             self.has_all_shards()
-                || self.held.shards[0].number == shard_of(key.hash, self.held.engine.shards)
+                || self.held.shards[0].number == shard_of(key.hash, self.held.common.shards)
         );
         shard_of(key.hash, self.held.shards.len())
     }
 
+    pub(crate) fn holds(&self, key: Key) -> bool {
+        let number = shard_of(key.hash, self.held.common.shards);
+        self.has_all_shards() || self.held.shards.iter().any(|shard| shard.number == number)
+    }
+
     fn has_all_shards(&self) -> bool {
-        self.held.shards.len() == self.held.engine.shards
+        self.held.shards.len() == self.held.common.shards
     }
 
     #[inline]
@@ -286,12 +327,16 @@ impl<'a> Keyspace<'a> {
         self.held.shards
     }
 
+    pub(crate) fn select(&mut self, db: usize) {
+        self.mode = self.mode.with_db(db);
+    }
+
     /// Runs `work` with another database selected.
     pub(crate) fn in_db<T>(&mut self, db: usize, work: impl FnOnce(&mut Self) -> T) -> T {
         let selected = self.mode.db();
-        self.mode = self.mode.with_db(db);
+        self.select(db);
         let result = work(self);
-        self.mode = self.mode.with_db(selected);
+        self.select(selected);
         result
     }
 }

@@ -10,6 +10,8 @@ mod order;
 mod script;
 mod state;
 
+pub use commands::command_table;
+pub use data::args::{Args, OwnedArgs};
 pub use data::error::{Error, Result};
 pub use data::glob::{glob_matches, glob_matches_ignoring_case};
 pub use data::key::Key;
@@ -17,16 +19,19 @@ pub use data::notify::EventClasses;
 pub use data::rdb;
 pub use data::types::Limits;
 pub use data::value::{Value, ValueRef};
-pub use exec::command::{
-    Access, Args, Command, CommandTable, Control, Family, Flag, Group, Keys, OwnedArgs, Scope,
-    Search,
-};
-pub use exec::host::{Call, Caller, Host};
+pub use exec::admission::{AccessPolicy, Call, Unrestricted};
+pub use exec::command::{Access, Command, Control, Family, Flag, Group, Keys, Scope, Search};
+pub use exec::executor::{BoundHandler, Executor};
+pub use exec::host::{Clock, Host, Sink};
+pub use exec::table::CommandTable;
 pub use keyspace::{DbStats, Keyspace, ShardStats};
-pub use order::engine::{BusyScript, Engine};
-pub use order::standalone::Standalone;
-pub use order::{Batch, Driver, Planned, Planner, Planning, Reach, Session, Stop, Task, Turn};
-pub use state::client::{Client, Is, Line, Mode};
+pub use order::{
+    Batch, BlockingWorker, Engine, ManualClock, Planned, Planning, Progress, Reach, Session,
+    Standalone, Stop, Task, Worker,
+};
+pub use script::{BusyScript, Scripts};
+pub use state::client::{Caller, Client, Is, Line, Mode};
+pub use state::common::Common;
 pub use state::dataset::{Dataset, DuplicateKey, Loader};
 pub use state::globals::{Globals, Topic, Tracker};
 pub use state::rules::{Policy, Rules};

@@ -3,31 +3,28 @@
 //! Invariant: every shard sees batches in the order of their stamps. So each batch takes effect at
 //! one instant, though its parts run on different threads at different times.
 //!
-//! A [`Planner`] turns requests into a [`Batch`] and stamps it. The thread's [`Driver`] takes the
-//! parts to their shards' queues, and runs each at its turn. After a short wait for that, it leaves
-//! them to whichever thread finds them due. No thread ever blocks on another's batch.
+//! A [`Worker`] plans requests into a [`Batch`], stamps it, and runs each part at its turn in its
+//! shard's queue. After a short wait for that, it leaves them to whichever thread finds them due.
+//! No worker waits for a lock on a shard.
 
 mod batch;
+mod blocking_worker;
 mod driver;
-pub(crate) mod engine;
+mod engine;
 mod gate;
 mod local_turns;
-mod planner;
 mod replies;
 mod route;
 mod run;
 mod sequencer;
 mod session;
-pub(crate) mod standalone;
+mod standalone;
 mod turn_queue;
+mod worker;
 
-pub(crate) use batch::Context;
 pub use batch::{Batch, Reach, Task};
-pub use driver::Driver;
-pub(crate) use gate::Gate;
-pub(crate) use local_turns::AllLocalTurns;
-pub use planner::{Planned, Planner, Planning, Stop};
-pub(crate) use sequencer::{Sequencer, Stamp};
+pub use blocking_worker::{BlockingWorker, Progress};
+pub use engine::Engine;
 pub use session::Session;
-pub use turn_queue::Turn;
-pub(crate) use turn_queue::TurnQueues;
+pub use standalone::{ManualClock, Standalone};
+pub use worker::{Planned, Planning, Stop, Worker};

@@ -8,6 +8,7 @@
 
 mod api;
 mod arguments;
+mod busy;
 mod cache;
 mod convert;
 mod declarations;
@@ -24,28 +25,41 @@ mod tests;
 mod vm;
 
 pub(crate) use api::{Digest, parse_digest};
-pub(crate) use declarations::Declarations;
+pub use busy::BusyScript;
 pub(crate) use flags::parse_library;
 pub(crate) use functions::Library;
 pub(crate) use interpreter::Inputs;
 pub(crate) use session::Invocation;
 
 use crate::data::error::{Error, Result};
-use crate::keyspace::Keyspace;
+use crate::exec::executor::Executor;
+use crate::exec::host::Clock;
+use busy::Busy;
 use cache::Cache;
+use declarations::Declarations;
 use error::ScriptError;
 use functions::Functions;
+use parking_lot::{Mutex, MutexGuard};
 use session::Buffers;
 use shardwell_resp::Reply;
 
 pub(crate) const NO_SCRIPT: Error = Error::fixed("NOSCRIPT No matching script. Please use EVAL.");
 
-/// The cached scripts and the function libraries. Each has a Lua state once it is first used.
+/// An engine's scripts and functions.
 #[derive(Default)]
 pub struct Scripts {
+    pub(crate) declarations: Declarations,
+    busy: Busy,
+    /// Only a command or task that holds the globals takes this lock, so changes keep their order.
+    compiled: Mutex<Compiled>,
+}
+
+/// The cached scripts and the function libraries. Each has a Lua state once it is first used.
+#[derive(Default)]
+pub(crate) struct Compiled {
     cache: Option<Box<Cache>>,
     functions: Option<Box<Functions>>,
-    buffers: Option<Box<Buffers>>,
+    buffers: Buffers,
     evicted: u64,
 }
 
@@ -70,7 +84,7 @@ pub(crate) enum Policy {
     Flush,
 }
 
-impl Scripts {
+impl Compiled {
     pub(crate) fn has_script(&self, digest: &Digest) -> bool {
         self.cache.as_ref().is_some_and(|cache| cache.flags(digest).is_some())
     }
@@ -84,11 +98,15 @@ impl Scripts {
     }
 }
 
-/// All of these need the globals.
-impl Keyspace<'_> {
-    pub fn script_stats(&mut self) -> ScriptStats {
-        let (libraries, functions) = self.engine().declarations.counts();
-        let scripts = &self.globals().scripts;
+/// Call these while holding the globals.
+impl Scripts {
+    pub(crate) fn compiled(&self) -> MutexGuard<'_, Compiled> {
+        self.compiled.lock()
+    }
+
+    pub fn stats(&self) -> ScriptStats {
+        let (libraries, functions) = self.declarations.counts();
+        let scripts = self.compiled();
         ScriptStats {
             cached_scripts: scripts.cache.as_deref().map_or(0, Cache::len),
             evicted_scripts: scripts.evicted,
@@ -99,13 +117,13 @@ impl Keyspace<'_> {
         }
     }
 
-    pub fn reset_script_stats(&mut self) {
-        self.globals().scripts.evicted = 0;
+    pub fn reset_stats(&self) {
+        self.compiled().evicted = 0;
     }
 
     /// Compiles a script unless it is cached. Unless told to `keep` it, the cache may drop it later.
-    pub(crate) fn add_script(&mut self, source: &[u8], keep: bool) -> Result<Digest> {
-        let (declarations, scripts) = (&self.engine().declarations, &mut self.globals().scripts);
+    pub(crate) fn add_script(&self, source: &[u8], keep: bool) -> Result<Digest> {
+        let (declarations, scripts) = (&self.declarations, &mut *self.compiled());
         let digest = api::digest(source);
         let cache = scripts.cache.get_or_insert_default();
         if !cache.refresh(&digest, keep) {
@@ -118,39 +136,35 @@ impl Keyspace<'_> {
         Ok(digest)
     }
 
-    pub(crate) fn flush_scripts(&mut self) {
-        self.engine().declarations.clear_scripts();
-        if let Some(cache) = self.globals().scripts.cache.take() {
-            self.host().dispose(cache);
+    pub(crate) fn flush_scripts(&self, db: &mut Executor) {
+        self.declarations.clear_scripts();
+        if let Some(cache) = self.compiled().cache.take() {
+            db.dispose(cache);
         }
     }
 
     /// The source of each function library.
-    pub fn libraries(&mut self) -> Vec<Vec<u8>> {
-        self.globals()
-            .scripts
-            .named_libraries()
-            .map(|(_, library)| library.source.clone())
-            .collect()
+    pub fn libraries(&self) -> Vec<Vec<u8>> {
+        self.compiled().named_libraries().map(|(_, library)| library.source.clone()).collect()
     }
 
     /// Takes the libraries of a snapshot in place of the present ones. If one fails, nothing changes.
-    pub fn replace_libraries(&mut self, sources: &[Vec<u8>]) -> Result<()> {
+    pub fn replace_libraries(&self, sources: &[Vec<u8>]) -> Result<()> {
         self.load_libraries(sources, Policy::Flush, None)
     }
 
     /// Loads all of the libraries or none.
     pub(crate) fn load_libraries(
-        &mut self,
+        &self,
         sources: &[Vec<u8>],
         policy: Policy,
-        limit_nanos: Option<u64>,
+        limit: Option<(&dyn Clock, u64)>,
     ) -> Result<()> {
-        let declarations = &self.engine().declarations;
+        let declarations = &self.declarations;
         let is_flush = policy == Policy::Flush;
-        let mut functions = self.globals().scripts.functions.take_if(|_| !is_flush);
-        let deadline = limit_nanos.map(|limit| self.host().nanos() + limit);
-        let is_overdue = &mut || deadline.is_some_and(|deadline| self.host().nanos() > deadline);
+        let mut functions = self.compiled().functions.take_if(|_| !is_flush);
+        let deadline = limit.map(|(clock, nanos)| (clock, clock.nanos() + nanos));
+        let is_overdue = &mut || deadline.is_some_and(|(clock, deadline)| clock.nanos() > deadline);
         let compiled = (!sources.is_empty())
             .then(|| {
                 functions.get_or_insert_default().compile(
@@ -163,7 +177,7 @@ impl Keyspace<'_> {
         if is_flush && compiled.is_ok() {
             declarations.clear_functions();
         }
-        let slot = &mut self.globals().scripts.functions;
+        let slot = &mut self.compiled().functions;
         if !is_flush || compiled.is_ok() {
             *slot = functions;
         }
@@ -174,44 +188,41 @@ impl Keyspace<'_> {
     }
 
     /// Says whether there was such a library.
-    pub(crate) fn delete_library(&mut self, name: &[u8]) -> bool {
-        let (declarations, scripts) = (&self.engine().declarations, &mut self.globals().scripts);
+    pub(crate) fn delete_library(&self, name: &[u8]) -> bool {
+        let (declarations, scripts) = (&self.declarations, &mut *self.compiled());
         scripts.functions.as_mut().is_some_and(|functions| functions.delete(name, declarations))
     }
 }
 
 pub(crate) fn run_script(
-    db: &mut Keyspace,
+    scripts: &Scripts,
+    db: &mut Executor,
     digest: &Digest,
     call: Invocation,
     reply: &mut Reply,
 ) -> Result<()> {
-    let scripts = &mut db.globals().scripts;
-    let flags = scripts.cache.as_ref().and_then(|cache| cache.flags(digest)).ok_or(NO_SCRIPT)?;
-    let mut cache = scripts.cache.take().ok_or(NO_SCRIPT)?;
-    let result = session::run(db, &call, flags, None, |session| {
+    let Compiled { cache, buffers, .. } = &mut *scripts.compiled();
+    let cache = cache.as_mut().ok_or(NO_SCRIPT)?;
+    let flags = cache.flags(digest).ok_or(NO_SCRIPT)?;
+    session::run(db, (&scripts.busy, buffers), &call, flags, None, |session| {
         cache.run(digest, &call.inputs, session, reply)
-    });
-    db.globals().scripts.cache = Some(cache);
-    result
+    })
 }
 
 /// The invocation is asked for only once the function is found, as that error comes first.
 pub(crate) fn run_function<'a>(
-    db: &mut Keyspace,
+    scripts: &Scripts,
+    db: &mut Executor,
     name: &[u8],
     call: impl FnOnce() -> Result<Invocation<'a>>,
     reply: &mut Reply,
 ) -> Result<()> {
     const NOT_FOUND: Error = Error::fixed("ERR Function not found");
-    let scripts = &mut db.globals().scripts;
-    let named =
-        scripts.functions.as_ref().and_then(|functions| functions.find(name)).ok_or(NOT_FOUND)?;
-    let call = call()?;
-    let mut functions = scripts.functions.take().ok_or(NOT_FOUND)?;
-    let result = session::run(db, &call, Some(named.1.flags), Some(&named.0), |session| {
+    let Compiled { functions, buffers, .. } = &mut *scripts.compiled();
+    let functions = functions.as_mut().ok_or(NOT_FOUND)?;
+    let (named, call) = (functions.find(name).ok_or(NOT_FOUND)?, call()?);
+    let (flags, name) = (Some(named.1.flags), Some(&named.0[..]));
+    session::run(db, (&scripts.busy, buffers), &call, flags, name, |session| {
         functions.run(&named, &call.inputs, session, reply)
-    });
-    db.globals().scripts.functions = Some(functions);
-    result
+    })
 }

@@ -1,11 +1,13 @@
 //! What outlives a command: the shards, what is global, clients, rules and statistics.
 //!
-//! Invariant: this is plain state. Only the layers below run commands on it.
+//! Invariant: this is plain state. Nothing here runs a command.
 
 pub mod client;
+pub mod common;
 pub mod dataset;
 pub mod globals;
 pub mod rules;
 pub mod shard;
 pub mod side_effects;
+pub mod stamp;
 pub mod stats;

@@ -6,7 +6,7 @@
 
 use crate::error::{Error, Result, WayOut};
 use crate::load::{Data, LoadOptions};
-use shardwell_engine::{Command, Is, Limits, Mode, Reach, Rules, Session, Standalone};
+use shardwell_engine::{Command, Is, Limits, Mode, Rules, Session, Standalone};
 use shardwell_resp::{Frame, Parsed, Reply, RequestLimits, Span, parse_request};
 use std::path::Path;
 use std::sync::Arc;
@@ -50,9 +50,7 @@ impl Replay {
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
         let mut standalone = Standalone::new(data.dataset, rules, now_ms);
         let libraries = data.libraries;
-        standalone
-            .task(Reach::Everything, move |db| db.replace_libraries(&libraries))
-            .map_err(Error::Library)?;
+        standalone.engine().scripts.replace_libraries(&libraries).map_err(Error::Library)?;
         Ok(Self {
             session: standalone.connect(Mode::default().with(Is::Primary, true)),
             standalone,
@@ -86,7 +84,7 @@ impl Replay {
         if self.skipped > 1 {
             log::warn!("{} logged commands did not fit the data, and were skipped", self.skipped);
         }
-        let libraries = self.standalone.task(Reach::Everything, |db| db.libraries());
+        let libraries = self.standalone.engine().scripts.libraries();
         Ok(Data { dataset: self.standalone.into_dataset(), libraries })
     }
 

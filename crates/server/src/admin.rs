@@ -20,7 +20,7 @@ mod table;
 mod wait;
 
 pub use config::apply_settings;
-pub use table::table;
+pub use table::{bind, table};
 
 use crate::acl::Acl;
 use crate::net::clients::Clients;
@@ -34,11 +34,11 @@ use crate::replication::Replication;
 use crate::runtime::lazy_free::LazyFree;
 use crate::settings::LiveSettings;
 use crossbeam_channel::Sender;
-use shardwell_engine::{Args, Engine, Keyspace};
-use shardwell_resp::Reply;
+use shardwell_engine::{BoundHandler, Command, Engine};
 use std::sync::Arc;
 
-type Handler = fn(&mut Keyspace, &mut Args, &mut Reply) -> shardwell_engine::Result<()>;
+type Handler = BoundHandler<Server>;
+type AdminCommand = Command<Handler>;
 
 /// The whole server. It lives as long as the process.
 pub struct Server {
@@ -56,11 +56,4 @@ pub struct Server {
     pub listeners: Listeners,
     pub idle_targets: migrate::IdleTargets,
     pub shutdown: Sender<shutdown::Request>,
-}
-
-impl Server {
-    /// The server that a command is running in.
-    pub fn of(db: &Keyspace) -> &'static Self {
-        db.server().downcast_ref().expect("server commands run in a server")
-    }
 }

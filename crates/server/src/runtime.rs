@@ -19,7 +19,6 @@ use crate::replication::Replication;
 use crate::settings::LiveSettings;
 use lazy_free::LazyFree;
 use shardwell_engine::Engine;
-use std::any::Any;
 use std::sync::Arc;
 
 /// What a thread needs to run commands.
@@ -34,8 +33,6 @@ pub struct Runtime {
     pub persistence: &'static Persistence,
     pub replication: &'static Replication,
     pub lazy_free: &'static LazyFree,
-    /// Passed on to the admin commands, unopened.
-    pub admin: &'static (dyn Any + Sync),
 }
 
 impl Runtime {

@@ -199,7 +199,7 @@ fn main() -> ExitCode {
         eprintln!("Give the server's operations per CPU-second at pipelines of 16 and of 1.");
         return ExitCode::FAILURE;
     };
-    let commands = CommandTable::with(&[]);
+    let commands = &*Box::leak(Box::new(shardwell_engine::command_table()));
     // Few keys stay in the caches, and move between them. Many come from memory, a part at a time.
     report(commands, Shape { connections: 16, pipeline: 16, keys: 4096 }, pipelined);
     report(commands, Shape { connections: 16, pipeline: 16, keys: 1_000_000 }, pipelined);

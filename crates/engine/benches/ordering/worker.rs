@@ -1,33 +1,15 @@
 //! A loop without its sockets: it plans, stamps, runs and joins batches as the server's loops do.
 
-use crossbeam_channel::{Receiver, Sender};
-use shardwell_engine::{Batch, Client, Driver, Engine, Host, Mode, Planner, Planning, Session};
+use crossbeam_channel::Receiver;
+use shardwell_engine::{
+    Batch, Client, Engine, Host, ManualClock, Mode, Planning, Session, Unrestricted,
+};
 use shardwell_resp::Reply;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// As in the server.
 const IN_FLIGHT: usize = 2;
-
-struct Homes {
-    senders: Vec<Sender<Box<Batch>>>,
-    started: Instant,
-}
-
-impl Host for Homes {
-    fn now_ms(&self) -> i64 {
-        self.started.elapsed().as_millis() as i64
-    }
-
-    fn nanos(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
-    }
-
-    fn finished(&mut self, batch: Box<Batch>) {
-        // A thread whose time is up has had all its batches back.
-        self.senders[batch.home()].send(batch).expect("the batch's thread is waiting for it");
-    }
-}
 
 /// What a worker did in one round.
 #[derive(Default)]
@@ -41,9 +23,7 @@ pub struct Work {
 #[repr(align(128))]
 pub struct Worker {
     engine: Arc<Engine>,
-    planner: Planner,
-    driver: Driver,
-    homes: Homes,
+    worker: shardwell_engine::Worker,
     inbox: Receiver<Box<Batch>>,
     /// How many connections a batch has requests of.
     connections: usize,
@@ -54,18 +34,16 @@ pub struct Worker {
 
 impl Worker {
     pub fn pair(engine: &Arc<Engine>, connections: usize) -> [Self; 2] {
-        let (channels, started) =
-            ([(); 2].map(|()| crossbeam_channel::unbounded()), Instant::now());
-        let senders: Vec<_> = channels.iter().map(|(sender, _)| sender.clone()).collect();
         std::array::from_fn(|home| {
-            let ((planner, driver), count) = (Planner::new(engine, home), IN_FLIGHT * connections);
+            let ((sender, inbox), count) =
+                (crossbeam_channel::unbounded(), IN_FLIGHT * connections);
             let session = |id| Session::new(Client::new(id as u64, Mode::default(), ()));
             Self {
                 engine: Arc::clone(engine),
-                planner,
-                driver,
-                homes: Homes { senders: senders.clone(), started },
-                inbox: channels[home].1.clone(),
+                worker: shardwell_engine::Worker::new(engine, move |batch| {
+                    drop(sender.send(batch))
+                }),
+                inbox,
                 connections,
                 sessions: (1..=count).map(|number| session(home * count + number)).collect(),
                 idle: (0..count).collect(),
@@ -88,7 +66,10 @@ impl Worker {
                 work.stamping += self.submit(requests.by_ref().take(self.connections));
                 work.batches += 1;
             }
-            self.driver.drive(&mut self.homes, usize::MAX);
+            self.worker.drive(
+                &mut Host { clock: &ManualClock(0), policy: &Unrestricted, sink: &mut Vec::new() },
+                usize::MAX,
+            );
             while let Ok(batch) = self.inbox.try_recv() {
                 self.answer(batch);
             }
@@ -97,22 +78,24 @@ impl Worker {
 
     /// Returns how long the stamp took.
     fn submit<'a>(&mut self, requests: impl Iterator<Item = &'a Vec<u8>>) -> Duration {
-        let mut batch = self.planner.begin().expect("there is no barrier");
+        let mut batch = self.worker.begin(false).expect("there is no barrier");
         for bytes in requests {
             let (token, first) = (self.idle.pop().expect("a session is idle"), batch.input.len());
             batch.input.extend_from_slice(bytes);
             let (range, planning) =
                 (first..batch.input.len(), Planning { token, restricted: false });
             let session = &mut self.sessions[token];
-            self.planner.plan(&mut batch, session, range, planning, &mut self.homes);
+            self.worker.plan(
+                &mut batch,
+                session,
+                range,
+                planning,
+                &mut Host { clock: &ManualClock(0), policy: &Unrestricted, sink: &mut Vec::new() },
+            );
         }
-        // The first turn leaves just after the lock is released, so this bounds the time held.
-        let (now_ms, began, mut held) = (self.homes.now_ms(), Instant::now(), None);
-        self.planner.stamp(batch, now_ms, |turn| {
-            held.get_or_insert_with(|| began.elapsed());
-            self.driver.send(turn);
-        });
-        held.unwrap_or_default()
+        let began = Instant::now();
+        self.worker.submit(batch, &ManualClock(0));
+        began.elapsed()
     }
 
     fn answer(&mut self, mut batch: Box<Batch>) {
@@ -123,6 +106,6 @@ impl Worker {
             self.out.clear(usize::MAX);
             self.idle.push(token);
         }
-        self.planner.recycle(batch);
+        self.worker.recycle(batch);
     }
 }

@@ -19,7 +19,7 @@ const SAME_OBJECT: Error = Error::fixed("ERR source and destination objects are 
 pub fn database(db: &Keyspace, index: i64) -> Result<usize> {
     usize::try_from(index)
         .ok()
-        .filter(|index| *index < db.engine().databases)
+        .filter(|index| *index < db.common().databases)
         .ok_or(Error::DB_OUT_OF_RANGE)
 }
 
@@ -39,16 +39,20 @@ const fn counting(name: &'static str, run: Handler) -> Command {
     Command::new(name, -2, run).scope(Scope::EachKey(Join::Sum))
 }
 
-const DEL: Command =
-    counting("del", |db, args, reply| count_keys(db, args, reply, Keyspace::delete))
-        .flags(&[Write, Brief])
-        .keys(&[Keys::range(1, -1, 1, Access::REMOVE)])
-        .doc("1.0.0", "key [key ...]", "Removes keys.");
-const UNLINK: Command = counting("unlink", DEL.run).flags(&[Write, Fast]).keys(DEL.keys).doc(
+const DEL: Command = counting("del", del)
+    .flags(&[Write, Brief])
+    .keys(&[Keys::range(1, -1, 1, Access::REMOVE)])
+    .doc("1.0.0", "key [key ...]", "Removes keys.");
+const UNLINK: Command = counting("unlink", del).flags(&[Write, Fast]).keys(DEL.keys).doc(
     "4.0.0",
     "key [key ...]",
     "Removes keys, as DEL does: both free large values in the background.",
 );
+
+fn del(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    count_keys(db, args, reply, Keyspace::delete)
+}
+
 const EXISTS: Command =
     counting("exists", |db, args, reply| count_keys(db, args, reply, Keyspace::exists))
         .flags(&[ReadOnly, Fast])

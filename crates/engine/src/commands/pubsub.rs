@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::data::glob::glob_matches;
 use crate::exec::command::Handler;
-use crate::exec::host::Caller;
+use crate::state::client::Caller;
 use crate::state::client::Is;
 use crate::state::globals::Topic::{self, Channel, Pattern, ShardChannel};
 

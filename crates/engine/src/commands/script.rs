@@ -3,17 +3,18 @@
 mod function;
 
 use super::prelude::*;
-use crate::exec::command::Handler;
-use crate::script::{self, Inputs, Invocation, NO_SCRIPT, parse_digest};
+use crate::script::{self, Inputs, Invocation, NO_SCRIPT, Scripts, parse_digest};
 
-pub const FAMILY: Family =
+type ScriptCommand = Command<BoundHandler<Scripts>>;
+
+pub const FAMILY: Family<BoundHandler<Scripts>> =
     Family { group: Group::Scripting, commands: &[RUNNING, &[SCRIPT, function::FUNCTION]] };
 
 const SCRIPT_SYNTAX: &str = "script numkeys [key [key ...]] [arg [arg ...]]";
 const DIGEST_SYNTAX: &str = "sha1 numkeys [key [key ...]] [arg [arg ...]]";
 const FUNCTION_SYNTAX: &str = "function numkeys [key [key ...]] [arg [arg ...]]";
 
-const RUNNING: &[Command] = &[
+const RUNNING: &[ScriptCommand] = &[
     writing("eval", eval::<false>).doc("2.6.0", SCRIPT_SYNTAX, "Runs a Lua script."),
     reading("eval_ro", eval::<true>).doc(
         "7.0.0",
@@ -34,19 +35,19 @@ const RUNNING: &[Command] = &[
     ),
 ];
 
-const fn running(name: &'static str, handler: Handler) -> Command {
-    Command::new(name, -3, handler)
+const fn running(name: &'static str, handler: BoundHandler<Scripts>) -> ScriptCommand {
+    Command::bound(name, -3, handler)
         .flags(&[NoScript, Stale, SkipMonitor, NoMandatoryKeys])
         .scope(Scope::Everything)
 }
 
-const fn writing(name: &'static str, handler: Handler) -> Command {
+const fn writing(name: &'static str, handler: BoundHandler<Scripts>) -> ScriptCommand {
     running(name, handler)
         .flags(&[MayReplicate])
         .keys(&const { [Keys::counted(2, Access::EXCHANGE)] })
 }
 
-const fn reading(name: &'static str, handler: Handler) -> Command {
+const fn reading(name: &'static str, handler: BoundHandler<Scripts>) -> ScriptCommand {
     running(name, handler).flags(&[ReadOnly]).keys(&const { [Keys::counted(2, Access::READ)] })
 }
 
@@ -64,67 +65,74 @@ fn invocation<'a>(
 }
 
 fn eval<const READ_ONLY: bool>(
-    db: &mut Keyspace,
+    scripts: &Scripts,
+    db: &mut Executor,
     args: &mut Args,
     reply: &mut Reply,
 ) -> Result<()> {
     let source = args.bytes()?;
     let call = invocation(args, READ_ONLY, Error::NOT_INTEGER)?;
-    let digest = db.add_script(source, false)?;
-    script::run_script(db, &digest, call, reply)
+    let digest = scripts.add_script(source, false)?;
+    script::run_script(scripts, db, &digest, call, reply)
 }
 
 fn evalsha<const READ_ONLY: bool>(
-    db: &mut Keyspace,
+    scripts: &Scripts,
+    db: &mut Executor,
     args: &mut Args,
     reply: &mut Reply,
 ) -> Result<()> {
     let digest = parse_digest(args.bytes()?).ok_or(NO_SCRIPT)?;
-    script::run_script(db, &digest, invocation(args, READ_ONLY, Error::NOT_INTEGER)?, reply)
+    script::run_script(
+        scripts,
+        db,
+        &digest,
+        invocation(args, READ_ONLY, Error::NOT_INTEGER)?,
+        reply,
+    )
 }
 
 fn fcall<const READ_ONLY: bool>(
-    db: &mut Keyspace,
+    scripts: &Scripts,
+    db: &mut Executor,
     args: &mut Args,
     reply: &mut Reply,
 ) -> Result<()> {
     let name = args.bytes()?;
     let call = || invocation(args, READ_ONLY, Error::fixed("ERR Bad number of keys provided"));
-    script::run_function(db, name, call, reply)
+    script::run_function(scripts, db, name, call, reply)
 }
 
-const SCRIPT: Command = Command::container(
-    "script",
-    &[
-        Command::new("script|debug", 3, debug).flags(&[NoScript]).scope(Scope::Connection).doc(
-            "3.2.0",
-            "YES|SYNC|NO",
-            "Accepts only NO: there is no debugger.",
-        ),
-        Command::new("script|exists", -3, exists).flags(&[NoScript]).scope(Scope::Globals).doc(
-            "2.6.0",
-            "sha1 [sha1 ...]",
-            "Tells which scripts are cached.",
-        ),
-        Command::new("script|flush", -2, flush).flags(&[NoScript]).scope(Scope::Globals).doc(
-            "2.6.0",
-            "[ASYNC|SYNC]",
-            "Empties the cache of scripts.",
-        ),
-        Command::new("script|kill", 2, kill::<false>)
-            .flags(&[NoScript, AllowBusy])
-            .scope(Scope::Connection)
-            .doc("2.6.0", "", "Stops a busy script that has not written."),
-        Command::new("script|load", 3, load).flags(&[NoScript, Stale]).scope(Scope::Globals).doc(
-            "2.6.0",
-            "script",
-            "Caches a script without running it.",
-        ),
-    ],
-)
-.doc("2.6.0", "", "Manages Lua scripts.");
+const SCRIPT: ScriptCommand =
+    Command::container(
+        "script",
+        &[
+            Command::bound("script|debug", 3, debug)
+                .flags(&[NoScript])
+                .scope(Scope::Connection)
+                .doc("3.2.0", "YES|SYNC|NO", "Accepts only NO: there is no debugger."),
+            Command::bound("script|exists", -3, exists)
+                .flags(&[NoScript])
+                .scope(Scope::Globals)
+                .doc("2.6.0", "sha1 [sha1 ...]", "Tells which scripts are cached."),
+            Command::bound("script|flush", -2, flush).flags(&[NoScript]).scope(Scope::Globals).doc(
+                "2.6.0",
+                "[ASYNC|SYNC]",
+                "Empties the cache of scripts.",
+            ),
+            Command::bound("script|kill", 2, kill::<false>)
+                .flags(&[NoScript, AllowBusy])
+                .scope(Scope::Connection)
+                .doc("2.6.0", "", "Stops a busy script that has not written."),
+            Command::bound("script|load", 3, load)
+                .flags(&[NoScript, Stale])
+                .scope(Scope::Globals)
+                .doc("2.6.0", "script", "Caches a script without running it."),
+        ],
+    )
+    .doc("2.6.0", "", "Manages Lua scripts.");
 
-fn debug(_: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn debug(_: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.eat("YES") || args.eat("SYNC") {
         return Err(Error::fixed("ERR Shardwell has no Lua debugger"));
     } else if !args.eat("NO") {
@@ -134,13 +142,11 @@ fn debug(_: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn exists(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn exists(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.array(args.remaining());
     for text in args {
         reply.int(
-            parse_digest(text)
-                .is_some_and(|digest| db.globals().scripts.has_script(&digest))
-                .into(),
+            parse_digest(text).is_some_and(|digest| scripts.compiled().has_script(&digest)).into(),
         );
     }
     Ok(())
@@ -151,17 +157,22 @@ fn ends_with_flush_mode(args: &mut Args) -> bool {
     args.remaining() == 0 || (args.eat("SYNC") || args.eat("ASYNC")) && args.remaining() == 0
 }
 
-fn flush(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn flush(scripts: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if !ends_with_flush_mode(args) {
         return Err(Error::fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    db.flush_scripts();
+    scripts.flush_scripts(db);
     reply.ok();
     Ok(())
 }
 
-fn kill<const FUNCTION: bool>(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    db.engine().with_busy_script(|script| match script {
+fn kill<const FUNCTION: bool>(
+    scripts: &Scripts,
+    _: &mut Executor,
+    _: &mut Args,
+    reply: &mut Reply,
+) -> Result<()> {
+    scripts.with_busy_script(|script| match script {
         None => Err(Error::fixed("NOTBUSY No scripts in execution right now.")),
         Some(script) if script.is_from_primary => Err(Error::fixed(
             "UNKILLABLE The busy script was sent by a master instance in the context of \
@@ -181,7 +192,7 @@ fn kill<const FUNCTION: bool>(db: &mut Keyspace, _: &mut Args, reply: &mut Reply
     })
 }
 
-fn load(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.bulk(db.add_script(args.bytes()?, true)?);
+fn load(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.bulk(scripts.add_script(args.bytes()?, true)?);
     Ok(())
 }

@@ -3,33 +3,36 @@
 //! Invariant: the order is total, so it does not depend on how a set happens to be laid out.
 
 use super::prelude::*;
+use crate::data::args::Keyword;
 use crate::data::types::list::{End, List};
 use crate::data::types::zset::Order;
 use crate::data::value::ValueRef;
-use crate::exec::command::Keyword;
-use crate::exec::host::Caller;
+use crate::state::client::Caller;
 use memchr::{memchr, memmem};
 use shardwell_resp::parse_float;
 use std::cmp::Ordering;
 use std::ops::Range;
 
-pub const FAMILY: Family = Family { group: Group::Generic, commands: &[&[SORT, SORT_RO]] };
+pub const FAMILY: Family<BoundHandler<()>> =
+    Family { group: Group::Generic, commands: &[&[SORT, SORT_RO]] };
 
 /// Elements times GET patterns can be absurdly many for a short request.
 const MAX_RESULTS: usize = 1 << 28;
 
-const SORT: Command = Command::new("sort", -2, |db, args, reply| sort(db, args, reply, true))
-    .flags(&[Write, DenyOom, Dangerous])
-    .keys(&[Keys::at(1, Access::READ), Keys::found_by(find_target, Access::OVERWRITE)])
-    .scope(Scope::KeysUnless(reads_other_keys))
-    .doc(
-        "1.0.0",
-        "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC|DESC] [ALPHA] \
+const SORT: Command<BoundHandler<()>> = Command::bound("sort", -2, |(), db, args, reply| {
+    sort(db, args, reply, true)
+})
+.flags(&[Write, DenyOom, Dangerous])
+.keys(&[Keys::at(1, Access::READ), Keys::found_by(find_target, Access::OVERWRITE)])
+.scope(Scope::KeysUnless(reads_other_keys))
+.doc(
+    "1.0.0",
+    "key [BY pattern] [LIMIT offset count] [GET pattern [GET pattern ...]] [ASC|DESC] [ALPHA] \
          [STORE destination]",
-        "Sorts the elements of a list, set or sorted set, and may store them as a list.",
-    );
+    "Sorts the elements of a list, set or sorted set, and may store them as a list.",
+);
 
-const SORT_RO: Command = Command::new("sort_ro", -2, |db, args, reply| {
+const SORT_RO: Command<BoundHandler<()>> = Command::bound("sort_ro", -2, |(), db, args, reply| {
     sort(db, args, reply, false)
 })
 .flags(&[ReadOnly, Dangerous])
@@ -124,7 +127,7 @@ struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    fn parse(db: &Keyspace, args: &mut Args<'a>, may_store: bool) -> Result<Self> {
+    fn parse(db: &Executor, args: &mut Args<'a>, may_store: bool) -> Result<Self> {
         let mut options = Self::default();
         let permit = |args: &Args, option| match db.may_read_all_keys(args) {
             true => Ok(()),
@@ -261,7 +264,7 @@ fn arrange(
     Ok(rows.drain(window).map(|(_, element, _)| element).collect())
 }
 
-fn sort(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, may_store: bool) -> Result<()> {
+fn sort(db: &mut Executor, args: &mut Args, reply: &mut Reply, may_store: bool) -> Result<()> {
     db.count_lookups(true);
     let (key, mut options) = (args.key()?, Options::parse(db, args, may_store)?);
     let elements = select(db, key, &mut options)?;

@@ -3,14 +3,11 @@
 //! Invariant: a handler touches only what its entry's [`Scope`] and keys declare, because that is
 //! all it is given.
 
-mod args;
 mod keys;
-mod table;
 
-pub use args::{Args, Keyword, OwnedArgs};
 pub use keys::{Access, Keys, Search};
-pub use table::CommandTable;
 
+use crate::data::args::Args;
 use crate::data::error::Result;
 use crate::keyspace::Keyspace;
 use shardwell_resp::Reply;
@@ -121,30 +118,30 @@ pub enum Group {
 }
 
 /// The commands of one group, as lists from one file each.
-#[derive(Clone, Copy)]
-pub struct Family {
+pub struct Family<H: 'static = Handler> {
     pub group: Group,
-    pub commands: &'static [&'static [Command]],
+    pub commands: &'static [&'static [Command<H>]],
 }
 
+/// `H` is the type of its handler: see [`Command::bound`] for those that need more than the data.
 #[derive(Clone, Copy)]
-pub struct Command {
+pub struct Command<H: 'static = Handler> {
     /// In lower case. A subcommand's is `container|name`.
     pub name: &'static str,
     /// The number of arguments, the name included; if negative, the least number.
     pub arity: i32,
     pub keys: &'static [Keys],
     pub scope: Scope,
-    pub subcommands: &'static [Command],
+    pub subcommands: &'static [Command<H>],
     pub since: &'static str,
     /// The arguments after the name, as in `key value [NX|XX] [EX seconds]`.
     pub syntax: &'static str,
     pub summary: &'static str,
-    /// Set by the table: the family's group, and the index in [`CommandTable::all`].
+    /// Set by the table: the family's group, and the index in [`CommandTable::all`](crate::CommandTable::all).
     pub group: Group,
     pub id: usize,
     pub is_subcommand: bool,
-    pub(crate) run: Handler,
+    pub(super) run: Option<H>,
     flags: u32,
     /// Whether the first argument is its only key, and it needs nothing else.
     pub(crate) is_plain: bool,
@@ -152,6 +149,12 @@ pub struct Command {
 
 impl Command {
     pub const fn new(name: &'static str, arity: i32, run: Handler) -> Self {
+        Self::with_handler(name, arity, Some(run))
+    }
+}
+
+impl<H: Copy> Command<H> {
+    pub(super) const fn with_handler(name: &'static str, arity: i32, run: Option<H>) -> Self {
         Self {
             name,
             arity,
@@ -171,11 +174,11 @@ impl Command {
     }
 
     /// A command that is only a name for its subcommands. The table adds HELP to them.
-    pub const fn container(name: &'static str, subcommands: &'static [Command]) -> Self {
-        Self::new(name, -2, |_, _, _| Err(crate::Error::SYNTAX)).subcommands(subcommands)
+    pub const fn container(name: &'static str, subcommands: &'static [Self]) -> Self {
+        Self::with_handler(name, -2, None).subcommands(subcommands)
     }
 
-    pub const fn subcommands(mut self, subcommands: &'static [Command]) -> Self {
+    pub const fn subcommands(mut self, subcommands: &'static [Self]) -> Self {
         self.subcommands = subcommands;
         self
     }
@@ -206,6 +209,20 @@ impl Command {
     ) -> Self {
         (self.since, self.syntax, self.summary) = (since, syntax, summary);
         self
+    }
+
+    /// The same entry with another handler, and no subcommands.
+    pub(super) fn with_run(&self, run: Option<Handler>) -> Command {
+        let Self { name, arity, keys, scope, since, syntax, summary, flags, .. } = *self;
+        Command {
+            keys,
+            scope,
+            since,
+            syntax,
+            summary,
+            flags,
+            ..Command::with_handler(name, arity, run)
+        }
     }
 
     #[inline]

@@ -2,11 +2,13 @@
 //!
 //! Invariant: effects and events are recorded in the order in which they happen.
 
-use super::Keyspace;
+use super::{Keyspace, Purpose};
+use crate::data::args::Args;
 use crate::data::key::Key;
 use crate::data::notify::Class;
 use crate::data::value::Type;
-use crate::state::globals::Outbox;
+use crate::state::client::Is;
+use crate::state::globals::{Globals, Outbox};
 use crate::state::side_effects::{EffectMark, Event, EventKind, Targets};
 
 impl Keyspace<'_> {
@@ -21,7 +23,7 @@ impl Keyspace<'_> {
     #[inline]
     pub fn mark_changed(&mut self, count: usize) {
         self.running.changed = true;
-        self.unsettled = true;
+        self.unsettled.has_changed = true;
         self.held.stats.changes.add(count as u64);
     }
 
@@ -43,6 +45,16 @@ impl Keyspace<'_> {
         }
     }
 
+    /// Adds a key to the connection's WATCH.
+    pub(crate) fn watch(&mut self, key: Key) {
+        let (db, Some(watch)) = (self.mode.db(), &self.context.watch) else { return };
+        let place = self.locate(key, Purpose::Read);
+        if let Some(deadline) = place.and_then(|place| self.table(key).entry(place).deadline()) {
+            watch.note_deadline(deadline);
+        }
+        self.shard(key).watchers.add(db, key, watch);
+    }
+
     /// Sends a keyspace notification, if its class is on.
     #[inline]
     pub(crate) fn notify(&mut self, class: Class, event: &'static str, key: Key) {
@@ -54,7 +66,7 @@ impl Keyspace<'_> {
 
     /// Tells the globals at once if it is here, and otherwise when the batch commits.
     #[inline(never)]
-    pub(super) fn emit(&mut self, key: Key, kind: EventKind) {
+    fn emit(&mut self, key: Key, kind: EventKind) {
         let side_effects = &mut *self.held.side_effects;
         // No client has id 0, so what the server does of its own accord is nobody's own change.
         let client_id = if self.running.changed || matches!(kind, EventKind::Read { .. }) {
@@ -82,7 +94,7 @@ impl Keyspace<'_> {
     }
 
     /// The globals, with a way to send letters from this place in the order.
-    pub(crate) fn globals_and_outbox(&mut self) -> (&mut crate::Globals, Outbox<'_>) {
+    pub(crate) fn globals_and_outbox(&mut self) -> (&mut Globals, Outbox<'_>) {
         let globals =
             self.held.globals.as_deref_mut().expect("the command's scope includes the hub");
         (globals, Outbox { outgoing: &mut self.held.side_effects.outgoing, place: self.place })
@@ -106,6 +118,18 @@ impl Keyspace<'_> {
         self.log(Targets { aof: false, ..self.targets }, command);
     }
 
+    /// Logs the running command as it came, if it changed something and has not logged itself.
+    pub(crate) fn log_verbatim(&mut self, args: &Args) {
+        if self.running.changed && !self.running.logged {
+            self.log(self.targets, args.whole());
+        }
+    }
+
+    /// Notes that a tracking client read a key.
+    pub(crate) fn track_read(&mut self, key: Key) {
+        self.emit(key, EventKind::Read { caching: self.mode.is(Is::Caching) });
+    }
+
     /// Where a script's effects go from here on. The choice ends with the script.
     pub(crate) fn set_log_targets(&mut self, targets: Targets) {
         self.targets = targets;
@@ -117,11 +141,7 @@ impl Keyspace<'_> {
     }
 
     #[inline]
-    pub(super) fn log<A: AsRef<[u8]>>(
-        &mut self,
-        targets: Targets,
-        command: impl ExactSizeIterator<Item = A>,
-    ) {
+    fn log<A: AsRef<[u8]>>(&mut self, targets: Targets, command: impl ExactSizeIterator<Item = A>) {
         if self.is_logging() {
             let mark = EffectMark {
                 place: self.place,
@@ -130,11 +150,15 @@ impl Keyspace<'_> {
                 targets,
                 end: 0,
             };
-            let table = self.held.engine.commands;
-            if table.has_renames() {
+            let renames = &self.held.common.renames;
+            if !renames.is_empty() {
                 // The log must replay whatever `rename-command` says then, and on any replica.
                 let mut args: Vec<_> = command.map(|arg| arg.as_ref().to_vec()).collect();
-                args[0] = table.original_name(&args[0]).to_vec();
+                if let Some((_, original)) =
+                    renames.iter().find(|(new, _)| new.eq_ignore_ascii_case(&args[0]))
+                {
+                    args[0] = original.as_bytes().to_vec();
+                }
                 return self.held.side_effects.effects.push(mark, args.iter());
             }
             self.held.side_effects.effects.push(mark, command);

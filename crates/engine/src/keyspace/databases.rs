@@ -13,7 +13,7 @@ impl Keyspace<'_> {
     }
 
     pub fn flush(&mut self, dbs: Range<usize>) {
-        let (hasher, mut removed) = (&self.held.engine.hasher, 0);
+        let (hasher, mut removed) = (&self.held.common.hasher, 0);
         for shard in self.held.shards.iter_mut() {
             for db in dbs.start..dbs.end.min(shard.dbs_in_use) {
                 removed += shard.dbs[db].len();
@@ -38,10 +38,10 @@ impl Keyspace<'_> {
         self.wake_all(second);
     }
 
-    /// Swaps in a dataset from [`Engine::empty_dataset`](crate::Engine::empty_dataset). Nothing is
+    /// Swaps in a dataset from [`Common::empty_dataset`](crate::Common::empty_dataset). Nothing is
     /// logged, and a running snapshot is abandoned.
     pub fn replace_dataset(&mut self, dataset: Dataset) {
-        assert_eq!(dataset.hasher.seed(), self.held.engine.hasher.seed());
+        assert_eq!(dataset.hasher.seed(), self.held.common.hasher.seed());
         for (shard, dbs) in self.held.shards.iter_mut().zip(dataset.shards) {
             shard.discard_snapshot();
             shard.epoch = false;
@@ -51,12 +51,12 @@ impl Keyspace<'_> {
                 shard.replace_db(db, table);
             }
         }
-        self.all_keys_changed(0..self.held.engine.databases);
+        self.all_keys_changed(0..self.held.common.databases);
     }
 
     /// Takes all the data out, leaving none.
     pub(crate) fn take_dataset(&mut self) -> Dataset {
-        let mut dataset = self.held.engine.empty_dataset(self.now());
+        let mut dataset = self.held.common.empty_dataset(self.now());
         for (shard, dbs) in self.held.shards.iter_mut().zip(&mut dataset.shards) {
             assert!(!shard.epoch, "a dataset's entries bear no snapshot's mark");
             std::mem::swap(&mut shard.dbs, dbs.get_mut());

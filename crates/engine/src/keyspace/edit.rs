@@ -3,14 +3,13 @@
 //! Invariant: when the guard is dropped, the value's memory and field deadlines are accounted for,
 //! and an emptied collection is gone with its key.
 
-use super::Keyspace;
-use super::lookup::Purpose;
+use super::{Keyspace, Purpose};
 use crate::data::error::{Error, Result};
 use crate::data::key::Key;
 use crate::data::notify::Class;
 use crate::data::store::Place;
 use crate::data::value::{Stored, Type, Value, ValueRef};
-use crate::exec::host::Caller;
+use crate::state::client::Caller;
 use shardwell_resp::Shared;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};

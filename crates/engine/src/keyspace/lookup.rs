@@ -2,7 +2,8 @@
 //!
 //! Invariant: a handler never sees a key or hash field that is past its deadline.
 
-use super::{Holdings, Keyspace};
+use super::{Holdings, Keyspace, Purpose};
+use crate::data::args::Args;
 use crate::data::error::{Error, Result};
 use crate::data::key::{Key, shard_of};
 use crate::data::notify::Class;
@@ -10,20 +11,12 @@ use crate::data::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
 use crate::data::types::Collection;
 use crate::data::types::hash::Hash;
 use crate::data::value::{Stored, Str, ValueRef};
-use crate::exec::command::{Args, Flag};
 use crate::state::client::{Is, Mode};
 use crate::state::shard::access;
 use shardwell_resp::Reply;
 
 /// Of one command's keys, this many bursts are loaded ahead. More would not stay in the cache.
 const MOST_BURSTS: usize = 16;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    Read,
-    /// An expired key must really go, even on a replica, to make room for the new one.
-    Write,
-}
 
 /// Records a use for the eviction policy.
 #[inline(always)]
@@ -91,7 +84,7 @@ impl Keyspace<'_> {
             return self.use_entry_with_care(key, purpose);
         }
         let found = self.held.shards[shard].dbs[db].lookup_with(key, &self.hint);
-        if purpose == Purpose::Read && self.counts_lookups() {
+        if purpose == Purpose::Read && self.running.counts_lookups {
             if found.is_some() { &self.held.stats.hits } else { &self.held.stats.misses }.add(1);
         }
         let (place, entry) = found?;
@@ -101,7 +94,7 @@ impl Keyspace<'_> {
     #[inline(never)]
     fn use_entry_with_care(&mut self, key: Key, purpose: Purpose) -> Option<(Place, Entry<'_>)> {
         let found = self.locate(key, purpose);
-        if purpose == Purpose::Read && self.counts_lookups() {
+        if purpose == Purpose::Read && self.running.counts_lookups {
             if found.is_some() { &self.held.stats.hits } else { &self.held.stats.misses }.add(1);
             if found.is_none() {
                 self.notify(Class::KeyMiss, "keymiss", key);
@@ -109,13 +102,6 @@ impl Keyspace<'_> {
         }
         let entry = self.held.shards[self.shard_index(key)].dbs[self.mode.db()].entry(found?);
         Some((found?, touch(entry, self.mode, &self.held, &mut self.rng)))
-    }
-
-    /// A command that writes counts hits and misses only if it asks to.
-    #[inline(always)]
-    fn counts_lookups(&self) -> bool {
-        self.running.command.is_some_and(|command| !command.has(Flag::Write))
-            || self.running.counts_lookups
     }
 
     /// Makes a writing command's reads count as hits and misses, or no longer.
@@ -214,7 +200,7 @@ impl Keyspace<'_> {
     /// The same for at most `most` keys in turn, noting where each reply ends. It stops before a key
     /// that may be due or holds another type, and returns the number of replies.
     #[inline(always)]
-    pub(super) fn reply_strings<'k>(
+    pub(crate) fn reply_strings<'k>(
         &self,
         mode: Mode,
         mut keys: impl Iterator<Item = (Key<'k>, &'k Hint, &'k mut usize)>,

@@ -3,11 +3,10 @@
 //! Invariant: a cursor is a point in the hash space. So a key that exists throughout a scan is
 //! returned exactly once, however tables grow or shrink, and however many shards there are.
 
-use super::Keyspace;
-use super::lookup::Purpose;
+use super::{Keyspace, Purpose};
+use crate::data::args::OwnedArgs;
 use crate::data::key::Key;
 use crate::data::store::Entry;
-use crate::exec::command::OwnedArgs;
 
 /// A cursor is the high bits of a hash: few enough for a client that holds it in a double.
 const CURSOR_BITS: u32 = 48;
@@ -38,7 +37,7 @@ impl Keyspace<'_> {
             seen += step.len();
             next = last.checked_add(1);
         }
-        for key in expired.args(self.held.engine).whole() {
+        for key in expired.iter() {
             self.locate(self.key(key), Purpose::Read);
         }
         next.map_or(0, |hash| hash >> shift)

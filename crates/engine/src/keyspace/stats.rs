@@ -1,7 +1,6 @@
 //! What the shards in view hold, for INFO and metrics.
 
-use super::Keyspace;
-use super::lookup::Purpose;
+use super::{Keyspace, Purpose};
 use crate::data::key::Key;
 use crate::data::store::Table;
 use crate::state::shard::Shard;
@@ -106,7 +105,7 @@ impl Keyspace<'_> {
 
     /// The bytes that count against `maxmemory`, exact for the shards in view.
     pub fn used_memory(&self) -> usize {
-        let reported = self.held.engine.memory.bytes();
+        let reported = self.held.common.memory.bytes();
         self.held
             .shards
             .iter()

@@ -2,10 +2,9 @@
 //!
 //! Invariant: each piece is bounded, by the write that caused it or by a slice of time.
 
-use super::Keyspace;
-use super::lookup::Purpose;
+use super::{Keyspace, Purpose};
+use crate::data::args::OwnedArgs;
 use crate::data::notify::Class;
-use crate::exec::command::OwnedArgs;
 
 /// Beyond its own growth, a write evicts this much towards a limit that was lowered.
 const CATCH_UP_BYTES: usize = 16 << 10;
@@ -15,9 +14,8 @@ const TOLERATED_IDLE: usize = 8;
 const TOLERATED_IDLE_AT_LIMIT: usize = 14;
 
 impl Keyspace<'_> {
-    /// Does about `budget_nanos` of upkeep on the shard in view. Returns whether more is due.
-    pub fn upkeep(&mut self, budget_nanos: u64) -> bool {
-        let until = self.held.host.nanos() + budget_nanos;
+    /// Does upkeep on the shard in view until its time is over. Returns whether more is due.
+    pub(crate) fn upkeep_until(&mut self, is_over: impl Fn() -> bool) -> bool {
         let watchers = &mut self.held.shards[0].watchers;
         if watchers.is_small() {
             watchers.purge();
@@ -30,7 +28,7 @@ impl Keyspace<'_> {
         ];
         chores.iter().any(|chore| {
             while chore(self) {
-                if self.held.host.nanos() > until {
+                if is_over() {
                     return true;
                 }
             }
@@ -67,35 +65,38 @@ impl Keyspace<'_> {
         let next = shard.dbs[db].take_due(first, now, |entry| due.push(entry.key()));
         shard.sweep = next.map_or((db + 1, 0), |hash| (db, hash));
         shard.found_due.0 += due.spans.len();
-        for key in due.args(self.held.engine).whole() {
+        for key in due.iter() {
             self.unit += 1;
             self.in_db(db, |view| view.locate(view.key(key), Purpose::Read));
         }
         true
     }
 
-    /// Evicts what the shards could not evict alone, at place 0: before the batch's first command.
-    pub(crate) fn catch_up(&mut self) {
-        if self.has_all_shards() && self.held.engine.memory.is_overrun(self.held.rules) {
-            self.make_room();
-        }
+    /// Whether this view has to evict what the shards could not evict alone.
+    pub(crate) fn must_catch_up(&self) -> bool {
+        self.has_all_shards() && self.held.common.memory.is_overrun(self.held.rules)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_grown(&self) -> bool {
+        self.unsettled.has_changed && self.held.rules.maxmemory > 0
     }
 
     /// Evicts for what the last command added.
-    pub(super) fn make_room(&mut self) {
+    pub(crate) fn make_room(&mut self) {
+        self.unsettled.has_changed = false;
         let mut growth = 0;
         for shard in self.held.shards.iter_mut() {
             let bytes = shard.bytes();
             growth += bytes.saturating_sub(std::mem::replace(&mut shard.settled_bytes, bytes));
         }
         self.evict(growth + CATCH_UP_BYTES);
-        self.serve_waiters();
     }
 
     /// Evicts towards the limit, but not much over `most_bytes`. Returns whether to go on.
     fn evict(&mut self, most_bytes: usize) -> bool {
-        let (limit, policy, engine) =
-            (self.held.rules.maxmemory, self.held.rules.policy, self.held.engine);
+        let (limit, policy, common) =
+            (self.held.rules.maxmemory, self.held.rules.policy, self.held.common);
         let excess = self.used_memory().saturating_sub(limit);
         if limit == 0 || excess == 0 || self.is_frozen() || self.is_replay() {
             return false;
@@ -105,7 +106,7 @@ impl Keyspace<'_> {
         let fair_share = if self.has_all_shards() {
             0
         } else {
-            engine.memory.evictable() / engine.shards * 3 / 4
+            common.memory.evictable() / common.shards * 3 / 4
         };
         let (mut freed, mut key_bytes) = (0, std::mem::take(&mut self.evicted_key));
         while freed < excess.min(most_bytes) {
@@ -135,17 +136,18 @@ impl Keyspace<'_> {
     }
 
     /// What follows each part: telling the usage counter, and keeping resident memory near the limit.
-    pub(crate) fn finish(&mut self) {
-        let (engine, rules) = (self.held.engine, &*self.held.rules);
+    pub(crate) fn report_memory(&mut self) {
+        let (common, rules) = (self.held.common, &*self.held.rules);
         let is_near_limit =
-            rules.maxmemory > 0 && engine.memory.bytes() > rules.maxmemory - rules.maxmemory / 8;
+            rules.maxmemory > 0 && common.memory.bytes() > rules.maxmemory - rules.maxmemory / 8;
         for shard in self.held.shards.iter_mut() {
-            shard.report(&engine.memory, rules, engine.shards);
+            shard.report(&common.memory, rules, common.shards);
             if is_near_limit && shard.idle_bytes() > shard.bytes() / TOLERATED_IDLE_AT_LIMIT {
                 (0..8).take_while(|_| shard.compact(TOLERATED_IDLE_AT_LIMIT)).for_each(drop);
             }
             if !shard.spent_tables.is_empty() {
-                self.held.host.dispose(Box::new(std::mem::take(&mut shard.spent_tables)));
+                let tables = std::mem::take(&mut shard.spent_tables);
+                self.unsettled.garbage.push(Box::new(tables));
             }
         }
     }

@@ -3,8 +3,7 @@
 //! Invariant: a running snapshot sees an entry before it changes, and those who watch, track or
 //! wait for the key are told after.
 
-use super::Keyspace;
-use super::lookup::Purpose;
+use super::{Keyspace, Purpose};
 use crate::data::key::Key;
 use crate::data::notify::Class;
 use crate::data::store::{Marks, Place};
@@ -53,7 +52,7 @@ impl Keyspace<'_> {
             let shard = self.shard(key);
             shard.save_before_change(db, place);
             let old = shard.dbs[db].replace(place, value, deadline);
-            self.dispose(old);
+            self.free(old);
         } else {
             self.add(key, value, deadline);
             self.notify(Class::New, "new", key);
@@ -168,7 +167,7 @@ impl Keyspace<'_> {
         let shard = self.shard(key);
         shard.save_before_change(db, place);
         let old = shard.dbs[db].remove(place);
-        self.dispose(old);
+        self.free(old);
     }
 
     /// Removes a key of the server's own accord: it expired, or was evicted.
@@ -180,13 +179,13 @@ impl Keyspace<'_> {
     }
 
     #[inline]
-    fn dispose(&mut self, old: Option<Value<'static>>) {
+    fn free(&mut self, old: Option<Value<'static>>) {
         // A string is one allocation, however long.
         if let Some(value) = old
             && value.as_ref().type_of() != Type::String
             && value.as_ref().heap_bytes() > FREE_IN_PLACE_BYTES
         {
-            self.held.host.dispose(Box::new(value));
+            self.dispose(Box::new(value));
         }
     }
 }

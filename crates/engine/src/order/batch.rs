@@ -3,15 +3,16 @@
 //! Invariant: once stamped, a batch is read-only apart from its parts, and each part is used by the
 //! one thread that holds its shard.
 
-use super::sequencer::Stamp;
-use super::session::Queue;
-use super::turn_queue::Resident;
+use crate::data::args::Args;
 use crate::data::key::KeyHasher;
-use crate::exec::command::{Args, Command};
-use crate::keyspace::{Keyspace, Watch};
-use crate::state::client::{Client, Mode};
+use crate::exec::command::Command;
+use crate::exec::executor::Executor;
+use crate::state::client::Context;
+use crate::state::globals::Globals;
 use crate::state::rules::Rules;
+use crate::state::shard::Shard;
 use crate::state::side_effects::{KEEP_BYTES, SideEffects};
+use crate::state::stamp::Stamp;
 use fixedbitset::FixedBitSet;
 use parking_lot::Mutex;
 use shardwell_resp::{Excerpt, Reply, Shared, Span};
@@ -34,21 +35,15 @@ pub enum Reach {
 
 /// Work of the server's own that takes a place in the order. With every shard it also has the globals,
 /// so all earlier batches have committed when it runs, and no later one has.
-pub type Task = Box<dyn FnOnce(&mut Keyspace) + Send>;
+pub type Task = Box<dyn FnOnce(&mut Executor) + Send>;
 
-/// The state of a connection that a run of its commands shares.
-pub(crate) struct Context {
-    pub client: Arc<Client>,
-    pub mode: Mode,
-    pub watch: Option<Arc<Watch>>,
-    /// For an EXEC, its commands.
-    pub queue: Option<Queue>,
-}
+/// Takes a batch that has run back to the thread that planned it.
+pub(super) type Home = Arc<dyn Fn(Box<Batch>) + Send + Sync>;
 
-impl Context {
-    pub fn new(client: &Arc<Client>, mode: Mode) -> Self {
-        Self { client: Arc::clone(client), mode, watch: None, queue: None }
-    }
+/// What a turn gives its thread.
+pub(super) enum Resident {
+    Shard(Box<Shard>),
+    Globals(Box<Globals>),
 }
 
 /// How much of an op's reply the client gets.
@@ -157,16 +152,11 @@ pub struct Batch {
     pub(super) stamp: Stamp,
     pub(super) global_turn: Option<u64>,
     pub(super) lent: Mutex<Vec<Resident>>,
-    pub(super) home: usize,
+    pub(super) home: Option<Home>,
     pub(super) log_position: u64,
 }
 
 impl Batch {
-    /// The number that its planner was given.
-    pub fn home(&self) -> usize {
-        self.home
-    }
-
     /// Its place in the order. A batch that needed no shard has the highest.
     pub fn number(&self) -> u64 {
         self.stamp.number

@@ -1,21 +1,18 @@
-//! Runs a thread's own parts as their turns come, and whatever mail is due where it passes.
+//! Takes a thread's own turns as they come, and any others that are due where it passes.
 //!
-//! A part is cheapest on the core that planned it. So a thread carries its parcels from queue to
-//! queue, always upwards, and follows the thread before it. If it has to wait for long, all
-//! parcels go by mail instead, and are run by whoever finds their queue free. No thread is woken
-//! for that: waking costs more than running a part.
+//! A part is cheapest on the core that planned it. So a thread goes from queue to queue, always
+//! upwards, and follows the thread before it. If it has to wait for long, all threads' turns go into
+//! the queues' channels instead, and are taken by whoever finds their queue free.
 //!
-//! Invariant: a parcel is never left behind. None stays in a pocket once `drive` returns. Whoever
-//! mails one visits its queue afterwards; if the queue is taken, the thread that has it looks in
-//! the inbox again after letting go.
+//! Invariant: no turn is left behind. None stays local once `drive` returns. Whoever sends one
+//! visits its queue afterwards; if the queue is taken, the thread that has it looks in the channel
+//! again after letting go.
 
-use super::batch::Batch;
+use super::batch::{Batch, Resident};
+use super::engine::Engine;
 use super::local_turns::LocalTurns;
 use super::run::Runner;
-use super::turn_queue::{Resident, Share, Turn, Visit};
-use crate::exec::host::Host;
-use crate::order::engine::Engine;
-use crate::state::stats::Stats;
+use super::turn_queue::{Share, Turn, Visit};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -25,112 +22,89 @@ const LOOKS_PER_BATCH: usize = 64;
 const LOOKS_PER_OP: usize = 4;
 const MOST_LOOKS: usize = 2048;
 
-pub struct Driver {
-    engine: Arc<Engine>,
-    errands: Errands,
-}
-
-struct Errands {
-    stats: Arc<Stats>,
-    pocket: Arc<LocalTurns>,
-    /// The queues of what was put in the pocket. Other threads may have taken the first ones.
+pub(super) struct Driver {
+    local: Arc<LocalTurns>,
+    /// The queues of its local turns. Other threads may have stolen the first ones.
     route: VecDeque<usize>,
     looks_left: usize,
-    /// TurnQueues that may have mail.
+    /// Queues in whose channels a turn may be due.
     to_visit: VecDeque<usize>,
     is_listed: Vec<bool>,
     /// Scratch space.
-    unpocketed: Vec<Turn>,
+    stolen: Vec<Turn>,
 }
 
-impl Driver {
-    pub(super) fn new(engine: &Arc<Engine>, stats: &Arc<Stats>) -> Self {
-        let errands = Errands {
-            stats: Arc::clone(stats),
-            pocket: engine.pockets.add(),
-            route: VecDeque::new(),
-            looks_left: 0,
-            to_visit: VecDeque::new(),
-            is_listed: vec![false; engine.shards + 1],
-            unpocketed: Vec::new(),
-        };
-        Self { engine: Arc::clone(engine), errands }
-    }
-
-    /// Takes charge of a parcel. [`Driver::drive`] must follow without delay.
-    pub fn send(&mut self, parcel: Turn) {
-        self.errands.carry(parcel);
-    }
-
-    /// Leaves the parcels sent so far to whichever thread comes first.
-    pub fn invite_help(&mut self) {
-        self.errands.mail_own(&self.engine);
-    }
-
-    /// Puts a shard first in line, if it has mail. A loop does this for its own.
-    pub fn favour(&mut self, shard: usize) {
-        let Errands { to_visit, is_listed, .. } = &mut self.errands;
-        if is_listed[shard] {
-            let at = to_visit.iter().position(|queue| *queue == shard);
-            to_visit.rotate_left(at.unwrap_or(0));
-        } else if self.engine.queues.0[shard].has_mail() {
-            is_listed[shard] = true;
-            to_visit.push_front(shard);
-        }
-    }
-
-    /// Whether [`Driver::drive`] must be called again before the thread sleeps.
-    pub fn has_work(&self) -> bool {
-        !(self.errands.to_visit.is_empty() && self.errands.route.is_empty())
-    }
-
-    /// Takes at most `turns` turns, so that a hot shard cannot keep a thread from its own clients.
-    pub fn drive(&mut self, host: &mut dyn Host, mut turns: usize) {
-        while turns > 0 && self.has_work() {
-            let (engine, errands) = (&*self.engine, &mut self.errands);
-            let turn = match errands.to_visit.pop_front() {
-                Some(number) => errands.turn_of_mail(engine, number),
-                None => errands.own_turn(engine),
-            };
-            if let Some(turn) = turn {
-                errands.take(turn, engine, host);
-                turns -= 1;
-            }
-        }
-        self.invite_help();
-    }
-}
-
-struct Due<'a> {
+/// A turn that this thread has begun.
+struct Taken<'a> {
     queue: usize,
     visit: Visit<'a>,
     share: Share,
 }
 
-impl Errands {
-    fn carry(&mut self, parcel: Turn) {
-        self.looks_left = MOST_LOOKS.min(LOOKS_PER_BATCH + LOOKS_PER_OP * parcel.share.weight());
-        self.route.push_back(parcel.queue);
-        self.pocket.0.lock().push_back(parcel);
+impl Driver {
+    pub fn new(engine: &Engine) -> Self {
+        Self {
+            local: engine.local_turns.add(),
+            route: VecDeque::new(),
+            looks_left: 0,
+            to_visit: VecDeque::new(),
+            is_listed: vec![false; engine.shards + 1],
+            stolen: Vec::new(),
+        }
     }
 
-    fn mail(&mut self, engine: &Engine, parcel: Turn) {
-        self.list(parcel.queue);
-        engine.queues.0[parcel.queue].mail(parcel);
+    /// Takes charge of a turn. [`Driver::drive`] must follow without delay.
+    pub fn carry(&mut self, turn: Turn) {
+        self.looks_left = MOST_LOOKS.min(LOOKS_PER_BATCH + LOOKS_PER_OP * turn.share.weight());
+        self.route.push_back(turn.queue);
+        self.local.0.lock().push_back(turn);
     }
 
-    /// Mails this thread's parcels, and any others that it has unpocketed.
-    fn mail_own(&mut self, engine: &Engine) {
+    pub fn favour(&mut self, engine: &Engine, shard: usize) {
+        if self.is_listed[shard] {
+            let at = self.to_visit.iter().position(|queue| *queue == shard);
+            self.to_visit.rotate_left(at.unwrap_or(0));
+        } else if engine.queues.0[shard].has_new_turns() {
+            self.stay(shard);
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !(self.to_visit.is_empty() && self.route.is_empty())
+    }
+
+    pub fn drive(&mut self, runner: &mut Runner, mut turns: usize) {
+        let engine = runner.engine;
+        while turns > 0 && self.has_work() {
+            let taken = match self.to_visit.pop_front() {
+                Some(queue) => self.visit(engine, queue),
+                None => self.look_for_own_turn(engine),
+            };
+            if let Some(taken) = taken {
+                self.run(taken, runner);
+                turns -= 1;
+            }
+        }
+        self.share_turns(engine);
+    }
+
+    fn send(&mut self, engine: &Engine, turn: Turn) {
+        self.list(turn.queue);
+        engine.queues.0[turn.queue].send(turn);
+    }
+
+    /// Leaves this thread's turns, and any that it has stolen, to whichever thread comes first.
+    pub fn share_turns(&mut self, engine: &Engine) {
         if self.route.is_empty() {
             return;
         }
-        let mut parcels = std::mem::take(&mut self.unpocketed);
-        parcels.extend(self.pocket.0.lock().drain(..));
+        let mut turns = std::mem::take(&mut self.stolen);
+        turns.extend(self.local.0.lock().drain(..));
         while let Some(queue) = self.route.pop_front() {
             self.list(queue);
         }
-        parcels.drain(..).for_each(|parcel| self.mail(engine, parcel));
-        self.unpocketed = parcels;
+        turns.drain(..).for_each(|turn| self.send(engine, turn));
+        self.stolen = turns;
     }
 
     fn list(&mut self, queue: usize) {
@@ -139,14 +113,14 @@ impl Errands {
         }
     }
 
-    /// Keeps this thread at a queue, whose lines it now has.
+    /// Keeps this thread at a queue, whose cache lines it now has.
     fn stay(&mut self, queue: usize) {
         if !std::mem::replace(&mut self.is_listed[queue], true) {
             self.to_visit.push_front(queue);
         }
     }
 
-    fn turn_of_mail<'a>(&mut self, engine: &'a Engine, queue: usize) -> Option<Due<'a>> {
+    fn visit<'a>(&mut self, engine: &'a Engine, queue: usize) -> Option<Taken<'a>> {
         self.is_listed[queue] = false;
         let mut visit = engine.queues.0[queue].try_enter()?;
         let Some(share) = visit.take_due() else {
@@ -155,36 +129,35 @@ impl Errands {
             }
             return None;
         };
-        Some(Due { queue, visit, share })
+        Some(Taken { queue, visit, share })
     }
 
-    /// Looks once whether the first parcel in the pocket is due.
-    fn own_turn<'a>(&mut self, engine: &'a Engine) -> Option<Due<'a>> {
-        let (queues, mut pocket) = (&engine.queues.0, self.pocket.0.lock());
-        let is_whole = pocket.len() == self.route.len();
-        let due = pocket.pop_front_if(|own| is_whole && queues[own.queue].is_due(own.turn));
-        drop(pocket);
-        if let Some(parcel) = due {
+    /// Looks once whether the first local turn is due.
+    fn look_for_own_turn<'a>(&mut self, engine: &'a Engine) -> Option<Taken<'a>> {
+        let (queues, mut local) = (&engine.queues.0, self.local.0.lock());
+        let is_whole = local.len() == self.route.len();
+        let due = local.pop_front_if(|own| is_whole && queues[own.queue].is_due(own));
+        drop(local);
+        if let Some(turn) = due {
             self.route.pop_front();
-            if let Some(visit) = queues[parcel.queue].try_enter() {
-                return Some(Due { queue: parcel.queue, visit, share: parcel.share });
+            if let Some(visit) = queues[turn.queue].try_enter() {
+                return Some(Taken { queue: turn.queue, visit, share: turn.share });
             }
-            self.mail(engine, parcel);
+            self.send(engine, turn);
         } else if !is_whole {
-            self.mail_own(engine);
+            self.share_turns(engine);
         } else if self.looks_left > 0 {
             self.looks_left -= 1;
             std::hint::spin_loop();
         } else {
-            engine.pockets.empty_into(&mut self.unpocketed);
-            self.mail_own(engine);
+            engine.local_turns.steal_into(&mut self.stolen);
+            self.share_turns(engine);
         }
         None
     }
 
-    fn take(&mut self, turn: Due, engine: &Engine, host: &mut dyn Host) {
-        let Due { queue, mut visit, share } = turn;
-        let mut runner = Runner { engine, host, stats: &self.stats };
+    fn run(&mut self, Taken { queue, mut visit, share }: Taken, runner: &mut Runner) {
+        let engine = runner.engine;
         match visit.resident() {
             resident if share.lends => {
                 share.lent.lock().extend(resident.take());
@@ -196,7 +169,7 @@ impl Errands {
                         self.list(queue);
                     }
                 }
-                finish(engine, batch, host);
+                finish(batch, runner);
             }
             Some(Resident::Shard(shard)) => {
                 runner.run_part(&share, shard);
@@ -204,37 +177,36 @@ impl Errands {
                     self.stay(queue);
                 }
                 let Some(mut batch) = Arc::into_inner(share) else { return };
-                if let Some(turn) = batch.global_turn {
+                if let Some(number) = batch.global_turn {
                     return self.carry(Turn {
                         queue: engine.shards,
-                        turn,
+                        number,
                         share: Share::new(batch),
                     });
                 }
                 super::run::deliver_pushes(&mut batch);
-                finish(engine, batch, host);
+                finish(batch, runner);
             }
             Some(Resident::Globals(globals)) => {
-                let mut batch =
-                    Arc::into_inner(share).expect("the hub's turn comes after all parts");
+                let mut batch = Arc::into_inner(share).expect("this turn comes after all parts");
                 runner.run_global_part(&mut batch, globals);
                 if visit.end_turn() {
                     self.stay(queue);
                 }
-                finish(engine, batch, host);
+                finish(batch, runner);
             }
             None => unreachable!("no turn follows a lend before the resident is back"),
         }
     }
 }
 
-fn finish(engine: &Engine, batch: Box<Batch>, host: &mut dyn Host) {
+fn finish(batch: Box<Batch>, runner: &mut Runner) {
     let is_barrier = batch.is_barrier;
     if is_barrier {
-        engine.gate.open();
+        runner.engine.gate.open();
     }
-    host.finished(batch);
+    batch.home.clone().expect("a worker made it")(batch);
     if is_barrier {
-        host.resume_planning();
+        runner.host.sink.resume_planning();
     }
 }

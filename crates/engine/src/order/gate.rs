@@ -19,7 +19,7 @@ impl Presence {
 }
 
 #[derive(Default)]
-pub(crate) struct Gate {
+pub(super) struct Gate {
     closed: AtomicBool,
     planners: Mutex<Vec<Arc<Presence>>>,
 }

@@ -1,7 +1,7 @@
-//! Where a thread keeps the parcels that it means to run itself.
+//! Where a thread keeps the turns that it means to take itself.
 //!
-//! Invariant: any thread may empty any pocket. So an owner that is slow, or has lost its core, holds
-//! up only the queue that it is at.
+//! Invariant: any thread may take them all away. So an owner that is slow, or has lost its core,
+//! holds up only the queue that it is at.
 
 use super::turn_queue::Turn;
 use parking_lot::{Mutex, RwLock};
@@ -13,19 +13,19 @@ use std::sync::Arc;
 pub(super) struct LocalTurns(pub Mutex<VecDeque<Turn>>);
 
 #[derive(Default)]
-pub(crate) struct AllLocalTurns(RwLock<Vec<Arc<LocalTurns>>>);
+pub(super) struct AllLocalTurns(RwLock<Vec<Arc<LocalTurns>>>);
 
 impl AllLocalTurns {
-    pub(super) fn add(&self) -> Arc<LocalTurns> {
-        let pocket = Arc::default();
-        self.0.write().push(Arc::clone(&pocket));
-        pocket
+    pub fn add(&self) -> Arc<LocalTurns> {
+        let local = Arc::default();
+        self.0.write().push(Arc::clone(&local));
+        local
     }
 
-    /// Empties every pocket that no thread has its hand in.
-    pub(super) fn empty_into(&self, parcels: &mut Vec<Turn>) {
-        for mut pocket in self.0.read().iter().filter_map(|pocket| pocket.0.try_lock()) {
-            parcels.extend(pocket.drain(..));
+    /// Takes the turns of every thread that is not looking at its own just now.
+    pub fn steal_into(&self, turns: &mut Vec<Turn>) {
+        for mut local in self.0.read().iter().filter_map(|local| local.0.try_lock()) {
+            turns.extend(local.drain(..));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Joins the replies of a batch's parts into each connection's answer.
 
 use super::batch::{Batch, Keep, Op};
+use super::engine::Engine;
 use super::session::{Session, State};
-use crate::order::engine::Engine;
 use crate::state::client::Position;
 use shardwell_resp::Reply;
 use std::ops::Range;

@@ -4,9 +4,9 @@
 //! makes the whole batch borrow everything.
 
 use super::batch::{Batch, Keep, Op, Step};
+use super::engine::Engine;
 use crate::data::key::shard_of;
 use crate::exec::command::{Command, Flag, Join, Scope};
-use crate::order::engine::Engine;
 use shardwell_resp::Reply;
 use std::ops::Range;
 

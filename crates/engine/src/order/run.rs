@@ -2,15 +2,15 @@
 //!
 //! Invariant: a batch commits at the globals, in stamp order, before any of its pushes or replies leave.
 
-use super::batch::{Batch, Op, Part, Step};
-use super::turn_queue::Resident;
+use super::batch::{Batch, Op, Part, Resident, Step};
+use super::engine::Engine;
 use crate::data::key::{Key, shard_of};
 use crate::data::store::{BURST_KEYS, Hint, search_ahead};
 use crate::exec::command::Flag;
-use crate::exec::host::{Caller, Host};
+use crate::exec::executor::Executor;
+use crate::exec::host::Host;
 use crate::keyspace::{Holdings, Keyspace};
-use crate::order::engine::Engine;
-use crate::state::client::{Is, Position, Push};
+use crate::state::client::{Caller, Is, Position, Push};
 use crate::state::globals::{Globals, Outbox};
 use crate::state::rules::Rules;
 use crate::state::shard::Shard;
@@ -25,7 +25,7 @@ const NEAR: usize = 2;
 
 pub(super) struct Runner<'a> {
     pub engine: &'a Engine,
-    pub host: &'a mut dyn Host,
+    pub host: Host<'a>,
     pub stats: &'a Stats,
 }
 
@@ -95,11 +95,10 @@ impl Runner<'_> {
         shards: &mut [Box<Shard>],
         globals: Option<&mut Globals>,
     ) -> Rules {
-        let (engine, mut rules, began) = (self.engine, batch.rules, self.host.nanos());
+        let (engine, mut rules, began) = (self.engine, batch.rules, self.host.clock.nanos());
         let Part { steps, reply, ends, side_effects } = part;
         let held = Holdings {
-            engine,
-            host: self.host,
+            common: engine,
             stats: self.stats,
             rules: &mut rules,
             shards,
@@ -108,8 +107,11 @@ impl Runner<'_> {
             stamp: batch.stamp,
             long_argument: batch.long_argument.as_ref(),
         };
-        let mut db = Keyspace::new(held, &batch.contexts[0]);
-        db.catch_up();
+        let view = Keyspace::new(held, &batch.contexts[0]);
+        let mut db = Executor::new(view, &engine.handlers, self.host.reborrow());
+        if db.must_catch_up() {
+            db.evict();
+        }
         if steps.is_empty()
             && let Some(task) = batch.task.lock().take()
         {
@@ -126,7 +128,7 @@ impl Runner<'_> {
                 .filter(|step| step.is_keyed)
                 .for_each(|step| shards[shard_of(step.hash, engine.shards)].commands += 1),
         }
-        let share = (self.host.nanos() - began) / shards.len().max(1) as u64;
+        let share = (self.host.clock.nanos() - began) / shards.len().max(1) as u64;
         shards.iter_mut().for_each(|shard| shard.busy_nanos += share);
         rules
     }
@@ -159,7 +161,7 @@ impl Runner<'_> {
                     .filter_map(|segment| Some(&batch.requests()[segment.upstream.clone()?]))
                     .collect(),
             };
-            batch.log_position = self.host.commit(&commit);
+            batch.log_position = self.host.sink.commit(&commit);
             batch.parts = own_parts;
         }
         deliver_pushes(batch);
@@ -168,14 +170,14 @@ impl Runner<'_> {
 
 #[inline(never)]
 fn run_ops<'a>(
-    db: &mut Keyspace<'a>,
+    db: &mut Executor<'a>,
     batch: &'a Batch,
     steps: &[Step],
     reply: &mut Reply,
     ends: &mut Vec<usize>,
 ) {
     let (ops, spans, contexts) = (&batch.ops[..], &batch.spans[..], &batch.contexts[..]);
-    let mut args = batch.args(0..0, &db.engine().hasher);
+    let mut args = batch.args(0..0, &db.common().hasher);
     let mut hints = [Hint::NONE; BURST_KEYS + NEAR];
     ends.resize(steps.len(), 0);
     let (mut at, mut burst) = (0, 0..0);
@@ -218,7 +220,7 @@ fn run_ops<'a>(
 /// way. There are [`NEAR`] more hints than steps.
 #[inline(never)]
 fn run_fetches(
-    db: &Keyspace,
+    db: &Executor,
     batch: &Batch,
     steps: &[Step],
     hints: &[Hint],

@@ -10,28 +10,8 @@ use parking_lot::Mutex;
 /// The size of the filter of awaited keys.
 const AWAITED_SLOTS: usize = 4096;
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Stamp {
-    pub number: u64,
-    pub now_ms: i64,
-    pub now_seconds: u32,
-    /// For the random choices of the batch's commands.
-    pub seed: u64,
-}
-
-impl Stamp {
-    pub fn new(number: u64, now_ms: i64, seed: u64) -> Self {
-        Self {
-            number,
-            now_ms,
-            now_seconds: (now_ms / 1000) as u32,
-            seed: number.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ seed,
-        }
-    }
-}
-
 #[repr(align(128))]
-pub(crate) struct Sequencer(Mutex<State>);
+pub(super) struct Sequencer(Mutex<State>);
 
 struct State {
     number: u64,

@@ -4,49 +4,11 @@
 //! a blocked command's reply. So its commands take effect in the order sent.
 
 use super::batch::Task;
-use crate::exec::command::{Args, Command, Flag, OwnedArgs, Scope};
-use crate::keyspace::Watch;
-use crate::order::engine::Engine;
-use crate::state::client::{Client, Is, Mode, Position};
+use super::engine::Engine;
+use crate::state::client::{Client, Is, Mode, Position, Transaction, Watch};
 use shardwell_resp::Reply;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// The commands between MULTI and EXEC.
-#[derive(Default)]
-pub(crate) struct Queue {
-    pub(super) args: OwnedArgs,
-    pub(super) commands: Vec<(&'static Command, Range<usize>)>,
-    /// A command was refused, so EXEC will be too.
-    pub(super) is_aborted: bool,
-}
-
-impl Queue {
-    pub(super) fn push(&mut self, command: &'static Command, args: &Args) {
-        let first = self.args.spans.len();
-        args.whole().for_each(|arg| self.args.push(arg));
-        self.commands.push((command, first..self.args.spans.len()));
-    }
-
-    pub fn iter<'a>(
-        &'a self,
-        engine: &'a Engine,
-    ) -> impl ExactSizeIterator<Item = (&'static Command, Args<'a>)> {
-        let args = |spans: &Range<usize>| {
-            Args::new(&self.args.bytes, &self.args.spans[spans.clone()], &engine.hasher)
-        };
-        self.commands.iter().map(move |(command, spans)| (*command, args(spans)))
-    }
-
-    pub(super) fn has(&self, flag: Flag) -> bool {
-        self.commands.iter().any(|(command, _)| command.has(flag))
-    }
-
-    pub(super) fn has_barrier(&self) -> bool {
-        self.commands.iter().any(|(command, _)| matches!(command.scope, Scope::Barrier))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -60,7 +22,7 @@ pub struct Session {
     pub(super) client: Arc<Client>,
     pub(super) mode: Mode,
     pub(super) state: State,
-    pub(super) queue: Option<Box<Queue>>,
+    pub(super) transaction: Option<Box<Transaction>>,
     pub(super) watch: Option<Arc<Watch>>,
     /// The keys that the sequencer counts as awaited for its blocking command.
     pub(super) awaits: Vec<u64>,
@@ -72,7 +34,7 @@ impl Session {
             mode: client.mode(),
             client,
             state: State::Idle,
-            queue: None,
+            transaction: None,
             watch: None,
             awaits: Vec::new(),
         }
@@ -98,7 +60,7 @@ impl Session {
 
     /// The memory of its open transaction.
     pub fn queued_bytes(&self) -> usize {
-        self.queue.as_ref().map_or(0, |queue| {
+        self.transaction.as_ref().map_or(0, |queue| {
             queue.args.byte_len() + queue.args.spans.len() * 8 + queue.commands.len() * 24
         })
     }
@@ -127,8 +89,12 @@ impl Session {
         let (client, mode) = (self.client, self.mode);
         let is_known = self.state == State::Waiting
             || [Is::Subscribed, Is::Tracking, Is::Monitor].iter().any(|fact| mode.is(*fact));
-        is_known
-            .then(|| Box::new(move |db: &mut crate::Keyspace| db.forget_client(&client)) as Task)
+        is_known.then(|| -> Task {
+            Box::new(move |db| {
+                db.unblock(&client, None);
+                db.forget_client(&client);
+            })
+        })
     }
 
     /// The server no longer asks for a password.
@@ -142,8 +108,8 @@ impl Session {
     }
 
     /// Ends any transaction and any watch, and returns them.
-    pub(super) fn end_transaction(&mut self) -> (Option<Queue>, Option<Arc<Watch>>) {
+    pub(super) fn end_transaction(&mut self) -> (Option<Box<Transaction>>, Option<Arc<Watch>>) {
         self.client.watched.store(0, Relaxed);
-        (self.queue.take().map(|queue| *queue), self.watch.take())
+        (self.transaction.take(), self.watch.take())
     }
 }

@@ -1,10 +1,9 @@
-//! Where a shard, or the globals, waits for its next turn.
+//! Where a shard, or the globals, wait for their next turn.
 //!
 //! Invariant: turns are taken strictly by number, and a lend's turn lasts until the resident is back.
 
-use super::batch::Batch;
+use super::batch::{Batch, Resident};
 use crate::state::dataset::Dataset;
-use crate::state::globals::Globals;
 use crate::state::rules::Rules;
 use crate::state::shard::{MemoryUsage, Shard};
 use crossbeam_channel::{Receiver, Sender};
@@ -14,80 +13,62 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-pub(super) enum Resident {
-    Shard(Box<Shard>),
-    Globals(Box<Globals>),
-}
-
 /// A share of a batch. Whoever gives up the last share goes on with the whole batch.
 pub(super) type Share = Arc<Box<Batch>>;
 
-/// A batch's turn at one queue, on its way there.
-pub struct Turn {
-    pub(super) queue: usize,
-    pub(super) turn: u64,
-    pub(super) share: Share,
+/// A batch's turn at one queue.
+pub(super) struct Turn {
+    pub queue: usize,
+    pub number: u64,
+    pub share: Share,
 }
 
-impl Turn {
-    /// Swaps the turns of two parcels for one queue. It exists so that a test can show that the
-    /// simulator notices a broken order.
-    #[doc(hidden)]
-    pub fn swap_turns(&mut self, other: &mut Self) -> bool {
-        let can = self.queue == other.queue && !self.share.lends && !other.share.lends;
-        if can {
-            std::mem::swap(&mut self.turn, &mut other.turn);
-        }
-        can
-    }
-}
-
-/// A turn writes only its first cache line, unless there is mail.
+/// A turn writes only its first cache line, unless it came through the channel.
 #[repr(C, align(128))]
 pub(super) struct TurnQueue {
-    /// The turn that is running or due. Only the thread at the desk changes it.
-    turn: AtomicU64,
-    desk: Mutex<Desk>,
+    /// The number of the turn that is running or due. Only the thread with the lock changes it.
+    due: AtomicU64,
+    locked: Mutex<Locked>,
     sender: Sender<Turn>,
     inbox: Receiver<Turn>,
 }
 
-struct Desk {
+struct Locked {
     resident: Option<Resident>,
-    /// Mail by turn, from the present one on.
+    /// What came through the channel, by number, from the due one on.
     waiting: VecDeque<Option<Share>>,
 }
 
 impl TurnQueue {
     fn new(resident: Resident) -> Self {
         let (sender, inbox) = crossbeam_channel::unbounded();
-        let desk = Desk { resident: Some(resident), waiting: VecDeque::new() };
-        Self { turn: 0.into(), desk: desk.into(), sender, inbox }
+        let locked = Locked { resident: Some(resident), waiting: VecDeque::new() };
+        Self { due: 0.into(), locked: locked.into(), sender, inbox }
     }
 
-    pub fn is_due(&self, turn: u64) -> bool {
-        self.turn.load(Relaxed) == turn
+    pub fn is_due(&self, turn: &Turn) -> bool {
+        self.due.load(Relaxed) == turn.number
     }
 
-    /// The sender must try to enter afterwards.
-    pub fn mail(&self, parcel: Turn) {
-        self.sender.send(parcel).expect("a station keeps its inbox");
+    /// Leaves a turn to any thread. The sender must try to enter afterwards.
+    pub fn send(&self, turn: Turn) {
+        self.sender.send(turn).expect("a queue keeps its inbox");
         fence(SeqCst);
     }
 
-    pub fn has_mail(&self) -> bool {
+    pub fn has_new_turns(&self) -> bool {
         !self.inbox.is_empty()
     }
 
     pub fn try_enter(&self) -> Option<Visit<'_>> {
-        Some(Visit { queue: self, desk: self.desk.try_lock()? })
+        Some(Visit { queue: self, locked: self.locked.try_lock()? })
     }
 
     /// Ends the turn of a lend. Returns what [`Visit::leave`] does.
     #[must_use]
     pub fn give_back(&self, resident: Resident) -> bool {
-        let mut visit = Visit { queue: self, desk: self.desk.lock() };
-        visit.desk.resident = Some(resident);
+        let mut visit = Visit { queue: self, locked: self.locked.lock() };
+        visit.locked.resident = Some(resident);
         visit.end_turn()
     }
 }
@@ -95,55 +76,55 @@ impl TurnQueue {
 /// A thread's hold on a queue.
 pub(super) struct Visit<'a> {
     queue: &'a TurnQueue,
-    desk: MutexGuard<'a, Desk>,
+    locked: MutexGuard<'a, Locked>,
 }
 
 impl Visit<'_> {
-    /// Files the mail, and takes the share whose turn it is.
+    /// Sorts in the new turns, and takes the share whose turn it is.
     pub fn take_due(&mut self) -> Option<Share> {
-        let (waiting, due) = (&mut self.desk.waiting, self.queue.turn.load(Relaxed));
-        for parcel in self.queue.inbox.try_iter() {
-            let index = (parcel.turn - due) as usize;
+        let (waiting, due) = (&mut self.locked.waiting, self.queue.due.load(Relaxed));
+        for turn in self.queue.inbox.try_iter() {
+            let index = (turn.number - due) as usize;
             if index >= waiting.len() {
                 waiting.resize(index + 1, None);
             }
-            waiting[index] = Some(parcel.share);
+            waiting[index] = Some(turn.share);
         }
         waiting.front_mut()?.take()
     }
 
     pub fn resident(&mut self) -> &mut Option<Resident> {
-        &mut self.desk.resident
+        &mut self.locked.resident
     }
 
     /// Returns what [`Visit::leave`] does.
     #[must_use]
     pub fn end_turn(mut self) -> bool {
-        self.desk.waiting.pop_front();
-        self.queue.turn.store(self.queue.turn.load(Relaxed) + 1, Relaxed);
+        self.locked.waiting.pop_front();
+        self.queue.due.store(self.queue.due.load(Relaxed) + 1, Relaxed);
         self.leave()
     }
 
-    /// Returns whether this thread must come back: mail is due, or its sender may have found the
+    /// Returns whether this thread must come back: a turn is due, or its sender may have found the
     /// queue taken.
     #[must_use]
     pub fn leave(self) -> bool {
-        let is_due = self.desk.waiting.front().is_some_and(Option::is_some);
-        drop(self.desk);
+        let is_due = self.locked.waiting.front().is_some_and(Option::is_some);
+        drop(self.locked);
         fence(SeqCst);
-        is_due || self.queue.has_mail()
+        is_due || self.queue.has_new_turns()
     }
 }
 
-/// One for each shard, then the globals's.
-pub(crate) struct TurnQueues(pub(super) Box<[TurnQueue]>);
+/// One for each shard, then that of the globals.
+pub(super) struct TurnQueues(pub Box<[TurnQueue]>);
 
 impl TurnQueues {
-    pub fn new(dataset: Dataset, gauge: &MemoryUsage, rules: &Rules) -> Self {
+    pub fn new(dataset: Dataset, memory: &MemoryUsage, rules: &Rules) -> Self {
         let count = dataset.shards.len();
         let shards = dataset.shards.into_iter().enumerate().map(|(number, dbs)| {
             let mut shard = Box::new(Shard::new(number, dbs.into_inner()));
-            shard.report(gauge, rules, count);
+            shard.report(memory, rules, count);
             Resident::Shard(shard)
         });
         Self(shards.chain([Resident::Globals(Box::default())]).map(TurnQueue::new).collect())

@@ -5,7 +5,8 @@
 
 use super::api::{Digest, parse_digest};
 use super::flags::{self, Flags};
-use crate::exec::command::{Args, Command, Flag, Group};
+use crate::data::args::Args;
+use crate::exec::command::{Command, Flag, Group};
 use hashbrown::HashMap;
 use parking_lot::RwLock;
 

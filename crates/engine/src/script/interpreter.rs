@@ -4,7 +4,7 @@ use super::api::{self, Use};
 use super::sandbox;
 use super::vm::{Failure, Host, Pin, Raise, Result, Slot, Stack, Vm};
 use super::{ScriptError, convert};
-use crate::exec::command::Args;
+use crate::data::args::Args;
 use shardwell_resp::Reply;
 use std::ffi::CStr;
 

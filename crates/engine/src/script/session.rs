@@ -6,14 +6,16 @@
 use super::ScriptError;
 use super::api::{TO_AOF, TO_REPLICAS, failure, push_tagged};
 use super::arguments::{as_integer, truncate};
+use super::busy::Busy;
 use super::convert::{push_counted_error, push_reply};
 use super::flags::Flags;
 use super::interpreter::{Connection, Inputs};
 use super::vm::{Host, Kind, NONE, ONE, Outcome, Raise, Request, Stack};
+use crate::data::args::{Args, OwnedArgs};
 use crate::data::error::{Error, Result};
-use crate::exec::command::{Args, Command, Flag, OwnedArgs, Scope};
-use crate::exec::host::Caller;
-use crate::keyspace::Keyspace;
+use crate::exec::command::{Command, Flag, Scope};
+use crate::exec::executor::Executor;
+use crate::state::client::Caller;
 use crate::state::side_effects::Targets;
 use shardwell_resp::{Reply, format_double};
 
@@ -35,7 +37,10 @@ pub struct Buffers {
 }
 
 pub struct Session<'a, 'db> {
-    db: &'a mut Keyspace<'db>,
+    db: &'a mut Executor<'db>,
+    busy: &'a Busy,
+    /// When it was first asked whether it must stop.
+    began_nanos: Option<u64>,
     buffers: &'a mut Buffers,
     command: &'a Args<'a>,
     function: Option<&'a [u8]>,
@@ -52,8 +57,9 @@ struct Standing {
 }
 
 /// Checks that a script may start, and gives `body` a session for it.
-pub fn run(
-    db: &mut Keyspace,
+pub(super) fn run(
+    db: &mut Executor,
+    (busy, buffers): (&Busy, &mut Buffers),
     call: &Invocation,
     declared: Option<Flags>,
     function: Option<&[u8]>,
@@ -67,11 +73,12 @@ pub fn run(
         if is_out_of_memory {
             return Err(Error::OUT_OF_MEMORY);
         }
-        let mut write = db.describe(db.engine().commands.lookup(command)?, command, db.caller());
+        let mut write =
+            db.describe(db.commands().all()[db.running.command_id], command, db.caller());
         write.writes = true;
-        db.host().admit(&write)?;
+        write.admit(db.host.policy, false)?;
     }
-    if !flags.allows_stale() && !db.is_replay() && db.host().is_stale() {
+    if !flags.allows_stale() && !db.is_replay() && db.host.policy.is_stale() {
         return Err(Error::fixed(
             "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
         ));
@@ -82,17 +89,19 @@ pub fn run(
         ));
     }
 
-    let mut buffers = db.globals().scripts.buffers.take().unwrap_or_default();
     buffers.reply.set_resp3(false);
     let is_read_only = call.is_read_only || flags.no_writes();
     let standing = Standing { is_read_only, is_out_of_memory, has_written: false };
-    let result = db.as_script(|db| {
-        body(&mut Session { db, buffers: &mut buffers, command, function, standing })
-    });
-    db.globals().scripts.buffers = Some(buffers);
+    let mode = db.mode();
+    let mut session = Session { db, busy, began_nanos: None, buffers, command, function, standing };
+    let result = body(&mut session);
+    if session.began_nanos.is_some() {
+        busy.end(db);
+    }
+    db.end_script(mode);
     result.map_err(|error| {
         if error.counted {
-            db.error_is_counted();
+            db.running.error_is_counted = true;
         }
         error.into()
     })
@@ -106,7 +115,9 @@ impl Connection for Session<'_, '_> {
 
 impl Host for Session<'_, '_> {
     fn should_stop(&mut self) -> bool {
-        self.db.poll_script(self.function, self.command, self.standing.has_written)
+        let now = self.db.host.clock.nanos();
+        let nanos = now - *self.began_nanos.get_or_insert(now);
+        self.busy.poll(self.db, nanos, self.function, self.command, self.standing.has_written)
     }
 
     fn serve(&mut self, request: Request, lua: &mut Stack) -> Outcome {
@@ -171,15 +182,14 @@ impl Session<'_, '_> {
     }
 
     fn execute(&mut self) -> Result<()> {
-        let (engine, stats) = (self.db.engine(), self.db.stats());
-        let args = self.buffers.args.args(engine);
-        let Ok(command) = engine.commands.lookup(&args) else {
+        let (stats, args) = (self.db.stats(), self.db.args(&self.buffers.args));
+        let Ok(command) = self.db.commands().lookup(&args) else {
             let error = Error::fixed("ERR Unknown Redis command called from script");
             stats.reject(None, &error);
             return Err(error);
         };
         admit(self.db, command, &args, self.standing)
-            .inspect_err(|error| stats.reject(Some(command), error))?;
+            .inspect_err(|error| stats.reject(Some(command.id), error))?;
         self.standing.has_written |= command.has(Flag::Write);
         self.db.execute(command, &args, &mut self.buffers.reply, Caller::Script)
     }
@@ -188,12 +198,12 @@ impl Session<'_, '_> {
         if !self.read_arguments(lua)? {
             return Err(Raise::Top);
         }
-        let args = self.buffers.args.args(self.db.engine());
-        let Ok(command) = self.db.engine().commands.lookup(&args) else {
+        let args = self.db.args(&self.buffers.args);
+        let Ok(command) = self.db.commands().lookup(&args) else {
             return Err(failure(lua, "Invalid command passed to redis.acl_check_cmd()"));
         };
         let call = self.db.describe(command, &args, Caller::Script);
-        lua.push_bool(self.db.host().permits(&call).is_ok()).and(ONE)
+        lua.push_bool(self.db.host.policy.permits(&call).is_ok()).and(ONE)
     }
 
     fn set_protocol(&mut self, lua: &mut Stack) -> Outcome {
@@ -235,7 +245,7 @@ fn push_number(args: &mut OwnedArgs, number: f64) {
 }
 
 fn admit(
-    db: &mut Keyspace,
+    db: &mut Executor,
     command: &'static Command,
     args: &Args,
     standing: Standing,
@@ -248,18 +258,20 @@ fn admit(
     }
     let mut call = db.describe(command, args, Caller::Script);
     call.writes &= !standing.is_read_only && !standing.has_written;
-    db.host().admit(&call).map_err(|error| match error.as_bytes().strip_prefix(b"NOPERM ") {
-        Some(reason) => Error::quoting("ERR ACL failure in script: ", reason, ""),
-        None if error.code() == b"MASTERDOWN" => {
-            Error::fixed("ERR Can not execute the command on a stale replica")
+    let lacks_memory =
+        standing.is_out_of_memory && !standing.has_written && command.has(Flag::DenyOom);
+    let lacks_memory = lacks_memory && !standing.is_read_only;
+    call.admit(db.host.policy, lacks_memory).map_err(|error| {
+        match error.as_bytes().strip_prefix(b"NOPERM ") {
+            Some(reason) => Error::quoting("ERR ACL failure in script: ", reason, ""),
+            None if error.code() == b"MASTERDOWN" => {
+                Error::fixed("ERR Can not execute the command on a stale replica")
+            }
+            None => error,
         }
-        None => error,
     })?;
     if standing.is_read_only && call.replicates {
         return Err(Error::fixed("ERR Write commands are not allowed from read-only scripts."));
-    }
-    if standing.is_out_of_memory && !standing.has_written && command.has(Flag::DenyOom) {
-        return Err(Error::OUT_OF_MEMORY);
     }
     Ok(())
 }

@@ -1,10 +1,16 @@
 //! What any thread may know of a connection.
 
+mod context;
 mod pushes;
+mod waiter;
+mod watch;
 
+pub use context::Caller;
+pub(crate) use context::{Context, Transaction};
 pub(crate) use pushes::{Position, Push, PushQueue};
+pub(crate) use waiter::{Waiter, Waiters};
+pub(crate) use watch::Watch;
 
-use crate::keyspace::Waiter;
 use parking_lot::Mutex;
 use shardwell_resp::Reply;
 use std::any::Any;

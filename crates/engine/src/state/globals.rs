@@ -1,4 +1,4 @@
-//! The state that belongs to no shard: subscriptions, tracking, monitors and scripts.
+//! The state that belongs to no shard: subscriptions, tracking and monitors.
 //!
 //! Invariant: batches take their turns at the globals in stamp order, so messages, notifications and
 //! invalidations leave in the order of the commands that caused them.
@@ -10,8 +10,6 @@ pub use subscriptions::{Subscriptions, Topic};
 pub use tracking::{Tracker, Tracking};
 
 use crate::data::notify::Class;
-use crate::keyspace::Keyspace;
-use crate::script::Scripts;
 use crate::state::client::{Client, Is};
 use crate::state::rules::Rules;
 use crate::state::side_effects::{Event, EventKind, Outgoing};
@@ -23,8 +21,7 @@ use std::sync::Arc;
 pub struct Globals {
     pub subscriptions: Subscriptions,
     pub tracking: Tracking,
-    pub scripts: Scripts,
-    monitors: BTreeMap<u64, Arc<Client>>,
+    pub(crate) monitors: BTreeMap<u64, Arc<Client>>,
 }
 
 /// Sends pushes from one place in the order.
@@ -82,48 +79,5 @@ impl Globals {
 
     pub(crate) fn show_to_monitors(&self, line: &[u8], outbox: &mut Outbox) {
         outbox.send(self.monitors.values(), |reply| reply.status(line));
-    }
-}
-
-impl Keyspace<'_> {
-    /// Shows the client every command from here on. Only a barrier may call this.
-    pub fn start_monitoring(&mut self) {
-        let client = Arc::clone(self.client());
-        self.globals().monitors.insert(client.id, client);
-        self.set_mode(self.mode().with(Is::Monitor, true));
-        self.change_rules(|rules| rules.monitoring = true);
-    }
-
-    /// Turns tracking on for the client, or changes its options. Only a barrier may call this.
-    pub fn start_tracking(&mut self, tracker: Tracker) {
-        let client = Arc::clone(self.client());
-        self.globals().tracking.start(client, tracker);
-        self.set_mode(self.mode().with(Is::Tracking, true));
-        self.change_rules(|rules| rules.tracking = true);
-    }
-
-    pub fn stop_tracking(&mut self) {
-        let id = self.client().id;
-        self.globals().tracking.stop(id);
-        self.set_mode(self.mode().with(Is::Tracking, false).with(Is::Caching, false));
-        self.relax_rules();
-    }
-
-    /// Ends a client's wait, subscriptions, tracking and monitoring. Needs everything.
-    pub fn forget_client(&mut self, client: &Client) {
-        self.unblock(client, None);
-        let globals = self.globals();
-        globals.subscriptions.forget(client.id);
-        globals.tracking.stop(client.id);
-        globals.monitors.remove(&client.id);
-        self.relax_rules();
-    }
-
-    fn relax_rules(&mut self) {
-        let globals = self.globals();
-        let needed = (globals.tracking.clients() > 0, !globals.monitors.is_empty());
-        if needed != (self.rules().tracking, self.rules().monitoring) {
-            self.change_rules(|rules| (rules.tracking, rules.monitoring) = needed);
-        }
     }
 }

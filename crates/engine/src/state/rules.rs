@@ -22,7 +22,9 @@ pub struct Rules {
     pub tracking_table_max_keys: usize,
     /// Whether even quick commands are timed on every call, and not just on a sample.
     pub time_every_call: bool,
-    /// Whether effects are recorded and passed to [`Host::commit`](crate::Host::commit).
+    /// After this long a script is busy. Zero for never.
+    pub busy_reply_threshold_ms: u64,
+    /// Whether effects are recorded and passed to [`Sink::commit`](crate::Sink::commit).
     pub logging: bool,
     /// A replica hides expired keys, but leaves deleting them to its primary.
     pub replica: bool,
@@ -46,6 +48,7 @@ impl Default for Rules {
             events: EventClasses::default(),
             tracking_table_max_keys: 1_000_000,
             time_every_call: false,
+            busy_reply_threshold_ms: 5000,
             logging: false,
             replica: false,
             paused: false,

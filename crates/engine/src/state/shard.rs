@@ -7,12 +7,14 @@ mod s3fifo;
 pub(crate) mod snapshot;
 mod usage;
 mod victims;
+mod watchers;
 
 pub use usage::MemoryUsage;
 
 use crate::data::key::{KeyHasher, KeyMap};
 use crate::data::store::Table;
-use crate::keyspace::{Waiters, Watchers};
+use crate::state::client::Waiters;
+use watchers::Watchers;
 
 pub(crate) struct Shard {
     pub number: usize,

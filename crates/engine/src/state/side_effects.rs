@@ -150,7 +150,7 @@ impl Effects {
     }
 }
 
-/// A batch's effects, as [`Host::commit`](crate::Host::commit) gets them.
+/// A batch's effects, as [`Sink::commit`](crate::Sink::commit) gets them.
 pub struct Commit<'a> {
     /// Each part that has effects, with the shard whose log it belongs in. Parts touch different
     /// keys, so if all are applied together, their order does not matter.

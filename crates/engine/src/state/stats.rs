@@ -4,7 +4,6 @@
 //! read-modify-write. Any thread may read them.
 
 use crate::data::error::Error;
-use crate::exec::command::Command;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -82,10 +81,10 @@ impl Stats {
     }
 
     /// Counts a command that was refused before it ran.
-    pub fn reject(&self, command: Option<&Command>, error: &Error) {
+    pub fn reject(&self, command_id: Option<usize>, error: &Error) {
         self.error(error);
-        if let Some(command) = command {
-            self.commands[command.id].rejected.add(1);
+        if let Some(id) = command_id {
+            self.commands[id].rejected.add(1);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Runs transcripts against an engine with four shards and a clock that the test moves.
 
-use shardwell_engine::{Dataset, Is, Keyspace, Mode, Reach, Rules, Session, Standalone};
+use shardwell_engine::{Dataset, Engine, Executor, Is, Mode, Reach, Rules, Session, Standalone};
 use shardwell_resp::{Frame, Reply, write_command};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -73,6 +73,10 @@ impl Cli {
         self.exchange("", &request)
     }
 
+    pub fn engine(&self) -> &Engine {
+        self.standalone.engine()
+    }
+
     pub fn advance(&mut self, time: Duration) {
         *self.standalone.now_ms() += time.as_millis() as i64;
     }
@@ -83,7 +87,7 @@ impl Cli {
 
     pub fn task<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut Keyspace) -> T + Send + 'static,
+        work: impl FnOnce(&mut Executor) -> T + Send + 'static,
     ) -> T {
         self.standalone.task(Reach::Everything, work)
     }

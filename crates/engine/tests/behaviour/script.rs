@@ -204,7 +204,7 @@ fn the_cache_keeps_loaded_scripts_and_the_most_recently_used() {
     eval(&mut cli, "return 502");
     let exists = format!("SCRIPT EXISTS {RETURN_1} {RETURN_2} {RETURN_3}");
     assert_eq!(cli.call(&exists), "[(integer) 1, (integer) 1, (integer) 0]");
-    let stats = cli.task(|db| db.script_stats());
+    let stats = cli.engine().scripts.stats();
     assert_eq!((stats.cached_scripts, stats.evicted_scripts), (501, 1));
 
     assert_eq!(cli.call("SCRIPT FLUSH ASYNC"), "OK");

@@ -19,7 +19,7 @@ struct Scenario {
     families: &'static [&'static str],
     /// Whether client 0 only listens, to every keyspace notification.
     notifies: bool,
-    /// Whether queues are made to run some parts out of turn.
+    /// Whether one shard is given some batches in another order than that of their stamps.
     breaks_order: bool,
 }
 
@@ -112,10 +112,6 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
             }
             25..27 => Some(Step::Timeout(client)).filter(|_| world.is_waiting(client)),
             27 => Some(Step::Upkeep(shards)).filter(|_| !scenario.notifies && rng.u8(..16) == 0),
-            28..32 if scenario.breaks_order => {
-                world.swap_two_turns(&mut rng);
-                None
-            }
             _ => {
                 world.make_progress(thread, &mut rng);
                 None
@@ -134,6 +130,9 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
         }
     }
 
+    if scenario.breaks_order {
+        history.chunks_exact_mut(2).for_each(|pair| pair.swap(0, 1));
+    }
     let mut reference = World::new(1, 1, CLIENTS, rules(seed, scenario), seed);
     for (now_ms, step, taken) in &history {
         if reference.stamp(0, *now_ms, step) != *taken {

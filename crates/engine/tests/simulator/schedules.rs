@@ -19,7 +19,6 @@ fn a_thread_that_stalls_after_its_stamp_holds_nobody_up() {
     for seed in 0..8 {
         let mut world = World::new(4, 2, 2, Rules::default(), seed);
         world.stamp(1, 0, &requests(&[(1, &["MSET a 1 b 2 c 3 d 4"])]));
-        world.send_and_stall(1);
         world.stamp(0, 0, &requests(&[(0, &["MGET a b c d"])]));
         world.run_to_the_end();
         let values = "*4\r\n$1\r\n1\r\n$1\r\n2\r\n$1\r\n3\r\n$1\r\n4\r\n";

@@ -2,51 +2,35 @@
 
 use fastrand::Rng;
 use shardwell_engine::{
-    Batch, Client, CommandTable, Dataset, Driver, Engine, Host, Is, Mode, Planner, Planning, Reach,
-    Rules, Session, Task, Turn,
+    Batch, Client, CommandTable, Dataset, Engine, Host, Is, ManualClock, Mode, Planning, Reach,
+    Rules, Session, Task, Unrestricted, Worker, command_table,
 };
 use shardwell_resp::Reply;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
-static COMMANDS: LazyLock<&CommandTable> = LazyLock::new(|| CommandTable::with(&[]));
+static COMMANDS: LazyLock<CommandTable> = LazyLock::new(command_table);
 
 /// Something that takes a place in the order.
 #[derive(Debug)]
 pub enum Step {
-    /// What some clients have sent. The planner may take only part of each.
+    /// What some clients have sent. A batch may take only part of each.
     Requests(Vec<(usize, Vec<u8>)>),
     Timeout(usize),
     /// This many rounds of the sampler, one on each shard in turn.
     Upkeep(usize),
 }
 
-#[derive(Default)]
-struct OutgoingPush {
-    #[expect(clippy::vec_box, reason = "batches come back in their boxes")]
-    finished: Vec<Box<Batch>>,
-}
-
-impl Host for OutgoingPush {
-    fn now_ms(&self) -> i64 {
-        0
-    }
-
-    fn nanos(&self) -> u64 {
-        0
-    }
-
-    fn finished(&mut self, batch: Box<Batch>) {
-        self.finished.push(batch);
-    }
-}
+/// Batches that have run, each with the thread that planned it.
+type Finished = Arc<Mutex<Vec<(usize, Box<Batch>)>>>;
 
 pub struct World {
     engine: Arc<Engine>,
-    threads: Vec<(Planner, Driver)>,
+    threads: Vec<Worker>,
     clients: Vec<(Session, Reply)>,
-    /// Turns that their threads have stamped and not yet sent.
-    unsent: Vec<(usize, Turn)>,
-    post: OutgoingPush,
+    finished: Finished,
+    clock: ManualClock,
+    /// What has been committed, as commands.
+    pub log: Vec<u8>,
     pub in_flight: usize,
 }
 
@@ -55,12 +39,18 @@ impl World {
         let engine = Engine::new(Dataset::new(shards, 16, seed), &COMMANDS, rules);
         let client =
             |id| (Session::new(Client::new(id as u64, Mode::default(), ())), Reply::default());
+        let finished = Finished::default();
+        let worker = |thread| {
+            let finished = Arc::clone(&finished);
+            Worker::new(&engine, move |batch| finished.lock().unwrap().push((thread, batch)))
+        };
         Self {
-            threads: (0..threads).map(|home| Planner::new(&engine, home)).collect(),
+            threads: (0..threads).map(worker).collect(),
             clients: (1..=clients).map(client).collect(),
             engine,
-            unsent: Vec::new(),
-            post: OutgoingPush::default(),
+            finished,
+            clock: ManualClock(0),
+            log: Vec::new(),
             in_flight: 0,
         }
     }
@@ -85,10 +75,11 @@ impl World {
     /// Plans and stamps a step. Returns how many bytes it took of each client.
     pub fn stamp(&mut self, thread: usize, now_ms: i64, step: &Step) -> Vec<(usize, usize)> {
         let mut taken = Vec::new();
+        self.clock.0 = now_ms;
         match step {
             Step::Requests(offers) => {
-                let planner = &mut self.threads[thread].0;
-                let mut batch = planner.begin().unwrap();
+                let worker = &mut self.threads[thread];
+                let mut batch = worker.begin(false).unwrap();
                 batch
                     .set_alone(offers.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() % 4 == 0);
                 batch.input.extend(offers.iter().flat_map(|(_, bytes)| bytes));
@@ -99,24 +90,27 @@ impl World {
                         Planning { token: *client, restricted: false },
                     );
                     if session.is_idle() {
-                        let planned = planner.plan(
+                        let planned = worker.plan(
                             &mut batch,
                             session,
                             start..start + bytes.len(),
                             planning,
-                            &mut self.post,
+                            &mut Host {
+                                clock: &self.clock,
+                                policy: &Unrestricted,
+                                sink: &mut self.log,
+                            },
                         );
                         taken.push((*client, planned.end - start));
                     }
                     start += bytes.len();
                 }
-                self.submit(thread, now_ms, batch);
+                self.submit(thread, batch);
             }
             Step::Timeout(client) => {
                 let client = self.clients[*client].0.client().clone();
                 self.submit_task(
                     thread,
-                    now_ms,
                     Reach::Everything,
                     Box::new(move |db| _ = db.unblock(&client, None)),
                 );
@@ -125,7 +119,6 @@ impl World {
                 for round in 0..*rounds {
                     self.submit_task(
                         thread,
-                        now_ms,
                         Reach::Shard(round % self.engine.shards),
                         Box::new(|db| _ = db.upkeep(1)),
                     );
@@ -135,64 +128,48 @@ impl World {
         taken
     }
 
-    fn submit_task(&mut self, thread: usize, now_ms: i64, reach: Reach, task: Task) {
-        let planner = &mut self.threads[thread].0;
-        let mut batch = planner.begin().unwrap();
-        planner.plan_task(&mut batch, reach, task);
-        self.submit(thread, now_ms, batch);
+    fn submit_task(&mut self, thread: usize, reach: Reach, task: Task) {
+        let worker = &mut self.threads[thread];
+        let mut batch = worker.begin(false).unwrap();
+        worker.plan_task(&mut batch, reach, task);
+        self.submit(thread, batch);
     }
 
-    fn submit(&mut self, thread: usize, now_ms: i64, batch: Box<Batch>) {
+    fn submit(&mut self, thread: usize, batch: Box<Batch>) {
         self.in_flight += 1;
-        let answered = self.threads[thread]
-            .0
-            .stamp(batch, now_ms, |parcel| self.unsent.push((thread, parcel)));
-        self.post.finished.extend(answered);
+        let answered = self.threads[thread].submit(batch, &self.clock);
+        self.finished.lock().unwrap().extend(answered.map(|batch| (thread, batch)));
     }
 
-    /// Takes one step that a thread, or the channels between them, could take next.
+    /// Takes one step that a thread could take next.
     pub fn make_progress(&mut self, thread: usize, rng: &mut Rng) {
-        match rng.u8(..8) {
-            0..3 if !self.unsent.is_empty() => {
-                let (sender, parcel) = self.unsent.swap_remove(rng.usize(..self.unsent.len()));
-                self.threads[sender].1.send(parcel);
-            }
-            3 if !self.post.finished.is_empty() => {
-                self.answer(rng.usize(..self.post.finished.len()))
-            }
-            4 => self.collect_pushes(rng.usize(..self.clients.len())),
+        let finished = self.finished.lock().unwrap().len();
+        match rng.u8(..6) {
+            0 if finished > 0 => self.answer(rng.usize(..finished)),
+            1 => self.collect_pushes(rng.usize(..self.clients.len())),
             _ => {
-                let driver = &mut self.threads[thread].1;
-                driver.favour(rng.usize(..self.engine.shards));
-                driver.drive(&mut self.post, 1);
+                self.threads[thread].favour(rng.usize(..self.engine.shards));
+                self.drive(thread, 1);
             }
         }
     }
 
-    pub fn swap_two_turns(&mut self, rng: &mut Rng) {
-        rng.shuffle(&mut self.unsent);
-        if let Some(((_, first), others)) = self.unsent.split_first_mut() {
-            others.iter_mut().any(|(_, other)| first.swap_turns(other));
-        }
+    fn drive(&mut self, thread: usize, turns: usize) {
+        let host = &mut Host { clock: &self.clock, policy: &Unrestricted, sink: &mut self.log };
+        self.threads[thread].drive(host, turns);
     }
 
-    /// Leaves all stamped parcels with a thread, which takes no turn.
-    pub fn send_and_stall(&mut self, thread: usize) {
-        self.unsent.drain(..).for_each(|(_, parcel)| self.threads[thread].1.send(parcel));
-    }
-
-    /// With one thread and no delays.
+    /// With the first thread alone, and no delays.
     pub fn run_to_the_end(&mut self) {
-        self.send_and_stall(0);
-        self.threads[0].1.drive(&mut self.post, usize::MAX);
-        while !self.post.finished.is_empty() {
+        self.drive(0, usize::MAX);
+        while !self.finished.lock().unwrap().is_empty() {
             self.answer(0);
         }
         (0..self.clients.len()).for_each(|client| self.collect_pushes(client));
     }
 
     fn answer(&mut self, index: usize) {
-        let mut batch = self.post.finished.remove(index);
+        let (thread, mut batch) = self.finished.lock().unwrap().remove(index);
         for segment in 0..batch.segments() {
             let (session, output) = &mut self.clients[batch.token(segment)];
             if let Some(bytes) = batch.replies(segment, session, &self.engine, u64::MAX, output) {
@@ -200,7 +177,7 @@ impl World {
             }
         }
         self.in_flight -= 1;
-        self.threads[batch.home()].0.recycle(batch);
+        self.threads[thread].recycle(batch);
     }
 
     fn collect_pushes(&mut self, client: usize) {

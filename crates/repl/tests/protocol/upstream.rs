@@ -1,9 +1,9 @@
 use crate::{recorded, recording, resp};
-use shardwell_engine::CommandTable;
+use shardwell_engine::{CommandTable, command_table};
 use shardwell_repl::Upstream;
 use std::sync::LazyLock;
 
-static COMMANDS: LazyLock<&CommandTable> = LazyLock::new(|| CommandTable::with(&[]));
+static COMMANDS: LazyLock<CommandTable> = LazyLock::new(command_table);
 
 /// The runs in these bytes, and the error after them.
 fn runs(bytes: &[u8]) -> (Vec<Vec<u8>>, Option<String>) {

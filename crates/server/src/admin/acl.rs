@@ -8,11 +8,11 @@ use std::path::Path;
 use shardwell_engine::Flag::{
     Admin, AllowBusy, AltersMode, Fast, Loading, NoAuth, NoScript, Stale,
 };
-use shardwell_engine::{Args, Command, Error, Flag, Is, Keyspace, OwnedArgs, Result, Scope, Topic};
+use shardwell_engine::{Args, Command, Error, Executor, Flag, Is, OwnedArgs, Result, Scope, Topic};
 use shardwell_resp::Reply;
 
 use crate::acl::{Attempt, Category, DEFAULT_USER, Reason, Selector};
-use crate::admin::Server;
+use crate::admin::{AdminCommand, Server};
 use crate::net::peer::Peer;
 use crate::observe::now_ms;
 use crate::runtime::access;
@@ -21,81 +21,81 @@ use crate::settings::Settings;
 const OPEN: &[Flag] = &[NoScript, Loading, Stale];
 const ADMIN: &[Flag] = &[Admin, NoScript, Loading, Stale];
 
-pub const AUTH: &[Command] = &[Command::new("auth", -2, auth)
+pub const AUTH: &[AdminCommand] = &[Command::bound("auth", -2, auth)
     .flags(&[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, AltersMode])
     .scope(Scope::Connection)
     .doc("1.0.0", "[username] password", "Logs the connection in.")];
 
-pub const ACL: &[Command] =
+pub const ACL: &[AdminCommand] =
     &[Command::container("acl", SUBCOMMANDS).doc("6.0.0", "", "Manages users and their rights.")];
 
-const SUBCOMMANDS: &[Command] = &[
-    Command::new("acl|cat", -2, cat).flags(OPEN).scope(Scope::Connection).doc(
+const SUBCOMMANDS: &[AdminCommand] = &[
+    Command::bound("acl|cat", -2, cat).flags(OPEN).scope(Scope::Connection).doc(
         "6.0.0",
         "[category]",
         "Lists the categories, or the commands in one.",
     ),
-    Command::new("acl|deluser", -3, deluser)
+    Command::bound("acl|deluser", -3, deluser)
         .flags(ADMIN)
         .flags(&[AltersMode])
         .scope(Scope::Barrier)
         .doc("6.0.0", "username [username ...]", "Deletes users, and closes their connections."),
-    Command::new("acl|dryrun", -4, dryrun).flags(ADMIN).scope(Scope::Globals).doc(
+    Command::bound("acl|dryrun", -4, dryrun).flags(ADMIN).scope(Scope::Globals).doc(
         "7.0.0",
         "username command [arg ...]",
         "Says whether a user may run a command, without running it.",
     ),
-    Command::new("acl|genpass", -2, genpass).flags(OPEN).scope(Scope::Connection).doc(
+    Command::bound("acl|genpass", -2, genpass).flags(OPEN).scope(Scope::Connection).doc(
         "6.0.0",
         "[bits]",
         "Makes a random password, of 256 bits unless told otherwise.",
     ),
-    Command::new("acl|getuser", 3, getuser).flags(ADMIN).scope(Scope::Globals).doc(
+    Command::bound("acl|getuser", 3, getuser).flags(ADMIN).scope(Scope::Globals).doc(
         "6.0.0",
         "username",
         "Shows a user's flags, password hashes and rights.",
     ),
-    Command::new("acl|list", 2, list).flags(ADMIN).scope(Scope::Globals).doc(
+    Command::bound("acl|list", 2, list).flags(ADMIN).scope(Scope::Globals).doc(
         "6.0.0",
         "",
         "Shows every user as a line of an ACL file.",
     ),
-    Command::new("acl|load", 2, load).flags(ADMIN).flags(&[AltersMode]).scope(Scope::Barrier).doc(
-        "6.0.0",
-        "",
-        "Replaces every user with those in the ACL file.",
-    ),
-    Command::new("acl|log", -2, log).flags(ADMIN).scope(Scope::Globals).doc(
+    Command::bound("acl|load", 2, load)
+        .flags(ADMIN)
+        .flags(&[AltersMode])
+        .scope(Scope::Barrier)
+        .doc("6.0.0", "", "Replaces every user with those in the ACL file."),
+    Command::bound("acl|log", -2, log).flags(ADMIN).scope(Scope::Globals).doc(
         "6.0.0",
         "[count|RESET]",
         "Shows or forgets the latest refused commands and logins.",
     ),
-    Command::new("acl|save", 2, save).flags(ADMIN).scope(Scope::Globals).doc(
+    Command::bound("acl|save", 2, save).flags(ADMIN).scope(Scope::Globals).doc(
         "6.0.0",
         "",
         "Writes every user to the ACL file.",
     ),
-    Command::new("acl|setuser", -3, setuser)
+    Command::bound("acl|setuser", -3, setuser)
         .flags(ADMIN)
         .flags(&[AltersMode])
         .scope(Scope::Barrier)
         .doc("6.0.0", "username [rule ...]", "Creates or changes a user."),
-    Command::new("acl|users", 2, users).flags(ADMIN).scope(Scope::Globals).doc(
+    Command::bound("acl|users", 2, users).flags(ADMIN).scope(Scope::Globals).doc(
         "6.0.0",
         "",
         "Lists the users' names.",
     ),
-    Command::new("acl|whoami", 2, whoami).flags(OPEN).scope(Scope::Connection).doc(
+    Command::bound("acl|whoami", 2, whoami).flags(OPEN).scope(Scope::Connection).doc(
         "6.0.0",
         "",
         "Names the connection's user.",
     ),
 ];
 
-fn auth(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn auth(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (name, password) = match (args.bytes()?, args.next()) {
         (name, Some(password)) => (name, password),
-        (_, None) if Server::of(db).acl.is_open() => {
+        (_, None) if server.acl.is_open() => {
             return Err(Error::fixed(
                 "ERR AUTH <password> called without any password configured for the default \
                  user. Are you sure your configuration is correct?",
@@ -104,13 +104,19 @@ fn auth(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         (password, None) => (DEFAULT_USER, password),
     };
     args.end()?;
-    log_in(db, "auth", name, password)?;
+    log_in(server, db, "auth", name, password)?;
     reply.ok();
     Ok(())
 }
 
-pub fn log_in(db: &mut Keyspace, command: &str, name: &[u8], password: &[u8]) -> Result<()> {
-    let (server, client) = (Server::of(db), db.client());
+pub fn log_in(
+    server: &Server,
+    db: &mut Executor,
+    command: &str,
+    name: &[u8],
+    password: &[u8],
+) -> Result<()> {
+    let client = db.client();
     if server.acl.log_in(&Peer::of(client).login, name, password) {
         db.set_mode(db.mode().with(Is::Unauthenticated, false));
         return Ok(());
@@ -133,14 +139,14 @@ fn at_most_one<'a>(args: &Args<'a>) -> Result<Option<&'a [u8]>> {
     if args.remaining() > 1 { Err(Command::bad_subcommand(args)) } else { Ok(args.peek()) }
 }
 
-fn cat(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn cat(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let names: Vec<_> = match at_most_one(args)? {
         None => Category::all().map(Category::name).collect(),
         Some(name) => {
             let unknown =
                 || Error::quoting("ERR Unknown category '", &name[..name.len().min(128)], "'");
             let category = Category::find(name).ok_or_else(unknown)?;
-            let commands = db.engine().commands.all().iter();
+            let commands = db.commands().all().iter();
             commands
                 .filter(|command| category.contains(command))
                 .map(|command| command.name)
@@ -151,27 +157,25 @@ fn cat(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn setuser(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn setuser(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (name, rules): (_, Vec<_>) = (args.bytes()?, args.collect());
-    let server = Server::of(db);
     server.acl.set_user(name, &rules, &server.settings.get()).map_err(|error| error.reply())?;
-    close_disallowed(db, false);
+    close_disallowed(server, db, false);
     reply.ok();
     Ok(())
 }
 
-fn deluser(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn deluser(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.clone().any(|name| name == DEFAULT_USER) {
         return Err(Error::fixed("ERR The 'default' user cannot be removed"));
     }
-    let removed = args.filter(|name| Server::of(db).acl.remove_user(name)).count();
-    close_disallowed(db, removed > 0);
+    let removed = args.filter(|name| server.acl.remove_user(name)).count();
+    close_disallowed(server, db, removed > 0);
     reply.count(removed);
     Ok(())
 }
 
-fn close_disallowed(db: &mut Keyspace, users_may_be_gone: bool) {
-    let server = Server::of(db);
+fn close_disallowed(server: &Server, db: &mut Executor, users_may_be_gone: bool) {
     if !users_may_be_gone && db.globals().subscriptions.clients() == 0 {
         return;
     }
@@ -191,13 +195,13 @@ fn close_disallowed(db: &mut Keyspace, users_may_be_gone: bool) {
     }
 }
 
-fn dryrun(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn dryrun(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let name = args.bytes()?;
-    let user = Server::of(db).acl.user(name);
+    let user = server.acl.user(name);
     let user = user.ok_or_else(|| Error::quoting("ERR User '", name, "' not found"))?;
     let tried: OwnedArgs = args.collect();
-    let tried = tried.args(db.engine());
-    let command = db.engine().commands.lookup(&tried);
+    let tried = db.args(&tried);
+    let command = db.commands().lookup(&tried);
     let command = command.map_err(|_| Error::quoting("ERR Command '", &tried[0], "' not found"))?;
     if !command.takes(tried.total()) {
         return Err(Error::arity(command.name));
@@ -209,7 +213,7 @@ fn dryrun(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn genpass(_: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn genpass(_: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let bits = if at_most_one(args)?.is_some() { args.int()? } else { 256 };
     let Ok(bits @ 1..=4096) = usize::try_from(bits) else {
         return Err(Error::fixed(
@@ -223,8 +227,8 @@ fn genpass(_: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn getuser(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let Some(user) = Server::of(db).acl.user(args.bytes()?) else {
+fn getuser(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let Some(user) = server.acl.user(args.bytes()?) else {
         reply.null();
         return Ok(());
     };
@@ -256,17 +260,17 @@ fn write_rights(selector: &Selector, reply: &mut Reply) {
     }
 }
 
-fn list(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.bulks(Server::of(db).acl.users().iter().map(|user| user.describe()));
+fn list(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.bulks(server.acl.users().iter().map(|user| user.describe()));
     Ok(())
 }
 
-fn users(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.bulks(Server::of(db).acl.users().iter().map(|user| &user.name));
+fn users(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.bulks(server.acl.users().iter().map(|user| &user.name));
     Ok(())
 }
 
-fn whoami(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn whoami(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.bulk(Peer::of(db.client()).login.user_name());
     Ok(())
 }
@@ -279,20 +283,18 @@ fn acl_file(settings: &Settings) -> Result<&Path> {
     ))
 }
 
-fn load(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let server = Server::of(db);
+fn load(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let settings = server.settings.get();
     server.acl.load(acl_file(&settings)?, &settings).map_err(|fault| {
         let outcome = "no change to the previously active ACL rules was performed";
         Error::new(format!("ERR {fault}. WARNING: ACL errors detected, {outcome}"))
     })?;
-    close_disallowed(db, true);
+    close_disallowed(server, db, true);
     reply.ok();
     Ok(())
 }
 
-fn save(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let server = Server::of(db);
+fn save(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     server.acl.save(acl_file(&server.settings.get())?).map_err(|error| {
         log::warn!("ACL SAVE failed: {error}");
         Error::new(format!("ERR There was an error trying to save the ACLs: {error}"))
@@ -301,8 +303,8 @@ fn save(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn log(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let denials = &Server::of(db).acl.denials;
+fn log(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let denials = &server.acl.denials;
     let count = match at_most_one(args)? {
         None => 10,
         Some(word) if word.eq_ignore_ascii_case(b"RESET") => {

@@ -8,20 +8,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Caller, Client, Command, Error, Is, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Caller, Client, Command, Error, Executor, Is, Result, Scope};
 use shardwell_resp::Reply;
 
-use super::Handler;
+use super::{AdminCommand, Handler};
 use crate::admin::Server;
 use crate::net::pause::{Paused, Purpose};
 use crate::net::peer::Peer;
 use crate::observe::now_ms;
 
-const fn entry(name: &'static str, arity: i32, scope: Scope, run: Handler) -> Command {
-    Command::new(name, arity, run).flags(&[NoScript, Loading, Stale]).scope(scope)
+const fn entry(name: &'static str, arity: i32, scope: Scope, run: Handler) -> AdminCommand {
+    Command::bound(name, arity, run).flags(&[NoScript, Loading, Stale]).scope(scope)
 }
 
-pub const CLIENT: Command = Command::container(
+pub const CLIENT: AdminCommand = Command::container(
     "client",
     &[
         entry("client|caching", 3, Scope::Globals, tracking::caching).flags(&[AltersMode]).doc(
@@ -109,8 +109,8 @@ pub const CLIENT: Command = Command::container(
 )
 .doc("2.4.0", "", "Inspects and controls connections.");
 
-fn find_client(db: &Keyspace, id: i64) -> Option<Arc<Client>> {
-    Server::of(db).clients.get(id.try_into().ok()?)
+fn find_client(server: &Server, id: i64) -> Option<Arc<Client>> {
+    server.clients.get(id.try_into().ok()?)
 }
 
 /// Text that is safe as a field of CLIENT LIST.
@@ -129,24 +129,24 @@ fn on_or_off(args: &mut Args) -> Result<bool> {
     }
 }
 
-fn id(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn id(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.int(db.client().id as i64);
     Ok(())
 }
 
-fn get_name(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn get_name(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let names = Peer::of(db.client()).names.lock();
     reply.bulk_or_null(Some(&names.name).filter(|name| !name.is_empty()));
     Ok(())
 }
 
-fn set_name(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn set_name(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Peer::of(db.client()).names.lock().name = checked_name(args.bytes()?, b"Client names")?;
     reply.ok();
     Ok(())
 }
 
-fn set_info(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn set_info(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut names = Peer::of(db.client()).names.lock();
     let field = match args.keyword().as_deref() {
         Some(b"LIB-NAME") => &mut names.library,
@@ -158,19 +158,19 @@ fn set_info(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()>
     Ok(())
 }
 
-fn no_evict(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn no_evict(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Peer::of(db.client()).no_evict.store(on_or_off(args)?, Relaxed);
     reply.ok();
     Ok(())
 }
 
-fn no_touch(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn no_touch(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     db.set_mode(db.mode().with(Is::NoTouch, on_or_off(args)?));
     reply.ok();
     Ok(())
 }
 
-fn set_replies(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn set_replies(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let skips = args.eat("SKIP");
     let is_off = if skips { db.mode().is(Is::RepliesOff) } else { !on_or_off(args)? };
     db.set_mode(db.mode().with(Is::RepliesOff, is_off).with(Is::SkippingReply, skips && !is_off));
@@ -181,7 +181,7 @@ fn set_replies(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<
     Ok(())
 }
 
-fn pause(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn pause(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() > 2 {
         return Err(Command::bad_subcommand(args));
     }
@@ -192,18 +192,18 @@ fn pause(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         Some(_) => return Err(Error::fixed("ERR CLIENT PAUSE mode must be WRITE or ALL")),
     };
     let until_ms = args.timeout_millis(now_ms())?.unwrap_or(0);
-    Server::of(db).pause.start(db, Purpose::Client, paused, until_ms);
+    server.pause.start(db, Purpose::Client, paused, until_ms);
     reply.ok();
     Ok(())
 }
 
-fn unpause(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    Server::of(db).pause.end(db, Purpose::Client);
+fn unpause(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    server.pause.end(db, Purpose::Client);
     reply.ok();
     Ok(())
 }
 
-fn unblock(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn unblock(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     const UNBLOCKED: Error = Error::fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK");
     if args.remaining() > 2 {
         return Err(Command::bad_subcommand(args));
@@ -216,8 +216,8 @@ fn unblock(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
             return Err(Error::fixed("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR"));
         }
     };
-    let client = find_client(db, args.int()?);
-    let (server, error) = (Server::of(db), error.as_ref());
+    let client = find_client(server, args.int()?);
+    let error = error.as_ref();
     let was_blocked = client.is_some_and(|client| {
         db.unblock(&client, error) || server.replication.unblock(&client, error)
     });

@@ -1,10 +1,11 @@
 //! The cluster and module commands, which answer as a standalone Redis without modules does.
 
+use super::{AdminCommand, Server};
 use shardwell_engine::Flag::{self, *};
-use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::Reply;
 
-pub const COMMANDS: &[Command] = &[
+pub const COMMANDS: &[AdminCommand] = &[
     CLUSTER,
     refused("asking", 1, &[Fast]),
     refused("readonly", 1, &[Loading, Stale, Fast]),
@@ -14,8 +15,8 @@ pub const COMMANDS: &[Command] = &[
 const REFUSED: &str = "Is refused, because there is no cluster mode.";
 const CHANGES: &[Flag] = &[Admin, Stale, NoAsyncLoading];
 
-const fn refused(name: &'static str, arity: i32, flags: &[Flag]) -> Command {
-    Command::new(name, arity, |_, _, _| {
+const fn refused(name: &'static str, arity: i32, flags: &[Flag]) -> AdminCommand {
+    Command::bound(name, arity, |_, _, _, _| {
         Err(Error::fixed("ERR This instance has cluster support disabled"))
     })
     .flags(flags)
@@ -23,7 +24,7 @@ const fn refused(name: &'static str, arity: i32, flags: &[Flag]) -> Command {
     .doc("3.0.0", "", REFUSED)
 }
 
-const CLUSTER: Command = Command::container(
+const CLUSTER: AdminCommand = Command::container(
     "cluster",
     &[
         refused("cluster|addslots", -3, CHANGES),
@@ -58,8 +59,8 @@ const CLUSTER: Command = Command::container(
 )
 .doc("3.0.0", "", REFUSED);
 
-const fn module_change(name: &'static str, arity: i32) -> Command {
-    Command::new(name, arity, |_, _, _| {
+const fn module_change(name: &'static str, arity: i32) -> AdminCommand {
+    Command::bound(name, arity, |_, _, _, _| {
         Err(Error::fixed("ERR MODULE command not allowed. Shardwell does not load modules."))
     })
     .flags(&[Admin, NoScript, NoAsyncLoading])
@@ -67,10 +68,10 @@ const fn module_change(name: &'static str, arity: i32) -> Command {
     .doc("4.0.0", "", "Is refused, because modules are not supported.")
 }
 
-pub const MODULE: Command = Command::container(
+pub const MODULE: AdminCommand = Command::container(
     "module",
     &[
-        Command::new("module|list", 2, list_modules)
+        Command::bound("module|list", 2, list_modules)
             .flags(&[Admin, NoScript])
             .scope(Scope::Connection)
             .doc("4.0.0", "", "Lists the loaded modules, of which there are none."),
@@ -81,7 +82,7 @@ pub const MODULE: Command = Command::container(
 )
 .doc("4.0.0", "", "Reports that there are no modules.");
 
-fn list_modules(_: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn list_modules(_: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.array(0);
     Ok(())
 }

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use shardwell_engine::Flag::{Admin, Loading, NoScript, Stale};
 use shardwell_engine::{
-    Args, Command, Error, Keyspace, Result, Rules, Scope, glob_matches_ignoring_case,
+    Args, Command, Error, Executor, Result, Rules, Scope, glob_matches_ignoring_case,
 };
 use shardwell_resp::Reply;
 
-use crate::admin::Server;
+use crate::admin::{AdminCommand, Server};
 use crate::net::listen::make_room_for_clients;
 use crate::net::peer::Peer;
 use crate::observe::logging;
@@ -18,25 +18,25 @@ use crate::settings::{self, Flag, Refused, Setting, Settings};
 
 const FLAGS: &[shardwell_engine::Flag] = &[Admin, NoScript, Loading, Stale];
 
-pub const CONFIG: &[Command] = &[Command::container(
+pub const CONFIG: &[AdminCommand] = &[Command::container(
     "config",
     &[
-        Command::new("config|get", -3, get).flags(FLAGS).scope(Scope::Globals).doc(
+        Command::bound("config|get", -3, get).flags(FLAGS).scope(Scope::Globals).doc(
             "2.0.0",
             "parameter [parameter ...]",
             "Shows the settings whose names match the patterns.",
         ),
-        Command::new("config|set", -4, set).flags(FLAGS).scope(Scope::Barrier).doc(
+        Command::bound("config|set", -4, set).flags(FLAGS).scope(Scope::Barrier).doc(
             "2.0.0",
             "parameter value [parameter value ...]",
             "Changes settings: all of them, or none if one is refused.",
         ),
-        Command::new("config|resetstat", 2, resetstat).flags(FLAGS).scope(Scope::Barrier).doc(
+        Command::bound("config|resetstat", 2, resetstat).flags(FLAGS).scope(Scope::Barrier).doc(
             "2.0.0",
             "",
             "Sets the counters of INFO back to zero.",
         ),
-        Command::new("config|rewrite", 2, rewrite).flags(FLAGS).scope(Scope::Globals).doc(
+        Command::bound("config|rewrite", 2, rewrite).flags(FLAGS).scope(Scope::Globals).doc(
             "2.8.0",
             "",
             "Writes the running settings to the configuration file.",
@@ -45,8 +45,8 @@ pub const CONFIG: &[Command] = &[Command::container(
 )
 .doc("2.0.0", "", "Reads and changes settings.")];
 
-fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let settings = Server::of(db).settings.get();
+fn get(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let settings = server.settings.get();
     let mut found = BTreeMap::new();
     for pattern in args {
         // An exact name is answered as the client spelled it.
@@ -69,8 +69,7 @@ fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let server = Server::of(db);
+fn set(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let old = server.settings.get();
     let may_set_protected = old.enable_protected_configs.admits(Peer::of(db.client()).is_local);
     let changes = requested_changes(args, may_set_protected)?;
@@ -103,7 +102,7 @@ fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 }
 
 /// Puts new settings into effect, all or none.
-fn reconfigure(server: &Server, db: &mut Keyspace, new: Settings) -> Result<(), Refused> {
+fn reconfigure(server: &Server, db: &mut Executor, new: Settings) -> Result<(), Refused> {
     let old = server.settings.get();
     apply(server, db, &old, &new).inspect_err(|_| {
         if let Err((name, cause)) = apply(server, db, &new, &old) {
@@ -120,7 +119,7 @@ fn reconfigure(server: &Server, db: &mut Keyspace, new: Settings) -> Result<(), 
 /// The steps that can fail.
 fn apply(
     server: &Server,
-    db: &mut Keyspace,
+    db: &mut Executor,
     old: &Settings,
     new: &Settings,
 ) -> Result<(), Refused> {
@@ -183,21 +182,19 @@ fn refusal(name: &[u8], cause: &str) -> Error {
     )
 }
 
-fn resetstat(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let server = Server::of(db);
+fn resetstat(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     server.clients.stats.reset();
     server.engine.thread_stats().iter().for_each(|stats| stats.reset());
     server.loops.iter().for_each(|handle| handle.traffic.reset());
     server.observer.reset_stats();
     server.replication.reset_stats();
     server.acl.denials.reset_totals();
-    db.reset_script_stats();
+    server.engine.scripts.reset_stats();
     reply.ok();
     Ok(())
 }
 
-fn rewrite(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let server = Server::of(db);
+fn rewrite(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let settings = server.settings.get();
     let Some(file) = &settings.config_file else {
         return Err(Error::fixed("ERR The server is running without a config file"));

@@ -4,15 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Control, Error, Is, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Control, Error, Executor, Is, Result, Scope};
 use shardwell_resp::Reply;
 
 use super::client::checked_name;
 use super::info::{REDIS_VERSION, VERSION};
-use crate::admin::Server;
+use crate::admin::{AdminCommand, Server};
 use crate::net::peer::Peer;
 
-pub const HELLO: Command = Command::new("hello", -1, hello)
+pub const HELLO: AdminCommand = Command::bound("hello", -1, hello)
     .flags(&[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, AltersMode])
     .scope(Scope::Connection)
     .doc(
@@ -21,7 +21,7 @@ pub const HELLO: Command = Command::new("hello", -1, hello)
         "Chooses the protocol version, logs in, and says what the server is.",
     );
 
-fn hello(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn hello(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut resp3 = db.mode().is(Is::Resp3);
     if args.remaining() > 0 {
         let not_integer = Error::fixed("ERR Protocol version is not an integer or out of range");
@@ -41,7 +41,7 @@ fn hello(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         }
     }
     if let Some((user, password)) = credentials {
-        super::acl::log_in(db, "hello", user, password)?;
+        super::acl::log_in(server, db, "hello", user, password)?;
     }
     if db.mode().is(Is::Unauthenticated) {
         return Err(Error::fixed(
@@ -67,19 +67,20 @@ fn hello(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-pub const RESET: Command = Command::new("reset", 1, reset)
+pub const RESET: AdminCommand = Command::bound("reset", 1, reset)
     .flags(&[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy])
     .flags(&[WhileSubscribed, AltersMode, AlwaysReplies])
     .scope(Scope::Control(Control::Reset))
     .doc("6.2.0", "", "Returns the connection to the state of a new one.");
 
-fn reset(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn reset(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     if db.is_replay() {
         return Err(Error::fixed("ERR can only reset normal client connections"));
     }
     let peer = Peer::of(db.client());
-    db.forget_client(db.client());
-    db.set_mode(Server::of(db).acl.fresh_mode());
+    let client = db.client();
+    db.forget_client(client);
+    db.set_mode(server.acl.fresh_mode());
     peer.login.reset();
     peer.names.lock().name = Box::default();
     peer.no_evict.store(false, Relaxed);
@@ -87,12 +88,12 @@ fn reset(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-pub const MONITOR: Command = Command::new("monitor", 1, monitor)
+pub const MONITOR: AdminCommand = Command::bound("monitor", 1, monitor)
     .flags(&[Admin, NoScript, Loading, Stale, AltersMode])
     .scope(Scope::Barrier)
     .doc("1.0.0", "", "Shows every command that the server runs from now on.");
 
-fn monitor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn monitor(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     if !db.may_block() {
         return Err(Error::fixed("ERR MONITOR isn't allowed for DENY BLOCKING client"));
     }
@@ -101,13 +102,13 @@ fn monitor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-pub const TIME: Command = Command::new("time", 1, time)
+pub const TIME: AdminCommand = Command::bound("time", 1, time)
     .flags(&[Loading, Stale, Fast])
     .scope(Scope::Connection)
     .doc("2.6.0", "", "Gives the Unix time, in seconds and microseconds.");
 
 /// It reads the clock, not the batch's time: rate limiters count on two scripts getting two times.
-fn time(_: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn time(_: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     reply.array(2);
     reply.bulk_int(now.as_secs() as i64);
@@ -115,12 +116,12 @@ fn time(_: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-pub const LOLWUT: Command = Command::new("lolwut", -1, lolwut)
+pub const LOLWUT: AdminCommand = Command::bound("lolwut", -1, lolwut)
     .flags(&[ReadOnly, Fast])
     .scope(Scope::Connection)
     .doc("5.0.0", "[VERSION version]", "Gives the server's version, without Redis's picture.");
 
-fn lolwut(_: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn lolwut(_: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() >= 2 && args.eat("VERSION") {
         args.int()?;
     }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::{Reply, parse_float, parse_int};
 
 use super::persistence;
-use crate::admin::Server;
+use crate::admin::{AdminCommand, Server};
 use crate::net::peer::Peer;
 
-pub const DEBUG: Command = Command::new("debug", -2, debug)
+pub const DEBUG: AdminCommand = Command::bound("debug", -2, debug)
     .flags(&[Admin, NoScript, Loading, Stale, Suspends])
     .scope(Scope::Barrier)
     .doc(
@@ -30,8 +30,8 @@ const HELP: [&str; 8] = [
     "SLEEP <seconds>: holds up the whole server.",
 ];
 
-fn debug(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    if !Server::of(db).settings.get().enable_debug_command.admits(Peer::of(db.client()).is_local) {
+fn debug(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    if !server.settings.get().enable_debug_command.admits(Peer::of(db.client()).is_local) {
         return Err(Error::fixed(
             "ERR DEBUG command not allowed. If the enable-debug-command option is set to \
              \"local\", you can run it from a local connection, otherwise you need to set this \
@@ -43,8 +43,8 @@ fn debug(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             reply.array(HELP.len());
             HELP.iter().for_each(|line| reply.status(line));
         }
-        (Some(b"LOADAOF"), 0) => persistence::debug_loadaof(db, args, reply)?,
-        (Some(b"RELOAD"), _) => persistence::debug_reload(db, args, reply)?,
+        (Some(b"LOADAOF"), 0) => persistence::debug_loadaof(server, db, args, reply)?,
+        (Some(b"RELOAD"), _) => persistence::debug_reload(server, db, args, reply)?,
         (Some(b"LOG"), 1) => {
             log::warn!("DEBUG LOG: {}", String::from_utf8_lossy(args.bytes()?));
             reply.ok();

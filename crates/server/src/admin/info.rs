@@ -10,17 +10,18 @@ mod usage;
 
 pub use usage::Usage;
 
+use super::{AdminCommand, Server};
 use std::fmt::Display;
 
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Executor, Result, Scope};
 use shardwell_resp::Reply;
 
 /// The version whose behaviour clients may count on. They parse it, so it has no suffix.
 pub const REDIS_VERSION: &str = "7.4.0";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub const INFO: Command = Command::new("info", -1, info)
+pub const INFO: AdminCommand = Command::bound("info", -1, info)
     .flags(&[Loading, Stale, Dangerous])
     .scope(Scope::Everything)
     .doc("1.0.0", "[section [section ...]]", "Reports the server's state and statistics.");
@@ -41,7 +42,7 @@ impl Section {
     }
 }
 
-type Fill = fn(&mut Keyspace, &mut Section);
+type Fill = fn(&Server, &mut Executor, &mut Section);
 
 /// Each with its title, and whether a plain INFO shows it.
 const SECTIONS: [(&str, bool, Fill); 14] = [
@@ -52,17 +53,21 @@ const SECTIONS: [(&str, bool, Fill); 14] = [
     ("Stats", true, activity::stats),
     ("Replication", true, replication::info),
     ("CPU", true, activity::cpu),
-    ("Modules", true, |_, _| {}),
+    ("Modules", true, |_, _, _| {}),
     ("Commandstats", false, activity::commands),
     ("Errorstats", true, activity::errors),
     ("Latencystats", false, activity::latencies),
-    ("Cluster", true, |_, out| out.field("cluster_enabled", 0)),
+    ("Cluster", true, |_, _, out| out.field("cluster_enabled", 0)),
     ("Shards", true, state::shards),
     ("Keyspace", true, state::keyspace),
 ];
 
 /// The sections that any of `names` asks for, with their titles. Needs everything.
-pub fn sections(db: &mut Keyspace, names: &[&[u8]]) -> Vec<(&'static str, Section)> {
+pub fn sections(
+    server: &Server,
+    db: &mut Executor,
+    names: &[&[u8]],
+) -> Vec<(&'static str, Section)> {
     let asks = |word: &str| names.iter().any(|name| name.eq_ignore_ascii_case(word.as_bytes()));
     let (all, defaults) = (asks("all") || asks("everything"), names.is_empty() || asks("default"));
     let wanted = SECTIONS
@@ -70,15 +75,15 @@ pub fn sections(db: &mut Keyspace, names: &[&[u8]]) -> Vec<(&'static str, Sectio
         .filter(|(title, is_default, _)| all || defaults && *is_default || asks(title));
     let filled = wanted.map(|(title, _, fill)| {
         let mut section = Section::default();
-        fill(db, &mut section);
+        fill(server, db, &mut section);
         (*title, section)
     });
     filled.collect()
 }
 
-fn info(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn info(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut text = String::new();
-    for (title, section) in sections(db, &args.collect::<Vec<_>>()) {
+    for (title, section) in sections(server, db, &args.collect::<Vec<_>>()) {
         text.extend([if text.is_empty() { "# " } else { "\r\n# " }, title, "\r\n"]);
         section.0.iter().for_each(|(name, value)| text.extend([name, ":", value, "\r\n"]));
     }

@@ -5,19 +5,19 @@ mod syntax;
 
 use shardwell_engine::Flag::{self, *};
 use shardwell_engine::{
-    Access, Args, Command, Error, Keys, Keyspace, OwnedArgs, Result, Scope, Search,
+    Access, Args, Command, Error, Executor, Keys, OwnedArgs, Result, Scope, Search,
     glob_matches_ignoring_case,
 };
 use shardwell_resp::Reply;
 
-use super::Handler;
+use super::{AdminCommand, Handler, Server};
 use crate::acl::Category;
 
-const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {
-    Command::new(name, arity, run).flags(&[Loading, Stale]).scope(Scope::Connection)
+const fn entry(name: &'static str, arity: i32, run: Handler) -> AdminCommand {
+    Command::bound(name, arity, run).flags(&[Loading, Stale]).scope(Scope::Connection)
 }
 
-pub const COMMAND: Command = entry("command", -1, info)
+pub const COMMAND: AdminCommand = entry("command", -1, info)
     .subcommands(&[
         entry("command|count", 2, count).doc("2.8.13", "", "Counts the commands."),
         entry("command|docs", -2, docs::docs).doc(
@@ -25,17 +25,18 @@ pub const COMMAND: Command = entry("command", -1, info)
             "[command-name [command-name ...]]",
             "Gives the summary and the arguments of some commands, or of all.",
         ),
-        entry("command|getkeys", -3, |db, args, reply| get_keys(db, args, reply, false)).doc(
-            "2.8.13",
+        entry("command|getkeys", -3, |server, db, args, reply| {
+            get_keys(server, db, args, reply, false)
+        })
+        .doc("2.8.13", "command [arg [arg ...]]", "Picks the keys out of a command line."),
+        entry("command|getkeysandflags", -3, |server, db, args, reply| {
+            get_keys(server, db, args, reply, true)
+        })
+        .doc(
+            "7.0.0",
             "command [arg [arg ...]]",
-            "Picks the keys out of a command line.",
+            "Picks the keys out of a command line, and says what it does to each.",
         ),
-        entry("command|getkeysandflags", -3, |db, args, reply| get_keys(db, args, reply, true))
-            .doc(
-                "7.0.0",
-                "command [arg [arg ...]]",
-                "Picks the keys out of a command line, and says what it does to each.",
-            ),
         entry("command|info", -2, info).doc(
             "2.8.13",
             "[command-name [command-name ...]]",
@@ -70,25 +71,25 @@ const FLAG_NAMES: [(Flag, &str); 17] = [
     (AllowBusy, "allow_busy"),
 ];
 
-fn top_level<'a>(db: &Keyspace<'a>) -> impl Iterator<Item = &'static Command> + use<'a> {
-    db.engine().commands.all().iter().copied().filter(|command| !command.is_subcommand)
+fn top_level<'a>(db: &Executor<'a>) -> impl Iterator<Item = &'static Command> + use<'a> {
+    db.commands().all().iter().copied().filter(|command| !command.is_subcommand)
 }
 
 /// The commands that the remaining arguments name, or all of them if none remains.
-fn named(db: &Keyspace, args: &mut Args) -> Vec<Option<&'static Command>> {
+fn named(db: &Executor, args: &mut Args) -> Vec<Option<&'static Command>> {
     if args.remaining() == 0 {
         return top_level(db).map(Some).collect();
     }
-    args.map(|name| db.engine().commands.find_full(name)).collect()
+    args.map(|name| db.commands().find_full(name)).collect()
 }
 
-fn count(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn count(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.count(top_level(db).count());
     Ok(())
 }
 
-fn list(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let mut commands = db.engine().commands.all().to_vec();
+fn list(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut commands = db.commands().all().to_vec();
     if args.eat("FILTERBY") {
         match (args.keyword().as_deref(), args.next()) {
             (Some(b"MODULE"), Some(_)) => commands.clear(),
@@ -106,10 +107,16 @@ fn list(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn get_keys(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, with_flags: bool) -> Result<()> {
+fn get_keys(
+    _: &Server,
+    db: &mut Executor,
+    args: &mut Args,
+    reply: &mut Reply,
+    with_flags: bool,
+) -> Result<()> {
     let line: OwnedArgs = args.collect();
-    let line = line.args(db.engine());
-    let found = db.engine().commands.lookup(&line);
+    let line = db.args(&line);
+    let found = db.commands().lookup(&line);
     let command = found.map_err(|_| Error::fixed("ERR Invalid command specified"))?;
     if command.keys.is_empty() {
         return Err(Error::fixed("ERR The command has no key arguments"));
@@ -137,7 +144,7 @@ fn get_keys(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, with_flags: b
     Ok(())
 }
 
-fn info(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn info(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let commands = named(db, args);
     reply.array(commands.len());
     for command in commands {

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use hdrhistogram::Histogram;
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::Reply;
 
-use super::Handler;
+use super::{AdminCommand, Handler};
 use crate::admin::Server;
 use crate::observe::{History, Spikes};
 
-const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {
+const fn entry(name: &'static str, arity: i32, run: Handler) -> AdminCommand {
     let flags = &[Admin, NoScript, Loading, Stale];
-    Command::new(name, arity, run).flags(flags).scope(Scope::Everything)
+    Command::bound(name, arity, run).flags(flags).scope(Scope::Everything)
 }
 
-pub const LATENCY: Command = Command::container(
+pub const LATENCY: AdminCommand = Command::container(
     "latency",
     &[
         entry("latency|doctor", 2, doctor).doc("2.8.13", "", "Sums up the spikes, with advice."),
@@ -49,8 +49,8 @@ fn find<'a>(spikes: &'a Spikes, event: &[u8]) -> Option<&'a History> {
     spikes.get(str::from_utf8(event).ok()?)
 }
 
-fn history(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let spikes = Server::of(db).observer.spikes.lock();
+fn history(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let spikes = server.observer.spikes.lock();
     let history = find(&spikes, args.bytes()?);
     reply.array(history.map_or(0, |history| history.spikes.len()));
     for spike in history.iter().flat_map(|history| &history.spikes) {
@@ -61,8 +61,8 @@ fn history(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
     Ok(())
 }
 
-fn latest(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let spikes = Server::of(db).observer.spikes.lock();
+fn latest(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    let spikes = server.observer.spikes.lock();
     reply.array(spikes.len());
     for (event, history) in spikes.iter() {
         let last = history.spikes[history.spikes.len() - 1];
@@ -75,8 +75,8 @@ fn latest(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn reset(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let mut spikes = Server::of(db).observer.spikes.lock();
+fn reset(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut spikes = server.observer.spikes.lock();
     let before = spikes.len();
     spikes.retain(|event, _| {
         args.remaining() > 0
@@ -86,9 +86,9 @@ fn reset(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn graph(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn graph(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     const WIDTH: u64 = 50;
-    let (event, spikes) = (args.bytes()?, Server::of(db).observer.spikes.lock());
+    let (event, spikes) = (args.bytes()?, server.observer.spikes.lock());
     let history = find(&spikes, event)
         .ok_or_else(|| Error::quoting("ERR No samples available for event '", event, "'"))?;
     let millis = || history.spikes.iter().map(|spike| spike.millis);
@@ -107,9 +107,9 @@ fn graph(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn doctor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let spikes = Server::of(db).observer.spikes.lock();
-    let mut text = match Server::of(db).settings.get().latency_monitor_threshold {
+fn doctor(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    let spikes = server.observer.spikes.lock();
+    let mut text = match server.settings.get().latency_monitor_threshold {
         0 => "The latency monitor is off. CONFIG SET latency-monitor-threshold <milliseconds> \
               turns it on.\n"
             .to_string(),
@@ -133,8 +133,8 @@ fn doctor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn histogram(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let table = db.engine().commands;
+fn histogram(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let table = db.commands();
     let mut commands = BTreeMap::new();
     if args.remaining() == 0 {
         commands.extend(table.all().iter().map(|command| (command.name, command.id)));
@@ -142,7 +142,7 @@ fn histogram(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()
     for command in args.filter_map(|name| table.find_full(name)) {
         commands.extend(command.subcommands.iter().chain([command]).map(|it| (it.name, it.id)));
     }
-    let timed = |(name, id)| Some((name, Server::of(db).observer.timings.of(id)?));
+    let timed = |(name, id)| Some((name, server.observer.timings.of(id)?));
     let histograms: Vec<_> = commands.into_iter().filter_map(timed).collect();
     reply.map(histograms.len());
     for (name, histogram) in histograms {

@@ -3,17 +3,17 @@
 mod ttl_report;
 
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Access, Args, Command, Error, Keys, Keyspace, Result, Scope};
+use shardwell_engine::{Access, Args, Command, Error, Executor, Keys, Result, Scope};
 use shardwell_resp::Reply;
 
-use super::Handler;
 use super::info::{Usage, human};
+use super::{AdminCommand, Handler, Server};
 
-const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {
-    Command::new(name, arity, run).scope(Scope::Everything)
+const fn entry(name: &'static str, arity: i32, run: Handler) -> AdminCommand {
+    Command::bound(name, arity, run).scope(Scope::Everything)
 }
 
-pub const MEMORY: Command = Command::container(
+pub const MEMORY: AdminCommand = Command::container(
     "memory",
     &[
         entry("memory|doctor", 2, doctor).doc("4.0.0", "", "Points out unusual uses of memory."),
@@ -30,7 +30,7 @@ pub const MEMORY: Command = Command::container(
             "[SAMPLES count]",
             "Estimates the keys, bytes and share without a TTL of each pattern of key.",
         ),
-        Command::new("memory|usage", -3, usage)
+        Command::bound("memory|usage", -3, usage)
             .flags(&[ReadOnly])
             .keys(&[Keys::at(2, Access::INSPECT)])
             .doc("4.0.0", "key [SAMPLES count]", "Gives the bytes that a key and its value take."),
@@ -39,7 +39,7 @@ pub const MEMORY: Command = Command::container(
 .doc("4.0.0", "", "Reports on memory.");
 
 /// A value knows its size, so there is nothing to sample.
-fn usage(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn usage(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let key = args.key()?;
     while args.eat("SAMPLES") {
         if args.int()? < 0 {
@@ -54,15 +54,15 @@ fn usage(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn purge(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn purge(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     db.purge_memory();
     crate::observe::allocator::release_unused();
     reply.ok();
     Ok(())
 }
 
-fn stats(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let (usage, databases) = (Usage::of(db), db.databases_in_use());
+fn stats(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    let (usage, databases) = (Usage::of(server, db), db.databases_in_use());
     let keys = databases.iter().map(|(_, stats)| stats.keys).sum();
     let counts = [
         ("peak.allocated", usage.peak),
@@ -105,8 +105,8 @@ fn stats(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn malloc_stats(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let mut text = format!("resident: {} bytes\n", Usage::of(db).resident);
+fn malloc_stats(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut text = format!("resident: {} bytes\n", Usage::of(server, db).resident);
     for (index, shard) in db.shard_stats().iter().enumerate() {
         text += &format!("shard {index}: {} bytes used, {} idle\n", shard.bytes, shard.idle_bytes);
     }
@@ -114,10 +114,10 @@ fn malloc_stats(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()
     Ok(())
 }
 
-fn doctor(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn doctor(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     /// Less than this is not worth anyone's attention.
     const NOTABLE_BYTES: usize = 32 << 20;
-    let usage = Usage::of(db);
+    let usage = Usage::of(server, db);
     let findings = [
         (usage.idle, "lie idle between keys. MEMORY PURGE gives them back at once."),
         (

@@ -10,7 +10,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use shardwell_engine::{Keyspace, Reach};
+use shardwell_engine::{Executor, Reach};
 
 use crate::admin::Server;
 use crate::admin::info;
@@ -98,7 +98,10 @@ fn read_head(stream: &mut TcpStream) -> io::Result<String> {
 }
 
 /// Runs a task on every shard, unless they are held up for too long.
-fn ask<T: Send + 'static>(server: &Server, task: fn(&mut Keyspace) -> T) -> Option<T> {
+fn ask<T: Send + 'static>(
+    server: &Server,
+    task: impl FnOnce(&mut Executor) -> T + Send + 'static,
+) -> Option<T> {
     if server.engine.is_busy() {
         return None;
     }
@@ -111,8 +114,8 @@ fn unavailable(cause: &str) -> Response {
     ("503 Service Unavailable", format!("{cause}\n"))
 }
 
-fn metrics(server: &Server) -> Response {
-    match ask(server, |db| info::sections(db, &[b"default", b"commandstats"])) {
+fn metrics(server: &'static Server) -> Response {
+    match ask(server, |db| info::sections(server, db, &[b"default", b"commandstats"])) {
         Some(sections) => {
             let fields: Vec<_> = sections.into_iter().flat_map(|(_, section)| section.0).collect();
             ("200 OK", exposition::render(&fields))

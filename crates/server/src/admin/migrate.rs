@@ -7,14 +7,14 @@ mod target;
 
 pub use target::IdleTargets;
 
-use crate::admin::Server;
+use crate::admin::{AdminCommand, Server};
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Access, Args, Command, Error, Key, Keys, Keyspace, Result};
+use shardwell_engine::{Access, Args, Command, Error, Executor, Key, Keys, Result};
 use shardwell_resp::{Reply, write_command};
 use std::time::Duration;
 use target::{Address, Target};
 
-pub const COMMANDS: &[Command] = &[Command::new("migrate", -6, migrate)
+pub const COMMANDS: &[AdminCommand] = &[Command::bound("migrate", -6, migrate)
     .flags(&[Write, Dangerous])
     .keys(&[Keys::found_by(find_keys, Access::TAKE)])
     .doc(
@@ -75,7 +75,7 @@ fn find_keys(args: &Args, visit: &mut dyn FnMut(usize)) -> bool {
     true
 }
 
-fn migrate(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn migrate(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let options = Options::parse(args)?;
     let (host, port, _) = (args.bytes()?, args.bytes()?, args.bytes()?);
     let (target_db, timeout_ms) = (args.int()?, args.int()?);
@@ -83,8 +83,7 @@ fn migrate(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
     let timeout = Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
 
     let login = options.login.iter().map(|word| word.to_vec()).collect();
-    let (server, address) =
-        (Server::of(db), Address { host: host.into(), port: port.into(), login });
+    let address = Address { host: host.into(), port: port.into(), login };
 
     let (mut target, mut refusal) = (None, None);
     let mut keys = options.key_positions(args).map(|at| args.key_from(&args[at]));
@@ -114,7 +113,7 @@ fn migrate(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
 
 /// RESTORE commands for the next keys that exist, and those keys.
 fn next_round<'k>(
-    db: &mut Keyspace,
+    db: &mut Executor,
     keys: &mut impl Iterator<Item = Key<'k>>,
     replaces: bool,
 ) -> (Vec<u8>, Vec<Key<'k>>) {

@@ -3,18 +3,18 @@
 //! They hold the globals, so a snapshot's cut comes after the client's earlier commands. The client
 //! waits for the cut, so it comes before the later ones.
 
-use crate::admin::Server;
+use crate::admin::{AdminCommand, Server};
 use crate::persistence::jobs::{Job, Listener, Outcome, Purpose};
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::Reply;
 
-pub const COMMANDS: &[Command] = &[SAVE, BGSAVE, BGREWRITEAOF, LASTSAVE];
+pub const COMMANDS: &[AdminCommand] = &[SAVE, BGSAVE, BGREWRITEAOF, LASTSAVE];
 
 const ALREADY_SAVING: Error = Error::fixed("ERR Background save already in progress");
 
 /// Suspends the client until the returned function is called.
-fn answer(db: &mut Keyspace, status: &'static str) -> Box<dyn FnOnce(Outcome) + Send> {
+fn answer(db: &mut Executor, status: &'static str) -> Box<dyn FnOnce(Outcome) + Send> {
     let client = db.suspend();
     Box::new(move |outcome| {
         client.resume(|reply| match outcome {
@@ -24,13 +24,13 @@ fn answer(db: &mut Keyspace, status: &'static str) -> Box<dyn FnOnce(Outcome) + 
     })
 }
 
-const SAVE: Command = Command::new("save", 1, save)
+const SAVE: AdminCommand = Command::bound("save", 1, save)
     .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, Suspends])
     .scope(Scope::Globals)
     .doc("1.0.0", "", "Takes a snapshot, and replies when it is on disk.");
 
-fn save(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
-    let mut jobs = Server::of(db).persistence.jobs.lock();
+fn save(server: &Server, db: &mut Executor, _: &mut Args, _: &mut Reply) -> Result<()> {
+    let mut jobs = server.persistence.jobs.lock();
     if jobs.current() == Some(Purpose::Save) || !db.may_block() {
         return Err(ALREADY_SAVING);
     }
@@ -38,18 +38,18 @@ fn save(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-const BGSAVE: Command = Command::new("bgsave", -1, bgsave)
+const BGSAVE: AdminCommand = Command::bound("bgsave", -1, bgsave)
     .flags(&[Admin, NoScript, NoAsyncLoading, Suspends])
     .scope(Scope::Globals)
     .doc("1.0.0", "[SCHEDULE|CANCEL]", "Starts a snapshot in the background, or ends one.");
 
-fn bgsave(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn bgsave(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.eat("CANCEL") {
-        return args.end().and_then(|()| cancel_bgsave(db, reply));
+        return args.end().and_then(|()| cancel_bgsave(server, db, reply));
     }
     let may_wait = args.eat("SCHEDULE") || !db.may_block();
     args.end()?;
-    let mut jobs = Server::of(db).persistence.jobs.lock();
+    let mut jobs = server.persistence.jobs.lock();
     match jobs.current() {
         Some(Purpose::Save) => return Err(ALREADY_SAVING),
         None if db.may_block() => {
@@ -70,8 +70,8 @@ fn bgsave(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn cancel_bgsave(db: &mut Keyspace, reply: &mut Reply) -> Result<()> {
-    let mut jobs = Server::of(db).persistence.jobs.lock();
+fn cancel_bgsave(server: &Server, _: &mut Executor, reply: &mut Reply) -> Result<()> {
+    let mut jobs = server.persistence.jobs.lock();
     if matches!(jobs.running, Some((Purpose::Save, _))) {
         jobs.is_cancelled = true;
         reply.status("Background saving cancelled");
@@ -85,13 +85,13 @@ fn cancel_bgsave(db: &mut Keyspace, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-const BGREWRITEAOF: Command = Command::new("bgrewriteaof", 1, bgrewriteaof)
+const BGREWRITEAOF: AdminCommand = Command::bound("bgrewriteaof", 1, bgrewriteaof)
     .flags(&[Admin, NoScript, NoAsyncLoading, Suspends])
     .scope(Scope::Globals)
     .doc("1.0.0", "", "Starts a snapshot that replaces the log so far.");
 
-fn bgrewriteaof(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let mut jobs = Server::of(db).persistence.jobs.lock();
+fn bgrewriteaof(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut jobs = server.persistence.jobs.lock();
     match jobs.current() {
         Some(Purpose::Rewrite) => {
             return Err(Error::fixed(
@@ -110,33 +110,43 @@ fn bgrewriteaof(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()
     Ok(())
 }
 
-const LASTSAVE: Command = Command::new("lastsave", 1, lastsave)
+const LASTSAVE: AdminCommand = Command::bound("lastsave", 1, lastsave)
     .flags(&[Loading, Stale, Fast, Dangerous])
     .scope(Scope::Connection)
     .doc("1.0.0", "", "Gives the Unix time of the last snapshot.");
 
-fn lastsave(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.int(Server::of(db).persistence.jobs.lock().saved_ms / 1000);
+fn lastsave(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.int(server.persistence.jobs.lock().saved_ms / 1000);
     Ok(())
 }
 
 /// `DEBUG RELOAD [NOSAVE]`: saves, and loads the files again.
-pub fn debug_reload(db: &mut Keyspace, args: &mut Args, _: &mut Reply) -> Result<()> {
+pub fn debug_reload(
+    server: &Server,
+    db: &mut Executor,
+    args: &mut Args,
+    _: &mut Reply,
+) -> Result<()> {
     let save = !args.eat("NOSAVE");
     args.end().or(Err(Error::fixed("ERR DEBUG RELOAD only supports the NOSAVE option.")))?;
-    reload(db, save)
+    reload(server, db, save)
 }
 
 /// `DEBUG LOADAOF`: loads the snapshot and the log again.
-pub fn debug_loadaof(db: &mut Keyspace, _: &mut Args, _: &mut Reply) -> Result<()> {
-    reload(db, false)
+pub fn debug_loadaof(
+    server: &Server,
+    db: &mut Executor,
+    _: &mut Args,
+    _: &mut Reply,
+) -> Result<()> {
+    reload(server, db, false)
 }
 
-fn reload(db: &mut Keyspace, save: bool) -> Result<()> {
+fn reload(server: &Server, db: &mut Executor, save: bool) -> Result<()> {
     if !db.may_block() {
         return Err(Error::fixed("ERR Command not allowed inside a transaction"));
     }
     let done = answer(db, "OK");
-    Server::of(db).persistence.jobs.lock().push(Job::Reload { save, done });
+    server.persistence.jobs.lock().push(Job::Reload { save, done });
     Ok(())
 }

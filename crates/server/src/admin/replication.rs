@@ -1,6 +1,6 @@
 //! The commands that set up replication, and change roles.
 
-use super::Server;
+use super::{AdminCommand, Server};
 use crate::net::peer::Peer;
 use crate::replication::failover::{self, Failover};
 use crate::replication::replicas::Wants;
@@ -9,11 +9,11 @@ use crate::replication::sync::attach;
 use crate::replication::{handover, uplink};
 use crate::settings::Primary;
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Caller, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Caller, Command, Error, Executor, Result, Scope};
 use shardwell_repl::{Point, StreamId};
 use shardwell_resp::Reply;
 
-pub const COMMANDS: &[Command] = &[FAILOVER, REPLICAOF, ROLE, SLAVEOF, PSYNC, REPLCONF, SYNC];
+pub const COMMANDS: &[AdminCommand] = &[FAILOVER, REPLICAOF, ROLE, SLAVEOF, PSYNC, REPLCONF, SYNC];
 
 const MAX_HOST_BYTES: usize = 255;
 
@@ -23,19 +23,19 @@ fn host(text: &[u8]) -> Option<String> {
     (!text.is_empty() && text.iter().all(is_plain)).then(|| text.escape_ascii().to_string())
 }
 
-const REPLICAOF: Command = Command::new("replicaof", 3, replicaof)
+const REPLICAOF: AdminCommand = Command::bound("replicaof", 3, replicaof)
     .flags(&[Admin, NoScript, Stale, NoAsyncLoading])
     .scope(Scope::Barrier)
     .doc("5.0.0", "<host port|NO ONE>", "Makes the server a replica of another, or a primary.");
 
-const SLAVEOF: Command = Command::new("slaveof", 3, replicaof)
+const SLAVEOF: AdminCommand = Command::bound("slaveof", 3, replicaof)
     .flags(&[Admin, NoScript, Stale, NoAsyncLoading])
     .scope(Scope::Barrier)
     .doc("1.0.0", "<host port|NO ONE>", "The old name of REPLICAOF.");
 
-fn replicaof(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn replicaof(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     const BAD_PORT: Error = Error::fixed("ERR Invalid master port");
-    let state = Server::of(db).replication.lock();
+    let state = server.replication.lock();
     if state.failover.is_some() {
         return Err(Error::fixed("ERR REPLICAOF not allowed while failing over."));
     }
@@ -43,7 +43,7 @@ fn replicaof(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()
     drop(state);
     let named = args.bytes()?;
     if named.eq_ignore_ascii_case(b"NO") && args.eat("ONE") {
-        role::promote(Server::of(db).replication, db);
+        role::promote(server.replication, db);
         reply.ok();
         return Ok(());
     }
@@ -52,19 +52,19 @@ fn replicaof(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()
     if current.is_some_and(|it| it.host.eq_ignore_ascii_case(&host) && it.port == port) {
         reply.status("OK Already connected to specified master");
     } else {
-        uplink::follow(Server::of(db).replication, db, Primary { host, port })?;
+        uplink::follow(server.replication, db, Primary { host, port })?;
         reply.ok();
     }
     Ok(())
 }
 
-const ROLE: Command = Command::new("role", 1, role)
+const ROLE: AdminCommand = Command::bound("role", 1, role)
     .flags(&[NoScript, Loading, Stale, Fast, Dangerous])
     .scope(Scope::Globals)
     .doc("2.8.12", "", "Says whether the server is a primary or a replica, and of whom.");
 
-fn role(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let state = Server::of(db).replication.lock();
+fn role(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    let state = server.replication.lock();
     let offset = state.history.end().offset as i64;
     if let Some(Following { primary, progress, .. }) = &state.following {
         reply.array(5);
@@ -91,7 +91,7 @@ fn role(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-const FAILOVER: Command = Command::new("failover", -1, failover)
+const FAILOVER: AdminCommand = Command::bound("failover", -1, failover)
     .flags(&[Admin, NoScript, Stale])
     .scope(Scope::Barrier)
     .doc(
@@ -100,15 +100,15 @@ const FAILOVER: Command = Command::new("failover", -1, failover)
         "Swaps roles with a replica, without losing a write.",
     );
 
-fn failover(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let server = Server::of(db);
+fn failover(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() == 1 && args.eat("ABORT") {
         if server.replication.lock().failover.is_none() {
             return Err(Error::fixed("ERR No failover in progress."));
         }
         failover::abort(server.replication, db, "FAILOVER ABORT");
     } else {
-        handover::begin(server.replication, db, parse_failover(args, db.now())?)?;
+        let failover = parse_failover(args, db.now())?;
+        handover::begin(server.replication, db, failover)?;
     }
     reply.ok();
     Ok(())
@@ -134,12 +134,12 @@ fn parse_failover(args: &mut Args, now_ms: i64) -> Result<Failover> {
     Ok(failover)
 }
 
-const REPLCONF: Command = Command::new("replconf", -1, replconf)
+const REPLCONF: AdminCommand = Command::bound("replconf", -1, replconf)
     .flags(&[Admin, NoScript, Loading, Stale, AllowBusy])
     .scope(Scope::Connection)
     .doc("3.0.0", "", "Describes a replica to its primary.");
 
-fn replconf(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn replconf(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() % 2 == 1 {
         return Err(Error::SYNTAX);
     }
@@ -184,23 +184,23 @@ fn has_functions(filter: &[u8]) -> Result<bool> {
     }
 }
 
-const SYNC: Command = Command::new("sync", 1, |db, _, _| {
-    attach(Server::of(db).replication, db, Wants::Sync, None, false)
+const SYNC: AdminCommand = Command::bound("sync", 1, |server: &Server, db, _, _| {
+    attach(server.replication, db, Wants::Sync, None, false)
 })
 .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
 .scope(Scope::Barrier)
 .doc("1.0.0", "", "Sends a snapshot, and then every change.");
 
-const PSYNC: Command = Command::new("psync", -3, psync)
+const PSYNC: AdminCommand = Command::bound("psync", -3, psync)
     .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
     .scope(Scope::Barrier)
     .doc("2.8.0", "replicationid offset", "Sends a replica what it lacks, and then every change.");
 
-fn psync(db: &mut Keyspace, args: &mut Args, _: &mut Reply) -> Result<()> {
+fn psync(server: &Server, db: &mut Executor, args: &mut Args, _: &mut Reply) -> Result<()> {
     let (named, next_byte) = (args.bytes()?, args.int()?);
     let id = StreamId::parse(named);
     if args.eat("FAILOVER") {
-        let state = Server::of(db).replication.lock();
+        let state = server.replication.lock();
         if state.following.is_none() {
             return Err(Error::fixed("ERR PSYNC FAILOVER can't be sent to a master."));
         }
@@ -208,9 +208,9 @@ fn psync(db: &mut Keyspace, args: &mut Args, _: &mut Reply) -> Result<()> {
             return Err(Error::fixed("ERR PSYNC FAILOVER replid must match my replid."));
         }
         drop(state);
-        role::promote(Server::of(db).replication, db);
+        role::promote(server.replication, db);
     }
     let offset = u64::try_from(next_byte).ok().and_then(|next| next.checked_sub(1));
     let point = id.zip(offset).map(|(id, offset)| Point { id, offset });
-    attach(Server::of(db).replication, db, Wants::Psync, point, named != b"?")
+    attach(server.replication, db, Wants::Psync, point, named != b"?")
 }

@@ -1,9 +1,9 @@
 //! SHUTDOWN, which hands its request to the main thread.
 
-use super::Server;
+use super::{AdminCommand, Server};
 use crate::settings::ShutdownFlags;
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Client, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Client, Command, Error, Executor, Result, Scope};
 use shardwell_resp::Reply;
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub enum Request {
     Abort(Arc<Client>),
 }
 
-pub const COMMANDS: &[Command] = &[Command::new("shutdown", -1, shutdown)
+pub const COMMANDS: &[AdminCommand] = &[Command::bound("shutdown", -1, shutdown)
     .flags(&[Admin, NoScript, Loading, Stale, NoMulti, AllowBusy, Suspends])
     .scope(Scope::Connection)
     .doc(
@@ -24,7 +24,7 @@ pub const COMMANDS: &[Command] = &[Command::new("shutdown", -1, shutdown)
         "Saves if so configured, and stops the server.",
     )];
 
-fn shutdown(db: &mut Keyspace, args: &mut Args, _: &mut Reply) -> Result<()> {
+fn shutdown(server: &Server, db: &mut Executor, args: &mut Args, _: &mut Reply) -> Result<()> {
     let (mut flags, mut abort) = (ShutdownFlags::default(), false);
     while let Some(keyword) = args.keyword() {
         match &*keyword {
@@ -39,13 +39,15 @@ fn shutdown(db: &mut Keyspace, args: &mut Args, _: &mut Reply) -> Result<()> {
     if flags.save && flags.nosave || abort && args.total() > 2 {
         return Err(Error::SYNTAX);
     }
-    if let Some(busy) =
-        db.engine().with_busy_script(|script| script.as_ref().map(|script| script.error()))
+    if let Some(busy) = server
+        .engine
+        .scripts
+        .with_busy_script(|script| script.as_ref().map(|script| script.error()))
         && !flags.nosave
     {
         return Err(busy);
     }
     let request =
         if abort { Request::Abort(db.suspend()) } else { Request::Command(db.suspend(), flags) };
-    Server::of(db).shutdown.send(request).or(Err(FAILED))
+    server.shutdown.send(request).or(Err(FAILED))
 }

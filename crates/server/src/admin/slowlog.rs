@@ -1,18 +1,18 @@
 //! SLOWLOG.
 
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::{Reply, parse_int};
 
-use super::Handler;
+use super::{AdminCommand, Handler};
 use crate::admin::Server;
 
 /// It waits for every shard, so that it sees the commands that were sent before it.
-const fn entry(name: &'static str, arity: i32, run: Handler) -> Command {
-    Command::new(name, arity, run).flags(&[Admin, Loading, Stale]).scope(Scope::Everything)
+const fn entry(name: &'static str, arity: i32, run: Handler) -> AdminCommand {
+    Command::bound(name, arity, run).flags(&[Admin, Loading, Stale]).scope(Scope::Everything)
 }
 
-pub const SLOWLOG: Command = Command::container(
+pub const SLOWLOG: AdminCommand = Command::container(
     "slowlog",
     &[
         entry("slowlog|get", -2, get).doc(
@@ -26,7 +26,7 @@ pub const SLOWLOG: Command = Command::container(
 )
 .doc("2.2.12", "", "Reports the commands that ran past slowlog-log-slower-than.");
 
-fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn get(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() > 1 {
         return Err(Command::bad_subcommand(args));
     }
@@ -35,7 +35,7 @@ fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         Some(count @ 0..) => count as usize,
         _ => return Err(Error::fixed("ERR count should be greater than or equal to -1")),
     };
-    let slowlog = Server::of(db).observer.slowlog.lock();
+    let slowlog = server.observer.slowlog.lock();
     reply.array(slowlog.calls.len().min(count));
     for call in slowlog.calls.iter().take(count) {
         reply.array(6);
@@ -49,13 +49,13 @@ fn get(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn len(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.count(Server::of(db).observer.slowlog.lock().calls.len());
+fn len(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.count(server.observer.slowlog.lock().calls.len());
     Ok(())
 }
 
-fn reset(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    Server::of(db).observer.slowlog.lock().calls.clear();
+fn reset(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    server.observer.slowlog.lock().calls.clear();
     reply.ok();
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! The server's commands, by the group that COMMAND DOCS gives them.
 
+use super::{Handler, Server};
 use super::{acl, client, cluster, config, connection, debug, info, introspection, latency};
 use super::{memory, migrate, persistence, replication, shutdown, slowlog, wait};
 use crate::settings::Settings;
-use shardwell_engine::{CommandTable, Family, Group};
+use shardwell_engine::{CommandTable, Family, Group, command_table};
 
-const FAMILIES: &[Family] = &[
+const FAMILIES: &[Family<Handler>] = &[
     Family {
         group: Group::Connection,
         commands: &[acl::AUTH, &[client::CLIENT, connection::HELLO, connection::RESET]],
@@ -28,5 +29,11 @@ const FAMILIES: &[Family] = &[
 ];
 
 pub fn table(settings: &Settings) -> Result<&'static CommandTable, String> {
-    CommandTable::with(FAMILIES).renamed(&settings.renamed_commands)
+    let table = command_table().with(FAMILIES).renamed(&settings.renamed_commands)?;
+    Ok(Box::leak(Box::new(table)))
+}
+
+/// Gives the engine the handlers of the server's commands.
+pub fn bind(server: &'static Server) {
+    server.engine.bind(FAMILIES, server);
 }

@@ -1,25 +1,25 @@
 //! WAIT and WAITAOF.
 
-use super::Server;
+use super::{AdminCommand, Server};
 use crate::replication::waits::{Demand, NO_LOG, begin};
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Error, Keyspace, Result, Scope};
+use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::Reply;
 
-pub const COMMANDS: &[Command] = &[
-    Command::new("wait", 3, wait).flags(&[Blocking]).scope(Scope::Globals).doc(
+pub const COMMANDS: &[AdminCommand] = &[
+    Command::bound("wait", 3, wait).flags(&[Blocking]).scope(Scope::Globals).doc(
         "3.0.0",
         "numreplicas timeout",
         "Waits until replicas have the writes so far.",
     ),
-    Command::new("waitaof", 4, waitaof).flags(&[Blocking]).scope(Scope::Globals).doc(
+    Command::bound("waitaof", 4, waitaof).flags(&[Blocking]).scope(Scope::Globals).doc(
         "7.2.0",
         "numlocal numreplicas timeout",
         "Waits until the writes so far are on disk, here and on replicas.",
     ),
 ];
 
-fn wait(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn wait(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if db.rules().replica {
         return Err(Error::fixed(
             "ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 \
@@ -29,11 +29,11 @@ fn wait(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     }
     let demand = Demand { replicas: args.int()?, counts_disks: false, needs_own_log: false };
     let deadline_ms = args.timeout_millis(db.now())?;
-    begin(Server::of(db).replication, db, demand, deadline_ms, reply);
+    begin(server.replication, db, demand, deadline_ms, reply);
     Ok(())
 }
 
-fn waitaof(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn waitaof(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let needs_own_log = args.between(0, 1)? == 1;
     let replicas = args.at_least(0, Error::NOT_POSITIVE)? as i64;
     let deadline_ms = args.timeout_millis(db.now())?;
@@ -43,11 +43,11 @@ fn waitaof(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
              replicas are just local and are not propagated.",
         ));
     }
-    if needs_own_log && !Server::of(db).persistence.needs_effects() {
+    if needs_own_log && !server.persistence.needs_effects() {
         return Err(NO_LOG);
     }
     begin(
-        Server::of(db).replication,
+        server.replication,
         db,
         Demand { replicas, counts_disks: true, needs_own_log },
         deadline_ms,

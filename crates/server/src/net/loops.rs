@@ -7,7 +7,7 @@ use crate::net::connection::Connection;
 use crate::observe::Totals;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Token, Waker};
-use shardwell_engine::{Batch, Counter, Engine, Keyspace, Reach, Task};
+use shardwell_engine::{Batch, Counter, Engine, Executor, Reach, Task};
 use std::ops::Deref;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
@@ -33,6 +33,8 @@ pub enum Message {
     Upkept {
         again_after: Duration,
     },
+    /// Turns are due at its shard.
+    Summons,
     /// A barrier, pause or busy script is over, or the log has moved on.
     Resume,
 }
@@ -57,9 +59,8 @@ impl Traffic {
 /// The handle of each loop, by the index of its shard.
 pub struct Loops {
     handles: Box<[LoopHandle]>,
-    /// A replica's link runs its primary's commands on a thread of its own. These bring it its
-    /// finished batches, and the cue that loops get as [`Message::Resume`].
-    pub link_batches: (Sender<Box<Batch>>, Receiver<Box<Batch>>),
+    /// A replica's link runs its primary's commands on a thread of its own. This brings it the
+    /// cue that loops get as [`Message::Resume`].
     pub link_cues: (Sender<()>, Receiver<()>),
 }
 
@@ -67,9 +68,7 @@ impl Loops {
     pub fn new(count: usize) -> std::io::Result<(Self, Vec<Poll>)> {
         let (handles, polls): (Vec<_>, _) =
             (0..count).map(|_| LoopHandle::new()).collect::<Result<_, _>>()?;
-        let (link_batches, link_cues) =
-            (crossbeam_channel::unbounded(), crossbeam_channel::bounded(1));
-        Ok((Self { handles: handles.into(), link_batches, link_cues }, polls))
+        Ok((Self { handles: handles.into(), link_cues: crossbeam_channel::bounded(1) }, polls))
     }
 
     /// Has a loop run `task` at its place in the order. Tasks from one thread with one reach run in
@@ -83,7 +82,7 @@ impl Loops {
     pub fn run<T: Send + 'static>(
         &self,
         reach: Reach,
-        task: impl FnOnce(&mut Keyspace) -> T + Send + 'static,
+        task: impl FnOnce(&mut Executor) -> T + Send + 'static,
     ) -> T {
         let (sender, result) = crossbeam_channel::bounded(1);
         self.submit(reach, Box::new(move |db| drop(sender.send(task(db)))));
@@ -95,14 +94,6 @@ impl Loops {
         self.iter().for_each(|handle| handle.send(Message::Resume));
         // If the channel is full, the link already has its cue.
         let _ = self.link_cues.0.try_send(());
-    }
-
-    /// Returns a batch that has run to the thread that planned it.
-    pub fn send_home(&self, batch: Box<Batch>) {
-        match self.get(batch.home()) {
-            Some(home) => home.send(Message::Finished(batch)),
-            None => self.link_batches.0.send(batch).expect("the receiver is kept beside it"),
-        }
     }
 
     pub fn totals(&self, engine: &Engine) -> Totals {

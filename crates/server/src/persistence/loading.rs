@@ -70,7 +70,7 @@ pub fn load_at_start(persistence: &'static Persistence, store: Option<Store>) ->
             // What only a log that is now off holds is unsaved.
             db.stats().changes.add(start.batches + u64::from(start.segments > 0));
         }
-        replace(db, data)
+        replace(persistence, db, data)
     })?;
     log::info!("DB loaded from disk: {keys} keys in {:.3} seconds", began.elapsed().as_secs_f64());
     if settings.appendonly && !start.is_complete {
@@ -81,8 +81,8 @@ pub fn load_at_start(persistence: &'static Persistence, store: Option<Store>) ->
     Ok(())
 }
 
-fn replace(db: &mut Keyspace, data: Data) -> Outcome {
-    let loaded = db.replace_libraries(&data.libraries);
+fn replace(persistence: &Persistence, db: &mut Keyspace, data: Data) -> Outcome {
+    let loaded = persistence.engine.scripts.replace_libraries(&data.libraries);
     loaded.map_err(|error| shardwell_persist::Error::Library(error).to_string())?;
     db.replace_dataset(data.dataset);
     Ok(())
@@ -91,7 +91,7 @@ fn replace(db: &mut Keyspace, data: Data) -> Outcome {
 /// Swaps in data that the files know nothing of, such as a primary's. Only a barrier may call this.
 pub fn install(persistence: &Persistence, db: &mut Keyspace, data: Data) -> Outcome {
     let changes = data.dataset.keys() + 1;
-    replace(db, data)?;
+    replace(persistence, db, data)?;
     db.stats().changes.add(changes as u64);
     persistence.restart_log();
     Ok(())
@@ -113,7 +113,7 @@ pub fn run_reload(persistence: &'static Persistence, save: bool) -> Outcome {
         );
         let loaded = places(&persistence.settings.get()).reload(store, dataset, &options);
         let data = loaded.map_err(|error| error.to_string())?.data;
-        persistence.loops.run(Reach::Barrier, |db| replace(db, data))
+        persistence.loops.run(Reach::Barrier, |db| replace(persistence, db, data))
     })();
     persistence.is_loading.store(false, SeqCst);
     outcome

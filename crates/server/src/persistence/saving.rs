@@ -97,7 +97,7 @@ fn cut<T: Send + 'static>(
         Snapshot::new(persistence.engine.shards, persistence.settings.get().rdbcompression);
     let (libraries, result) = persistence.loops.run(Reach::Everything, |db| {
         db.begin_snapshot(sinks);
-        (db.libraries(), at_cut(db))
+        (persistence.engine.scripts.libraries(), at_cut(db))
     });
     let aux = [
         ("redis-ver", "7.4.7"),

@@ -78,9 +78,9 @@ pub fn serve(settings: Settings) -> Result<(), String> {
         persistence,
         replication,
         lazy_free,
-        admin: server,
     });
 
+    admin::bind(server);
     start_loops(runtime, polls).map_err(fail)?;
     log::info!("Running {} shard(s), on port {}", initial.shards, initial.port);
     launch::announce_listening(&initial);

@@ -108,7 +108,8 @@ pub fn keyless_snapshot(
     replication: &'static Replication,
     has_functions: bool,
 ) -> io::Result<(File, u64)> {
-    let mut libraries = replication.loops.run(Reach::Everything, |db| db.libraries());
+    let mut libraries =
+        replication.loops.run(Reach::Everything, |_| replication.engine.scripts.libraries());
     libraries.retain(|_| has_functions);
     let (file, preface) =
         (spool::scratch_file(replication)?, Preface { aux: Vec::new(), libraries });

@@ -278,7 +278,7 @@ impl Uplink {
         let data = Data { dataset, libraries: preface.libraries };
         replication.loops.run(Reach::Barrier, move |db| {
             if let Err(replaced) = self.with(|_, _| ()) {
-                db.host().dispose(Box::new(data));
+                db.dispose(Box::new(data));
                 return Err(replaced);
             }
             persistence::install(replication.persistence, db, data).map_err(Break::Fault)?;

@@ -17,13 +17,13 @@ use crate::net::transport::Ring;
 use crate::observe::Recorder;
 use crate::observe::now_ms;
 use crate::runtime::Runtime;
-use crate::runtime::host::ServerHost;
+use crate::runtime::host::ServerSink;
 use crate::settings::Settings;
 use bursts::Bursts;
 use core_affinity::CoreId;
 use linger::Linger;
 use mio::{Events, Poll};
-use shardwell_engine::{Batch, Driver, Planner, Reach, Task};
+use shardwell_engine::{Batch, Reach, Task, Worker};
 use shardwell_resp::Reply;
 use slots::Slots;
 use std::collections::VecDeque;
@@ -46,9 +46,9 @@ pub struct EventLoop {
     settings: Arc<Settings>,
     poll: Poll,
     events: Events,
-    planner: Planner,
-    /// Absent while it is running parts, which a busy script may interrupt with a turn of the loop.
-    driver: Option<Driver>,
+    worker: Box<Worker>,
+    /// Stands in while the other is running parts, which a busy script may interrupt with a turn of the loop.
+    spare: Option<Box<Worker>>,
     slots: Slots,
     /// Absent without io_uring.
     bursts: Option<Bursts>,
@@ -79,7 +79,8 @@ impl EventLoop {
             log::warn!("Could not pin loop {index} to its core");
         }
         runtime.loops[index].publish_cpu_clock();
-        let (planner, driver) = Planner::new(&runtime.engine, index);
+        let home = move |batch| runtime.loops[index].send(Message::Finished(batch));
+        let worker = || Box::new(Worker::new(&runtime.engine, home));
         let ring = runtime.settings.get().io_uring.then(Ring::new);
         if let (0, Some(Err(error))) = (index, &ring) {
             log::info!("Without io_uring, each read and write takes a system call: {error}");
@@ -92,8 +93,8 @@ impl EventLoop {
             settings: runtime.settings.get(),
             poll,
             events: Events::with_capacity(EVENTS_PER_POLL),
-            planner,
-            driver: Some(driver),
+            worker: worker(),
+            spare: Some(worker()),
             slots: Slots::default(),
             bursts: ring.and_then(Result::ok).map(Bursts::new),
             timers: Timers::default(),
@@ -117,7 +118,7 @@ impl EventLoop {
     }
 
     fn turn(&mut self) {
-        let has_work = self.driver.as_ref().is_some_and(Driver::has_work)
+        let has_work = self.worker.has_work()
             || !self.ready.is_empty() && self.may_plan_connections()
             || !(self.tasks_stalled || self.tasks.is_empty() && self.barriers.is_empty());
         self.wait(if has_work { Duration::ZERO } else { self.time_to_next_timer() });
@@ -165,22 +166,18 @@ impl EventLoop {
 
     /// Runs the parts that are due, this loop's shard first, and delivers what has finished.
     fn drive(&mut self) {
-        if let Some(mut driver) = self.driver.take() {
-            driver.favour(self.index);
-            if driver.has_work() {
-                let (runtime, recorder) = (self.runtime, self.recorder);
-                driver.drive(
-                    &mut ServerHost {
-                        runtime,
-                        recorder,
-                        while_busy: Some(&mut || self.turn_while_busy()),
-                    },
-                    2 * runtime.loops.len() + EXTRA_TURNS,
-                );
-                // The time that a slow command took is not its client's idle time.
-                self.now_ms = now_ms();
-            }
-            self.driver = Some(driver);
+        self.worker.favour(self.index);
+        if self.worker.has_work()
+            && let Some(spare) = self.spare.take()
+        {
+            let mut worker = std::mem::replace(&mut self.worker, spare);
+            let (runtime, recorder) = (self.runtime, self.recorder);
+            let while_busy: Option<&mut dyn FnMut()> = Some(&mut || self.turn_while_busy());
+            let turns = 2 * runtime.loops.len() + EXTRA_TURNS;
+            worker.drive(&mut ServerSink { runtime, recorder, while_busy }.host(), turns);
+            self.spare = Some(std::mem::replace(&mut self.worker, worker));
+            // The time that a slow command took is not its client's idle time.
+            self.now_ms = now_ms();
         }
         self.read_messages();
     }
@@ -199,6 +196,7 @@ impl EventLoop {
                 Message::Shed { to, share } => self.shed(to, share),
                 Message::Task(reach, task) => self.tasks.push_back((reach, task)),
                 Message::Upkept { again_after } => self.upkept(again_after),
+                Message::Summons => {}
                 Message::Resume => self.resume(),
             }
         }

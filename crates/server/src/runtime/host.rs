@@ -1,14 +1,14 @@
-//! Answers the engine's questions: clocks, access, the logs, and where batches go.
+//! The server as the engine sees it: a clock, an access policy, and a sink.
 
 use super::access;
+use crate::net::loops::Message;
 use crate::net::peer::Peer;
-use crate::observe::now_ms;
-use crate::observe::{self, Recorder};
+use crate::observe::{self, Recorder, now_ms};
 use crate::runtime::Runtime;
-use shardwell_engine::{Batch, Call, Commit, Host, Is, Result};
-use std::any::Any;
+use shardwell_engine::{AccessPolicy, Call, Clock, Commit, Host, Is, Result, Sink};
 
-pub struct ServerHost<'a> {
+/// One thread's.
+pub struct ServerSink<'a> {
     pub runtime: &'static Runtime,
     /// This thread's latency histograms.
     pub recorder: &'static Recorder,
@@ -16,61 +16,51 @@ pub struct ServerHost<'a> {
     pub while_busy: Option<&'a mut dyn FnMut()>,
 }
 
-impl Host for ServerHost<'_> {
+impl ServerSink<'_> {
+    pub fn host(&mut self) -> Host<'_> {
+        Host { clock: self.runtime, policy: self.runtime, sink: self }
+    }
+}
+
+impl Clock for Runtime {
     fn now_ms(&self) -> i64 {
         now_ms()
     }
 
     fn nanos(&self) -> u64 {
-        self.runtime.observer.started.elapsed().as_nanos() as u64
+        self.observer.started.elapsed().as_nanos() as u64
     }
+}
 
-    fn finished(&mut self, batch: Box<Batch>) {
-        self.runtime.loops.send_home(batch);
-    }
-
-    fn server(&self) -> &'static dyn Any {
-        self.runtime.admin
-    }
-
-    fn admit(&mut self, call: &Call) -> Result<()> {
-        if call.mode.is(Is::Primary) || !self.runtime.restricts(Peer::of(call.client)) {
+impl AccessPolicy for Runtime {
+    fn admit(&self, call: &Call) -> Result<()> {
+        if !self.restricts(Peer::of(call.client)) {
             return Ok(());
         }
-        access::admit(self.runtime, call)?;
-        self.runtime.persistence.admit(call)?;
-        self.runtime.replication.admit(call)
+        access::admit(self, call)?;
+        self.persistence.admit(call)?;
+        self.replication.admit(call)
     }
 
     fn permits(&self, call: &Call) -> Result<()> {
-        if call.mode.is(Is::Primary) { Ok(()) } else { access::permits(self.runtime.acl, call) }
+        if call.mode.is(Is::Primary) { Ok(()) } else { access::permits(self.acl, call) }
     }
 
     fn may_read_all_keys(&self, call: &Call) -> bool {
         call.mode.is(Is::Primary)
-            || self.runtime.acl.may_read_all_keys(
-                &Peer::of(call.client).login,
-                call.command,
-                call.args,
-            )
+            || self.acl.may_read_all_keys(&Peer::of(call.client).login, call.command, call.args)
     }
 
     fn is_stale(&self) -> bool {
-        self.runtime.replication.is_stale()
+        self.replication.is_stale()
     }
 
     fn holds(&self, call: &Call) -> bool {
-        self.runtime.pause.holds(call)
+        self.pause.holds(call)
     }
+}
 
-    fn timed(&mut self, call: &Call, nanos: u64, weight: u64) {
-        self.runtime.observer.timed(self.recorder, call, Peer::of(call.client), nanos, weight);
-    }
-
-    fn monitor_line(&self, call: &Call) -> Option<Vec<u8>> {
-        Some(observe::monitor_line(call, &call.client.line::<Peer>()?.address))
-    }
-
+impl Sink for ServerSink<'_> {
     fn commit(&mut self, commit: &Commit) -> u64 {
         // WAITAOF takes its place in the log from here, so the log comes first.
         let log_position = self.runtime.persistence.commit(commit);
@@ -82,14 +72,22 @@ impl Host for ServerHost<'_> {
         self.runtime.lazy_free.dispose(garbage);
     }
 
-    fn is_busy_after(&self, nanos: u64) -> bool {
-        (1..=nanos / 1_000_000).contains(&self.runtime.settings.get().busy_reply_threshold)
+    fn timed(&mut self, call: &Call, nanos: u64, weight: u64) {
+        self.runtime.observer.timed(self.recorder, call, Peer::of(call.client), nanos, weight);
+    }
+
+    fn monitor_line(&self, call: &Call) -> Option<Vec<u8>> {
+        Some(observe::monitor_line(call, &call.client.line::<Peer>()?.address))
     }
 
     fn serve_while_busy(&mut self) {
         if let Some(turn) = &mut self.while_busy {
             turn();
         }
+    }
+
+    fn summon(&mut self, shard: usize) {
+        self.runtime.loops[shard].send(Message::Summons);
     }
 
     fn resume_planning(&mut self) {

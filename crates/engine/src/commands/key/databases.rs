@@ -22,7 +22,7 @@ const FLUSHDB: Command = Command::new("flushdb", -1, |db, args, reply| {
 .scope(Scope::Everything)
 .doc("1.0.0", "[ASYNC|SYNC]", "Removes every key of the database.");
 const FLUSHALL: Command = Command::new("flushall", -1, |db, args, reply| {
-    flush(0..db.engine().databases, db, args, reply)
+    flush(0..db.common().databases, db, args, reply)
 })
 .flags(&[Write, Dangerous])
 .scope(Scope::Everything)

@@ -1,20 +1,19 @@
 //! FUNCTION: manages libraries of functions.
 
-use super::{ends_with_flush_mode, kill};
+use super::{ScriptCommand, ends_with_flush_mode, kill};
 use crate::commands::prelude::*;
 use crate::data::glob::glob_matches_ignoring_case;
 use crate::data::rdb::{self, Input, Output, Version, opcode};
-use crate::exec::command::Handler;
-use crate::script::{Library, Policy, parse_library};
+use crate::script::{Library, Policy, Scripts, parse_library};
 
 /// How long the bodies of libraries may run, unless they were accepted before.
 const LOAD_NANOS: u64 = 500_000_000;
 
-pub const FUNCTION: Command = Command::container(
+pub const FUNCTION: ScriptCommand = Command::container(
     "function",
     &[
         changing("function|delete", 3, delete).doc("7.0.0", "library-name", "Removes a library."),
-        Command::new("function|dump", 2, dump).flags(&[NoScript]).scope(Scope::Globals).doc(
+        Command::bound("function|dump", 2, dump).flags(&[NoScript]).scope(Scope::Globals).doc(
             "7.0.0",
             "",
             "Returns all libraries, for FUNCTION RESTORE.",
@@ -24,11 +23,11 @@ pub const FUNCTION: Command = Command::container(
             "[ASYNC|SYNC]",
             "Removes all libraries.",
         ),
-        Command::new("function|kill", 2, kill::<true>)
+        Command::bound("function|kill", 2, kill::<true>)
             .flags(&[NoScript, AllowBusy])
             .scope(Scope::Connection)
             .doc("7.0.0", "", "Stops a busy function that has not written."),
-        Command::new("function|list", -2, list).flags(&[NoScript]).scope(Scope::Globals).doc(
+        Command::bound("function|list", -2, list).flags(&[NoScript]).scope(Scope::Globals).doc(
             "7.0.0",
             "[LIBRARYNAME pattern] [WITHCODE]",
             "Describes libraries and their functions.",
@@ -43,7 +42,7 @@ pub const FUNCTION: Command = Command::container(
             "serialized-value [FLUSH|APPEND|REPLACE]",
             "Adds the libraries from a FUNCTION DUMP.",
         ),
-        Command::new("function|stats", 2, stats)
+        Command::bound("function|stats", 2, stats)
             .flags(&[NoScript, AllowBusy])
             .scope(Scope::Connection)
             .doc("7.0.0", "", "Shows the busy function, and counts libraries and functions."),
@@ -52,8 +51,8 @@ pub const FUNCTION: Command = Command::container(
 .doc("7.0.0", "", "Manages libraries of functions.");
 
 /// Later commands are planned after it ran, since planning reads what functions declare.
-const fn changing(name: &'static str, arity: i32, handler: Handler) -> Command {
-    Command::new(name, arity, handler)
+const fn changing(name: &'static str, arity: i32, handler: BoundHandler<Scripts>) -> ScriptCommand {
+    Command::bound(name, arity, handler)
         .flags(&[Write, NoScript, AltersMode])
         .scope(Scope::Everything)
 }
@@ -63,15 +62,17 @@ fn note_change(db: &mut Keyspace, args: &Args) {
     db.log_as(&Vec::from_iter(args.whole()));
 }
 
-fn load_libraries(db: &mut Keyspace, sources: &[Vec<u8>], policy: Policy) -> Result<()> {
-    db.load_libraries(
-        sources,
-        policy,
-        (!db.is_replay()).then_some(LOAD_NANOS * sources.len() as u64),
-    )
+fn load_libraries(
+    scripts: &Scripts,
+    db: &Executor,
+    sources: &[Vec<u8>],
+    policy: Policy,
+) -> Result<()> {
+    let limit = (db.host.clock, LOAD_NANOS * sources.len() as u64);
+    scripts.load_libraries(sources, policy, (!db.is_replay()).then_some(limit))
 }
 
-fn load(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn load(scripts: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut policy = Policy::Append;
     while args.remaining() > 1 {
         if !args.eat("REPLACE") {
@@ -81,17 +82,17 @@ fn load(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     }
     let source = args.bytes()?;
     let (name, _) = parse_library(source)?;
-    if policy == Policy::Append && db.globals().scripts.has_library(&name) {
+    if policy == Policy::Append && scripts.compiled().has_library(&name) {
         return Err(Error::quoting("ERR Library '", &name, "' already exists"));
     }
-    load_libraries(db, &[source.to_vec()], policy)?;
+    load_libraries(scripts, db, &[source.to_vec()], policy)?;
     reply.bulk(name);
     note_change(db, args);
     Ok(())
 }
 
-fn delete(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    if !db.delete_library(args.bytes()?) {
+fn delete(scripts: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    if !scripts.delete_library(args.bytes()?) {
         return Err(Error::fixed("ERR Library not found"));
     }
     note_change(db, args);
@@ -99,21 +100,21 @@ fn delete(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn flush(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn flush(scripts: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() > 1 {
         return Err(Command::bad_subcommand(args));
     } else if !ends_with_flush_mode(args) {
         return Err(Error::fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
     }
-    db.replace_libraries(&[])?;
+    scripts.replace_libraries(&[])?;
     note_change(db, args);
     reply.ok();
     Ok(())
 }
 
-fn dump(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+fn dump(scripts: &Scripts, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut out = Output::new(true);
-    for source in db.libraries() {
+    for source in scripts.libraries() {
         out.byte(opcode::FUNCTION);
         out.string(&source);
     }
@@ -121,7 +122,7 @@ fn dump(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
-fn restore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn restore(scripts: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() > 2 {
         return Err(Command::bad_subcommand(args));
     }
@@ -136,7 +137,7 @@ fn restore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
             ));
         }
     };
-    load_libraries(db, &read_sources(payload)?, policy)?;
+    load_libraries(scripts, db, &read_sources(payload)?, policy)?;
     note_change(db, args);
     reply.ok();
     Ok(())
@@ -159,7 +160,7 @@ fn read_sources(payload: &[u8]) -> Result<Vec<Vec<u8>>> {
     Ok(sources)
 }
 
-fn list(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn list(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (mut with_code, mut pattern) = (false, None);
     while let Some(option) = args.peek() {
         if !with_code && args.eat("WITHCODE") {
@@ -171,7 +172,8 @@ fn list(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             return Err(Error::quoting("ERR Unknown argument ", option, ""));
         }
     }
-    let libraries = db.globals().scripts.named_libraries();
+    let compiled = scripts.compiled();
+    let libraries = compiled.named_libraries();
     let libraries = libraries.filter(|(name, _)| {
         pattern.is_none_or(|pattern| glob_matches_ignoring_case(pattern, name))
     });
@@ -200,22 +202,21 @@ fn describe(name: &[u8], library: &Library, with_code: bool, reply: &mut Reply) 
     }
 }
 
-fn stats(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let engine = db.engine();
+fn stats(scripts: &Scripts, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.map(2);
     reply.bulk("running_script");
-    match engine.with_busy_script(|script| script.clone()) {
+    match scripts.with_busy_script(|script| script.clone()) {
         None => reply.null(),
         Some(script) => {
             let name = script.function.as_ref().ok_or_else(|| script.error())?;
             reply.map(3);
             [b"name", &name[..], b"command"].iter().for_each(|text| reply.bulk(text));
-            reply.bulks(script.command.args(engine).whole());
+            reply.bulks(script.command.iter());
             reply.bulk("duration_ms");
             reply.count((script.running_nanos / 1_000_000) as usize);
         }
     }
-    let (libraries, functions) = engine.declarations.counts();
+    let (libraries, functions) = scripts.declarations.counts();
     reply.bulk("engines");
     reply.map(1);
     reply.bulk("LUA");

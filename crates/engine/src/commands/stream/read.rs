@@ -3,9 +3,9 @@
 use super::journal::{Visit, Visitor};
 use super::{no_key_or_group, parse_end, parse_id, parse_start, reply_each, reply_entry, reply_id};
 use crate::commands::prelude::*;
+use crate::data::args::{Keyword, OwnedArgs};
 use crate::data::types::stream::{Entries, Entry, Stream, StreamId};
 use crate::data::value::{Stored, Type};
-use crate::exec::command::{Keyword, OwnedArgs};
 use crate::keyspace::Block;
 
 pub const COMMANDS: &[Command] = &[XLEN, XRANGE, XREVRANGE, XREAD, XREADGROUP];

@@ -1,6 +1,6 @@
 //! Where a command's keys are among its arguments, and what it does to them.
 
-use super::Args;
+use crate::data::args::Args;
 use shardwell_resp::parse_int;
 
 /// Redis's key flags. They decide which ACL permissions a key needs.

@@ -68,7 +68,7 @@ impl Tracking {
     }
 
     /// The prefixes add to any that the client already has.
-    pub(super) fn start(&mut self, client: Arc<Client>, mut tracker: Tracker) {
+    pub(crate) fn start(&mut self, client: Arc<Client>, mut tracker: Tracker) {
         tracker
             .prefixes
             .extend(self.of(client.id).into_iter().flat_map(|old| old.prefixes.iter().cloned()));
@@ -78,7 +78,7 @@ impl Tracking {
         self.trackers.insert(client.id, (client, tracker));
     }
 
-    pub(super) fn stop(&mut self, id: u64) {
+    pub(crate) fn stop(&mut self, id: u64) {
         if self.trackers.remove(&id).is_some() {
             self.prefixes.retain(|_, prefix| {
                 prefix.clients.remove(&id);

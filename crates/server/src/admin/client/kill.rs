@@ -1,6 +1,6 @@
 //! CLIENT KILL.
 
-use shardwell_engine::{Args, Client, Error, Is, Keyspace, Result};
+use shardwell_engine::{Args, Client, Error, Executor, Is, Result};
 use shardwell_resp::Reply;
 
 use super::list::Kind;
@@ -19,7 +19,7 @@ struct Filter<'a> {
 }
 
 impl<'a> Filter<'a> {
-    fn parse(db: &Keyspace, args: &mut Args<'a>) -> Result<Self> {
+    fn parse(server: &Server, db: &Executor, args: &mut Args<'a>) -> Result<Self> {
         let mut filter = Self::default();
         while let Some(option) = args.keyword() {
             let value = args.peek().ok_or(Error::SYNTAX)?;
@@ -38,7 +38,7 @@ impl<'a> Filter<'a> {
                 b"TYPE" => filter.kind = Some(Kind::parse(value)?),
                 b"ADDR" => filter.address = Some(value),
                 b"LADDR" => filter.local_address = Some(value),
-                b"USER" if Server::of(db).acl.user(value).is_some() => filter.user = Some(value),
+                b"USER" if server.acl.user(value).is_some() => filter.user = Some(value),
                 b"USER" => return Err(Error::quoting("ERR No such user '", value, "'")),
                 b"SKIPME" if value.eq_ignore_ascii_case(b"YES") => filter.includes_caller = false,
                 b"SKIPME" if value.eq_ignore_ascii_case(b"NO") => filter.includes_caller = true,
@@ -61,14 +61,14 @@ impl<'a> Filter<'a> {
     }
 }
 
-pub fn kill(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+pub fn kill(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let is_old_form = args.remaining() == 1;
     let filter = if is_old_form {
         Filter { address: args.next(), includes_caller: true, ..Filter::default() }
     } else {
-        Filter::parse(db, args)?
+        Filter::parse(server, db, args)?
     };
-    let (server, caller) = (Server::of(db), db.client());
+    let caller = db.client();
     let mut victims = server.clients.all();
     victims.retain(|client| filter.matches(client, caller));
     for client in &victims {

@@ -1,6 +1,6 @@
 //! CLIENT LIST and CLIENT INFO.
 
-use shardwell_engine::{Args, Client, Error, Is, Keyspace, Result};
+use shardwell_engine::{Args, Client, Error, Executor, Is, Result};
 use shardwell_resp::Reply;
 
 use super::{Server, find_client};
@@ -35,24 +35,25 @@ impl Kind {
     }
 }
 
-pub fn info(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.verbatim(describe(db.client(), db.engine().commands, Some(db.globals())) + "\n");
+pub fn info(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
+    reply.verbatim(describe(db.client(), db.commands(), Some(db.globals())) + "\n");
     Ok(())
 }
 
-pub fn list(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let mut clients = Server::of(db).clients.all();
+pub fn list(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut clients = server.clients.all();
     if args.remaining() == 2 && args.eat("TYPE") {
         let kind = Kind::parse(args.bytes()?)?;
         clients.retain(|client| Kind::of(client) == kind);
     } else if args.remaining() >= 2 && args.eat("ID") {
         clients.clear();
         while args.remaining() > 0 {
-            clients.extend(find_client(db, args.int_or(Error::fixed("ERR Invalid client ID"))?));
+            clients
+                .extend(find_client(server, args.int_or(Error::fixed("ERR Invalid client ID"))?));
         }
     }
     args.end()?;
-    let (commands, globals) = (db.engine().commands, &*db.globals());
+    let (commands, globals) = (db.commands(), &*db.globals());
     let rows = clients.iter().map(|client| describe(client, commands, Some(globals)) + "\n");
     reply.verbatim(rows.collect::<String>());
     Ok(())

@@ -1,15 +1,21 @@
 //! CLIENT TRACKING and its companions. The engine keeps the table of keys.
 
+use crate::admin::Server;
 use std::collections::BTreeSet;
 use std::ops::Bound::{Included, Unbounded};
 
-use shardwell_engine::{Args, Error, Is, Keyspace, Result, Tracker};
+use shardwell_engine::{Args, Error, Executor, Is, Result, Tracker};
 use shardwell_resp::Reply;
 
 use super::find_client;
 use crate::net::clients::redirect_id;
 
-pub fn tracking(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+pub fn tracking(
+    server: &Server,
+    db: &mut Executor,
+    args: &mut Args,
+    reply: &mut Reply,
+) -> Result<()> {
     let switch = args.keyword();
     let (mut tracker, mut broadcast, mut prefixes) = (Tracker::default(), false, Vec::new());
     while let Some(option) = args.keyword() {
@@ -21,7 +27,7 @@ pub fn tracking(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result
                     ));
                 }
                 let missing = Error::fixed("ERR The client ID you want redirect to does not exist");
-                tracker.redirect = Some(find_client(db, args.int()?).ok_or(missing)?);
+                tracker.redirect = Some(find_client(server, args.int()?).ok_or(missing)?);
             }
             b"PREFIX" => prefixes.push(args.bytes()?),
             b"BCAST" => broadcast = true,
@@ -48,7 +54,7 @@ pub fn tracking(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result
     Ok(())
 }
 
-fn own_tracker<'a>(db: &'a mut Keyspace) -> Option<&'a Tracker> {
+fn own_tracker<'a>(db: &'a mut Executor) -> Option<&'a Tracker> {
     let id = db.client().id;
     db.globals().tracking.of(id)
 }
@@ -106,7 +112,7 @@ fn overlapping<'a>(set: &'a BTreeSet<Vec<u8>>, prefix: &[u8]) -> Option<&'a Vec<
     before.filter(|it| prefix.starts_with(it)).or(after.filter(|it| it.starts_with(prefix)))
 }
 
-pub fn caching(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+pub fn caching(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let tracker = own_tracker(db).ok_or(Error::fixed(
         "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or \
          OPTOUT mode enabled",
@@ -126,12 +132,12 @@ pub fn caching(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<
     Ok(())
 }
 
-pub fn get_redirect(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+pub fn get_redirect(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.int(redirect_id(own_tracker(db)));
     Ok(())
 }
 
-pub fn info(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
+pub fn info(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let (caching, off) = (db.mode().is(Is::Caching), Tracker::default());
     let tracker = own_tracker(db);
     let options = tracker.unwrap_or(&off);

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use shardwell_engine::{CommandStats, Counter, Keyspace, Topic};
+use shardwell_engine::{CommandStats, Counter, Executor, Topic};
 
 use super::Section;
 use crate::acl::Reason;
 use crate::admin::Server;
 use crate::observe::{Totals, process};
 
-pub fn stats(db: &mut Keyspace, out: &mut Section) {
-    let (server, engine, shards) = (Server::of(db), db.engine(), db.shard_stats());
+pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
+    let (engine, shards) = (&server.engine, db.shard_stats());
     let (totals, stats, rates) =
         (server.loops.totals(engine), &server.clients.stats, server.observer.rates.lock());
     let kbps = |bytes: fn(&Totals) -> u64| format!("{:.2}", rates.per_second(bytes) / 1024.0);
@@ -34,7 +34,7 @@ pub fn stats(db: &mut Keyspace, out: &mut Section) {
     out.field("ttl_overwrites", engine.total(|stats| &stats.ttl_overwrites));
     out.field("evicted_keys", engine.total(|stats| &stats.evicted_keys));
     out.field("evicted_clients", stats.evicted.load(Relaxed));
-    out.field("evicted_scripts", db.script_stats().evicted_scripts);
+    out.field("evicted_scripts", server.engine.scripts.stats().evicted_scripts);
     out.field("keyspace_hits", engine.total(|stats| &stats.hits));
     out.field("keyspace_misses", engine.total(|stats| &stats.misses));
 
@@ -62,7 +62,7 @@ pub fn stats(db: &mut Keyspace, out: &mut Section) {
     out.field("acl_access_denied_channel", server.acl.denials.total(Reason::Channel));
 }
 
-pub fn cpu(_: &mut Keyspace, out: &mut Section) {
+pub fn cpu(_: &Server, _: &mut Executor, out: &mut Section) {
     let [system, user] = process::cpu_seconds();
     for (name, seconds) in
         [("sys", system), ("user", user), ("sys_children", 0.0), ("user_children", 0.0)]
@@ -71,9 +71,9 @@ pub fn cpu(_: &mut Keyspace, out: &mut Section) {
     }
 }
 
-pub fn commands(db: &mut Keyspace, out: &mut Section) {
-    let thread_stats = db.engine().thread_stats();
-    for command in db.engine().commands.all() {
+pub fn commands(server: &Server, db: &mut Executor, out: &mut Section) {
+    let thread_stats = server.engine.thread_stats();
+    for command in db.commands().all() {
         let total = |counter: fn(&CommandStats) -> &Counter| -> u64 {
             thread_stats.iter().map(|stats| counter(&stats.commands[command.id]).get()).sum()
         };
@@ -90,12 +90,12 @@ pub fn commands(db: &mut Keyspace, out: &mut Section) {
     }
 }
 
-pub fn errors(db: &mut Keyspace, out: &mut Section) {
+pub fn errors(server: &Server, _: &mut Executor, out: &mut Section) {
     // A script may put anything into a code.
     let safe =
         |byte: &u8| if byte.is_ascii_alphanumeric() || *byte == b'-' { *byte as char } else { '_' };
     let mut counts = BTreeMap::<String, u64>::new();
-    for stats in db.engine().thread_stats() {
+    for stats in server.engine.thread_stats() {
         for (code, count) in stats.error_codes.lock().iter() {
             *counts.entry(code.iter().map(safe).collect()).or_default() += count;
         }
@@ -105,14 +105,13 @@ pub fn errors(db: &mut Keyspace, out: &mut Section) {
     }
 }
 
-pub fn latencies(db: &mut Keyspace, out: &mut Section) {
-    let server = Server::of(db);
+pub fn latencies(server: &Server, db: &mut Executor, out: &mut Section) {
     let settings = server.settings.get();
     let percentiles = &settings.latency_tracking_info_percentiles;
     if !settings.latency_tracking || percentiles.is_empty() {
         return;
     }
-    for command in db.engine().commands.all() {
+    for command in db.commands().all() {
         let Some(histogram) = server.observer.timings.of(command.id) else { continue };
         let shown = percentiles.iter().map(|percentile| {
             format!("p{percentile}={:.3}", histogram.value_at_percentile(*percentile) as f64 / 1e3)

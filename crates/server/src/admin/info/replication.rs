@@ -5,11 +5,10 @@ use crate::admin::Server;
 use crate::replication::replicas::Phase;
 use crate::replication::role::{Following, Progress};
 use crate::settings::Settings;
-use shardwell_engine::Keyspace;
+use shardwell_engine::Executor;
 use shardwell_repl::StreamId;
 
-pub fn info(db: &mut Keyspace, out: &mut Section) {
-    let server = Server::of(db);
+pub fn info(server: &Server, _: &mut Executor, out: &mut Section) {
     let (settings, state) = (server.settings.get(), &mut *server.replication.lock());
     state.check_replicas(server.replication);
     let (end, origin) = (state.history.end(), state.history.origin());

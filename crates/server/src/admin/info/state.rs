@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use shardwell_engine::{Client, Keyspace, ShardStats};
+use shardwell_engine::{Client, Executor, ShardStats};
 
 use super::{REDIS_VERSION, Section, Usage, VERSION};
 use crate::admin::Server;
@@ -11,8 +11,7 @@ use crate::net::clients::{is_blocked, is_replica};
 use crate::net::peer::Peer;
 use crate::observe::{TICK, process};
 
-pub fn server(db: &mut Keyspace, out: &mut Section) {
-    let server = Server::of(db);
+pub fn server(server: &Server, _: &mut Executor, out: &mut Section) {
     let (settings, uptime) = (server.settings.get(), server.observer.started.elapsed().as_secs());
     let config_file = settings.config_file.as_ref().map(|file| file.path.clone());
     out.field("redis_version", REDIS_VERSION);
@@ -37,8 +36,8 @@ pub fn server(db: &mut Keyspace, out: &mut Section) {
     out.field("shards", settings.shards);
 }
 
-pub fn clients(db: &mut Keyspace, out: &mut Section) {
-    let (server, shards) = (Server::of(db), db.shard_stats());
+pub fn clients(server: &Server, db: &mut Executor, out: &mut Section) {
+    let shards = db.shard_stats();
     let clients = server.clients.all();
     let count = |holds: fn(&Client) -> bool| clients.iter().filter(|client| holds(client)).count();
     let most =
@@ -59,8 +58,8 @@ pub fn clients(db: &mut Keyspace, out: &mut Section) {
     out.field("total_blocking_keys_on_nokey", total(|shard| shard.blocking_keys_minding_removal));
 }
 
-pub fn memory(db: &mut Keyspace, out: &mut Section) {
-    let (server, usage, lua) = (Server::of(db), Usage::of(db), db.script_stats());
+pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
+    let (usage, lua) = (Usage::of(server, db), server.engine.scripts.stats());
     let settings = server.settings.get();
     out.size("used_memory", usage.used);
     out.size("used_memory_rss", usage.resident);
@@ -92,12 +91,12 @@ pub fn memory(db: &mut Keyspace, out: &mut Section) {
     out.field("lazyfreed_objects", server.lazy_free.freed());
 }
 
-pub fn persistence(db: &mut Keyspace, out: &mut Section) {
-    crate::persistence::info(Server::of(db).persistence, &mut |name, value| out.field(name, value));
+pub fn persistence(server: &Server, _: &mut Executor, out: &mut Section) {
+    crate::persistence::info(server.persistence, &mut |name, value| out.field(name, value));
 }
 
-pub fn shards(db: &mut Keyspace, out: &mut Section) {
-    let (server, shards) = (Server::of(db), db.shard_stats());
+pub fn shards(server: &Server, db: &mut Executor, out: &mut Section) {
+    let shards = db.shard_stats();
     let mut rates = server.observer.rates.lock();
     let busy_nanos = shards.iter().map(|shard| shard.busy_nanos).collect();
     let shares = rates.shard_busy_shares(server.observer.started.elapsed(), busy_nanos);
@@ -116,7 +115,7 @@ pub fn shards(db: &mut Keyspace, out: &mut Section) {
     }
 }
 
-pub fn keyspace(db: &mut Keyspace, out: &mut Section) {
+pub fn keyspace(_: &Server, db: &mut Executor, out: &mut Section) {
     for (index, stats) in db.databases_in_use() {
         let (keys, expires, ttl) = (stats.keys, stats.expires, stats.average_ttl_ms);
         out.field(

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use shardwell_engine::Keyspace;
+use shardwell_engine::Executor;
 
 use crate::admin::Server;
 use crate::observe::process;
@@ -27,10 +27,10 @@ pub struct Usage {
 
 impl Usage {
     /// Needs everything.
-    pub fn of(db: &mut Keyspace) -> Self {
-        let (server, used, lua) = (Server::of(db), db.used_memory(), db.script_stats());
+    pub fn of(server: &Server, db: &mut Executor) -> Self {
+        let (used, lua) = (db.used_memory(), server.engine.scripts.stats());
         let tables: usize = db.databases_in_use().iter().map(|(_, it)| it.index_bytes).sum();
-        let backlog = db.engine().memory.overhead();
+        let backlog = server.engine.memory.overhead();
         Self {
             used,
             peak: server.observer.peak_memory(used),

@@ -1,12 +1,13 @@
 //! COMMAND DOCS, from which redis-cli takes its help and its hints.
 
-use shardwell_engine::{Args, Command, Group, Keyspace, Result};
+use crate::admin::Server;
+use shardwell_engine::{Args, Command, Executor, Group, Result};
 use shardwell_resp::Reply;
 
 use super::syntax::{self, Argument, Shape};
 use super::{named, status_set};
 
-pub fn docs(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+pub fn docs(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let commands: Vec<_> = named(db, args).into_iter().flatten().collect();
     reply.map(commands.len());
     commands.into_iter().for_each(|command| document(command, reply));

@@ -1,9 +1,10 @@
 //! MEMORY TTL-REPORT: which kinds of key hold the memory, and which of them never expire.
 
+use crate::admin::Server;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use shardwell_engine::{Args, Keyspace, Result};
+use shardwell_engine::{Args, Executor, Result};
 use shardwell_resp::Reply;
 
 const DEFAULT_SAMPLES: usize = 10_000;
@@ -28,7 +29,7 @@ impl Sum {
     }
 }
 
-pub fn ttl_report(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+pub fn ttl_report(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut samples = DEFAULT_SAMPLES;
     if args.eat("SAMPLES") {
         samples = args.between(1, MAX_SAMPLES)? as usize;

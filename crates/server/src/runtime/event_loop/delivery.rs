@@ -20,7 +20,7 @@ impl EventLoop {
             self.deliver_segment(&mut batch, segment, durable);
         }
         self.send_staged();
-        self.planner.recycle(batch);
+        self.worker.recycle(batch);
     }
 
     /// Follow with [`EventLoop::send_staged`].

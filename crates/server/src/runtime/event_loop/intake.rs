@@ -2,8 +2,7 @@
 
 use super::{EventLoop, MAX_IN_FLIGHT};
 use crate::net::connection::Parked;
-use crate::observe::now_ms;
-use crate::runtime::host::ServerHost;
+use crate::runtime::host::ServerSink;
 use shardwell_engine::{Batch, Is, Planning, Reach, Stop};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -23,7 +22,7 @@ impl EventLoop {
     pub(super) fn plan_connections(&mut self) {
         let (mut left, mut read) = (self.ready.len(), 0);
         while left > 0 && self.may_plan_connections() {
-            let Some(mut batch) = self.planner.begin() else {
+            let Some(mut batch) = self.worker.begin(false) else {
                 self.intake_stalled = true;
                 return;
             };
@@ -54,7 +53,7 @@ impl EventLoop {
     fn give_way(&mut self) {
         let has_company = self.runtime.loops.len() > 1 && !self.handle.is_alone.load(Relaxed);
         if has_company
-            && self.driver.as_ref().is_some_and(|driver| !driver.has_work())
+            && !self.worker.has_work()
             && let began = Instant::now()
             && began >= self.keeps_core_until
         {
@@ -81,7 +80,7 @@ impl EventLoop {
                 break;
             };
             if let Some((reach, task)) = self.tasks.pop_front()
-                && let Some(task) = self.planner.plan_task(&mut batch, reach, task)
+                && let Some(task) = self.worker.plan_task(&mut batch, reach, task)
             {
                 self.tasks.push_front((reach, task));
                 self.tasks_stalled = true;
@@ -98,11 +97,8 @@ impl EventLoop {
     }
 
     fn begin_task(&mut self, reach: Reach) -> Option<Box<Batch>> {
-        let batch = match reach {
-            _ if self.tasks_stalled => None,
-            Reach::Barrier => self.planner.begin_barrier(),
-            _ => self.planner.begin(),
-        };
+        let batch =
+            if self.tasks_stalled { None } else { self.worker.begin(reach == Reach::Barrier) };
         self.tasks_stalled = batch.is_none();
         batch
     }
@@ -126,16 +122,16 @@ impl EventLoop {
             let window = connection.input.fill(
                 &mut connection.link,
                 &mut batch.input,
-                self.planner.request_limits(session.mode()),
+                self.worker.request_limits(session.mode()),
             );
             let planning = Planning { token, restricted: runtime.restricts(connection.peer()) };
-            let host = &mut ServerHost { runtime, recorder: self.recorder, while_busy: None };
-            let planned = self.planner.plan(
+            let mut sink = ServerSink { runtime, recorder: self.recorder, while_busy: None };
+            let planned = self.worker.plan(
                 batch,
                 &mut connection.session,
                 window.range.clone(),
                 planning,
-                host,
+                &mut sink.host(),
             );
             connection.input.consume(
                 &batch.input,
@@ -176,9 +172,7 @@ impl EventLoop {
 
     fn submit(&mut self, batch: Box<Batch>) {
         self.send_staged();
-        // The driver is away only inside a busy script, and then no batch needs a shard.
-        let send = |turn| self.driver.as_mut().expect("the driver is here").send(turn);
-        match self.planner.stamp(batch, now_ms(), send) {
+        match self.worker.submit(batch, self.runtime) {
             Some(answered) => self.deliver(answered),
             None => {
                 self.in_flight += 1;

@@ -1,7 +1,7 @@
 //! What a loop does by the clock: timeouts of blocked commands, and its shard's upkeep.
 
 use super::{EventLoop, Message};
-use shardwell_engine::{Keyspace, Reach};
+use shardwell_engine::{Executor, Reach};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -69,7 +69,7 @@ impl EventLoop {
             );
         }
         if !timed_out.is_empty() {
-            let time_out = move |db: &mut Keyspace| {
+            let time_out = move |db: &mut Executor| {
                 // It may have been served, and have blocked again, since the timer fired.
                 let still_blocked = timed_out
                     .iter()
@@ -81,14 +81,14 @@ impl EventLoop {
 
         if self.timers.upkeep_at.take_if(|at| *at <= now).is_some() {
             let handle = self.handle;
-            let upkeep = move |db: &mut Keyspace| {
+            let upkeep = move |db: &mut Executor| {
                 let again_after = match db.upkeep(SLICE_NANOS) {
                     true => Duration::ZERO,
                     false if db.has_met_due_keys() => BUSY_INTERVAL,
                     false => IDLE_INTERVAL,
                 };
                 if db.has_overlooked_waiters() {
-                    let wake = |db: &mut Keyspace| db.wake_overlooked_waiters();
+                    let wake = |db: &mut Executor| db.wake_overlooked_waiters();
                     handle.send(Message::Task(Reach::Everything, Box::new(wake)));
                 }
                 handle.send(Message::Upkept { again_after });
@@ -102,7 +102,7 @@ impl EventLoop {
             self.evict_clients();
             let reads = self.handle.traffic.reads.get();
             if reads.wrapping_sub(std::mem::replace(&mut self.timers.reads_at_sweep, reads)) < 100 {
-                self.planner.release_buffers();
+                self.worker.release_buffers();
                 self.scratch.clear(0);
                 crate::observe::allocator::release_unused();
             }

@@ -1,23 +1,26 @@
-//! Turns a thread's requests into batches, and stamps them.
+//! One thread's way into the order: it begins a batch, plans requests or a task into it, submits
+//! it, and drives.
 //!
-//! Invariant: between [`Planner::begin`] and [`Planner::stamp`] the rules, users and role cannot
+//! Invariant: between [`Worker::begin`] and [`Worker::submit`] the rules, users and role cannot
 //! change, so what is decided here still holds when the batch runs.
 
 mod admission;
 mod transactions;
 
-use super::batch::{Batch, Context, Keep, Op, Reach, Segment, Task};
+use super::batch::{Batch, Home, Keep, Op, Reach, Segment, Task};
 use super::driver::Driver;
+use super::engine::Engine;
 use super::gate::Presence;
-use super::sequencer::Stamp;
+use super::run::Runner;
 use super::session::{Session, State};
 use super::turn_queue::{Share, Turn};
 use crate::data::error::Error;
 use crate::exec::command::Command;
-use crate::exec::host::Host;
-use crate::order::engine::Engine;
-use crate::state::client::{Is, Mode};
+use crate::exec::host::{Clock, Host};
+use crate::script::BusyScript;
+use crate::state::client::{Context, Is, Mode};
 use crate::state::rules::Rules;
+use crate::state::stamp::Stamp;
 use crate::state::stats::Stats;
 use shardwell_resp::{Head, HeadPattern, Parsed, RequestLimits, parse_request, split_inline};
 use std::ops::Range;
@@ -44,7 +47,7 @@ pub enum Stop {
     Drained,
     /// The next request may be planned once the connection is idle again.
     Yielded,
-    /// The next request is a barrier: plan it in a batch from [`Planner::begin_barrier`].
+    /// The next request is a barrier: plan it in a batch from [`Worker::begin`] for it.
     Barrier,
     /// The next request must wait for a pause, or a busy script, to end.
     Held,
@@ -56,11 +59,12 @@ pub struct Planned {
     pub stop: Stop,
 }
 
-pub struct Planner {
+pub struct Worker {
     engine: Arc<Engine>,
     stats: Arc<Stats>,
     presence: Arc<Presence>,
-    home: usize,
+    driver: Driver,
+    home: Home,
     rules: Rules,
     epoch: u64,
     /// For the open batch: why commands that need memory, or any shard, are refused.
@@ -75,16 +79,15 @@ pub struct Planner {
     turns: Vec<(usize, u64)>,
 }
 
-impl Planner {
-    /// One thread's pair. `home` comes back as [`Batch::home`].
-    pub fn new(engine: &Arc<Engine>, home: usize) -> (Self, Driver) {
-        let stats = engine.new_stats();
-        let driver = Driver::new(engine, &stats);
-        let planner = Self {
+impl Worker {
+    /// Each of its batches is given to `home` when it has run, on whichever thread that is.
+    pub fn new(engine: &Arc<Engine>, home: impl Fn(Box<Batch>) + Send + Sync + 'static) -> Self {
+        Self {
             engine: Arc::clone(engine),
-            stats,
+            stats: engine.new_stats(engine.commands.all().len()),
             presence: engine.gate.register(),
-            home,
+            driver: Driver::new(engine),
+            home: Arc::new(home),
             epoch: engine.epoch(),
             rules: engine.rules(),
             is_out_of_memory: false,
@@ -94,35 +97,27 @@ impl Planner {
             line: Vec::new(),
             keys: Vec::new(),
             turns: Vec::new(),
-        };
-        (planner, driver)
-    }
-
-    /// Opens a batch, unless a barrier is under way. It must be stamped without delay.
-    ///
-    /// While a script is busy it always succeeds, and the batch will need no shard.
-    pub fn begin(&mut self) -> Option<Box<Batch>> {
-        self.busy = None;
-        if self.engine.is_busy() {
-            self.busy = self
-                .engine
-                .with_busy_script(|script| script.as_ref().map(crate::BusyScript::error));
         }
-        (self.busy.is_some() || self.engine.gate.enter(&self.presence)).then(|| self.new_batch())
     }
 
-    /// Opens a batch for one barrier, unless another is under way or a script is busy.
-    pub fn begin_barrier(&mut self) -> Option<Box<Batch>> {
+    /// Opens a batch, which must be submitted without delay. A barrier's batch is for one command or task.
+    ///
+    /// It fails while another barrier is under way. While a script is busy it fails for a barrier,
+    /// and otherwise gives a batch that will need no shard.
+    pub fn begin(&mut self, is_barrier: bool) -> Option<Box<Batch>> {
+        let (scripts, gate) = (&self.engine.scripts, &self.engine.gate);
         self.busy = None;
-        if self.engine.is_busy() || !self.engine.gate.close() {
+        if scripts.is_busy() {
+            self.busy = scripts.with_busy_script(|script| script.as_ref().map(BusyScript::error));
+        }
+        let may_begin = match self.busy {
+            Some(_) => !is_barrier,
+            None if is_barrier => gate.close(),
+            None => gate.enter(&self.presence),
+        };
+        if !may_begin {
             return None;
         }
-        let mut batch = self.new_batch();
-        (batch.is_barrier, batch.lends) = (true, true);
-        Some(batch)
-    }
-
-    fn new_batch(&mut self) -> Box<Batch> {
         let epoch = self.engine.epoch();
         if epoch != self.epoch {
             (self.epoch, self.rules) = (epoch, self.engine.rules());
@@ -131,8 +126,31 @@ impl Planner {
         let mut batch = self.pool.pop().unwrap_or_default();
         batch.parts.resize_with(self.engine.shards + 1, Default::default);
         batch.touched.grow(self.engine.shards);
-        (batch.home, batch.rules) = (self.home, self.rules);
-        batch
+        batch.home.get_or_insert_with(|| Arc::clone(&self.home));
+        (batch.rules, batch.is_barrier, batch.lends) = (self.rules, is_barrier, is_barrier);
+        Some(batch)
+    }
+
+    /// Takes at most `turns` turns, so that a hot shard cannot keep a thread from its own clients.
+    pub fn drive(&mut self, host: &mut Host, turns: usize) {
+        let runner =
+            &mut Runner { engine: &self.engine, host: host.reborrow(), stats: &self.stats };
+        self.driver.drive(runner, turns);
+    }
+
+    /// Whether [`Worker::drive`] must be called again before the thread sleeps.
+    pub fn has_work(&self) -> bool {
+        self.driver.has_work()
+    }
+
+    /// Puts a shard first in line, if turns have been sent to it. A loop does this for its own.
+    pub fn favour(&mut self, shard: usize) {
+        self.driver.favour(&self.engine, shard);
+    }
+
+    /// Leaves its turns to whichever thread comes first.
+    pub fn share_turns(&mut self) {
+        self.driver.share_turns(&self.engine);
     }
 
     /// Takes back a batch whose segments have all been answered.
@@ -165,7 +183,7 @@ impl Planner {
         session: &mut Session,
         range: Range<usize>,
         planning: Planning,
-        host: &mut dyn Host,
+        host: &mut Host,
     ) -> Planned {
         let (first_op, mut at) = (batch.ops.len(), range.start);
         let most_ops = first_op + if batch.is_barrier { 1 } else { SEGMENT_OPS };
@@ -256,7 +274,7 @@ impl Planner {
                 .last_command
                 .store(last_command.map_or(-1, |command| command.id as i32), Relaxed);
             session.client.queued.store(
-                session.queue.as_ref().map_or(-1, |queue| queue.commands.len() as i32),
+                session.transaction.as_ref().map_or(-1, |queue| queue.commands.len() as i32),
                 Relaxed,
             );
         }
@@ -323,7 +341,7 @@ impl Planner {
         !self.is_restricted
             && !self.is_out_of_memory
             && self.busy.is_none()
-            && session.queue.is_none()
+            && session.transaction.is_none()
             && !special.iter().any(|fact| session.mode.is(*fact))
     }
 
@@ -341,14 +359,9 @@ impl Planner {
         batch.task.get_mut().replace(task)
     }
 
-    /// Closes a batch and gives it its place in the order. Each parcel must go to [`Driver::send`].
-    /// A batch that needs no shard comes straight back, already run.
-    pub fn stamp(
-        &mut self,
-        mut batch: Box<Batch>,
-        now_ms: i64,
-        mut send: impl FnMut(Turn),
-    ) -> Option<Box<Batch>> {
+    /// Closes a batch and gives it its place in the order. [`Worker::drive`] must follow without
+    /// delay. A batch that needs no shard comes straight back, already run.
+    pub fn submit(&mut self, mut batch: Box<Batch>, clock: &dyn Clock) -> Option<Box<Batch>> {
         let (engine, rules) = (&*self.engine, &self.rules);
         let has_parts = !batch.touched.is_clear();
         let has_commands = batch.ops.iter().any(|op| op.command.is_some()) && self.busy.is_none();
@@ -366,7 +379,7 @@ impl Planner {
         }
         batch.share_long_argument();
 
-        let (number, now_ms) = engine.sequencer.stamp(&mut batch, now_ms, &mut self.turns);
+        let (number, now_ms) = engine.sequencer.stamp(&mut batch, clock.now_ms(), &mut self.turns);
         self.presence.leave();
         batch.stamp = Stamp::new(number, now_ms, engine.hasher.seed());
         if self.turns.is_empty() {
@@ -376,7 +389,7 @@ impl Planner {
         self.turns
             .drain(..)
             .zip(shares)
-            .for_each(|((queue, turn), share)| send(Turn { queue, turn, share }));
+            .for_each(|((queue, number), share)| self.driver.carry(Turn { queue, number, share }));
         None
     }
 }

@@ -3,9 +3,11 @@
 //! Invariant: a name means one command at most, also after `rename-command`. Clients must use the
 //! new names, while logs, primaries and ACL rules go on using the original ones.
 
-use super::{Args, Command, Family, Flag, Keys, Scope, Search};
+use super::command::{Command, Family, Flag, Handler, Keys, Scope, Search};
+use crate::data::args::Args;
 use crate::data::error::{Error, Result};
-use crate::keyspace::Keyspace;
+use crate::data::key::KeyHasher;
+use crate::state::client::Transaction;
 use shardwell_resp::Reply;
 
 /// Enough that nearly every name is in the first slot tried.
@@ -17,7 +19,6 @@ const LOWER_CASE: u64 = 0x2020_2020_2020_2020;
 pub struct CommandTable {
     all: Vec<&'static Command>,
     by_name: [Option<&'static Named>; SLOTS],
-    has_renames: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,32 +51,46 @@ fn slot_of(prefix: u64) -> usize {
 }
 
 impl CommandTable {
-    /// The engine's commands, and those of `more`.
-    pub fn with(more: &[Family]) -> &'static Self {
-        let mut table = Self { all: Vec::new(), by_name: [None; SLOTS], has_renames: false };
-        for family in crate::commands::FAMILIES.iter().chain(more) {
+    pub(crate) fn of(families: &[Family]) -> Self {
+        Self { all: Vec::new(), by_name: [None; SLOTS] }.adding(families, |run| run)
+    }
+
+    /// Adds commands whose handlers an engine gets through [`Engine::bind`](crate::Engine::bind).
+    pub fn with<H: Copy>(self, families: &[Family<H>]) -> Self {
+        self.adding(families, |_| None)
+    }
+
+    fn adding<H: Copy>(
+        mut self,
+        families: &[Family<H>],
+        run: fn(Option<H>) -> Option<Handler>,
+    ) -> Self {
+        let entry = |command: &Command<H>| command.with_run(run(command.run));
+        for family in families {
             for command in family.commands.iter().copied().flatten() {
-                table.add(Command { group: family.group, ..*command });
+                let subcommands = command.subcommands.iter().map(entry).collect::<Vec<_>>();
+                let mut command = entry(command).subcommands(subcommands.leak());
+                command.group = family.group;
+                self.add(command);
             }
         }
-        Box::leak(Box::new(table))
+        self
     }
 
     fn add(&mut self, mut command: Command) {
         assert!(self.find(command.name.as_bytes()).is_none(), "{} is defined twice", command.name);
         if !command.subcommands.is_empty() {
-            let help = Command::new(format!("{}|help", command.name).leak(), 2, help)
+            let help = Command::with_handler(format!("{}|help", command.name).leak(), 2, None)
                 .flags(&[Flag::Loading, Flag::Stale])
                 .scope(Scope::Connection)
                 .doc(command.since, "", "Lists the subcommands.");
             let lacks_help = command.subcommand(b"help").is_none();
             let numbered =
                 command.subcommands.iter().chain(lacks_help.then_some(&help)).zip(self.all.len()..);
-            let subcommands = numbered.map(|(sub, id)| Command {
-                id,
-                is_subcommand: true,
-                group: command.group,
-                ..*sub
+            let subcommands = numbered.map(|(sub, id)| {
+                let mut sub = *sub;
+                (sub.id, sub.is_subcommand, sub.group) = (id, true, command.group);
+                sub
             });
             command.subcommands = subcommands.collect::<Vec<_>>().leak();
             self.all.extend(command.subcommands);
@@ -110,11 +125,11 @@ impl CommandTable {
     }
 
     /// A table where each old name gives way to the new one, or to none if that is empty.
-    pub fn renamed(&self, renames: &[(String, String)]) -> Result<&'static Self, String> {
+    pub fn renamed(self, renames: &[(String, String)]) -> Result<Self, String> {
         if renames.len() > SLOTS / 2 {
             return Err("rename-command is given too often".into());
         }
-        let mut table = Self { has_renames: !renames.is_empty(), ..self.clone() };
+        let mut table = self;
         for (old, new) in renames {
             let found = table.named(old.as_bytes()).filter(|named| !named.is_retired);
             let &Named { name, command, .. } =
@@ -129,17 +144,25 @@ impl CommandTable {
                 table.add_name(new.clone().leak().as_bytes(), command);
             }
         }
-        Ok(Box::leak(Box::new(table)))
+        Ok(table)
     }
 
-    #[inline]
-    pub(crate) fn has_renames(&self) -> bool {
-        self.has_renames
+    /// Each name that `rename-command` gave, with the original one.
+    pub(crate) fn renames(&self) -> Vec<(&'static [u8], &'static str)> {
+        let names = self.by_name.iter().flatten().map(|named| (named.name, named.command.name));
+        names.filter(|(name, original)| *name != original.as_bytes()).collect()
     }
 
-    /// The name that a command had before any renaming.
-    pub(crate) fn original_name<'a>(&self, name: &'a [u8]) -> &'a [u8] {
-        self.named(name).map_or(name, |named| named.command.name.as_bytes())
+    /// The commands of a transaction.
+    pub(crate) fn queued<'a>(
+        &'a self,
+        transaction: &'a Transaction,
+        hasher: &'a KeyHasher,
+    ) -> impl ExactSizeIterator<Item = (&'static Command, Args<'a>)> + Clone {
+        let args = &transaction.args;
+        transaction.commands.iter().map(|(id, spans)| {
+            (self.all[*id], Args::new(&args.bytes, &args.spans[spans.clone()], hasher))
+        })
     }
 
     /// Every command and subcommand, by id.
@@ -235,8 +258,8 @@ fn unknown_command(args: &Args) -> Error {
     Error::new([b"ERR unknown command '", clipped(&args[0], 128), &quoted].concat())
 }
 
-fn help(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let container = db.engine().commands.find(&args[0]).ok_or(Error::SYNTAX)?;
+pub(super) fn help(table: &CommandTable, args: &Args, reply: &mut Reply) -> Result<()> {
+    let container = table.find(&args[0]).ok_or(Error::SYNTAX)?;
     reply.array(1 + 2 * container.subcommands.len());
     reply.status(format!(
         "{} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",

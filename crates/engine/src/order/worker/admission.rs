@@ -1,15 +1,17 @@
 //! Checks a command in the order that Redis does, then routes it or runs it on the spot.
 
-use super::{Planner, Stop, push_context};
+use super::{Stop, Worker, push_context};
 use crate::data::error::Error;
-use crate::exec::command::{Args, Command, Control, Flag, Scope};
-use crate::exec::host::{Call, Caller, Host};
+use crate::exec::admission::{Call, Unrestricted};
+use crate::exec::command::{Command, Control, Flag, Scope};
+use crate::exec::executor::Executor;
+use crate::exec::host::Host;
 use crate::keyspace::{Holdings, Keyspace};
 use crate::order::batch::{Batch, Op};
 use crate::order::route::Request;
-use crate::order::sequencer::Stamp;
 use crate::order::session::Session;
-use crate::state::client::Is;
+use crate::state::client::{Caller, Is};
+use crate::state::stamp::Stamp;
 use std::ops::Range;
 
 /// A request that has been planned, or refused with an error reply.
@@ -32,7 +34,7 @@ impl From<Error> for Refusal {
     }
 }
 
-impl Planner {
+impl Worker {
     /// On `Err` nothing has changed, and the request must be planned again later.
     pub(super) fn admit(
         &mut self,
@@ -40,7 +42,7 @@ impl Planner {
         session: &mut Session,
         spans: Range<u32>,
         has_earlier_ops: bool,
-        host: &mut dyn Host,
+        host: &mut Host,
     ) -> Result<Admitted, Stop> {
         let (commands, args) =
             (self.engine.commands, batch.args(spans.clone(), &self.engine.hasher));
@@ -70,7 +72,7 @@ impl Planner {
         let is_client_command = command.is_some_and(|command| command.name.starts_with("client|"));
         let keeps_skipping =
             !was_skipping || command.is_some_and(|command| command.name == "client|reply");
-        let keeps_caching = is_client_command || session.queue.is_some();
+        let keeps_caching = is_client_command || session.transaction.is_some();
         let mode = session.mode;
         let mode = mode.with(Is::SkippingReply, mode.is(Is::SkippingReply) && keeps_skipping);
         let mode = mode.with(Is::Caching, mode.is(Is::Caching) && keeps_caching);
@@ -87,7 +89,7 @@ impl Planner {
         session: &Session,
         request: &Request,
         has_earlier_ops: bool,
-        host: &mut dyn Host,
+        host: &mut Host,
     ) -> Result<(), Refusal> {
         let (command, mode, args) =
             (request.command, session.mode, batch.args(request.spans.clone(), &self.engine.hasher));
@@ -97,19 +99,20 @@ impl Planner {
         if mode.is(Is::Unauthenticated) && !command.has(Flag::NoAuth) {
             return Err(Error::fixed("NOAUTH Authentication required.").into());
         }
-        if session.queue.is_some() && command.has(Flag::NoMulti) {
+        if session.transaction.is_some() && command.has(Flag::NoMulti) {
             return Err(Error::fixed("ERR Command not allowed inside a transaction").into());
         }
 
         let is_queued = session.queues(command);
         let executed = session
-            .queue
+            .transaction
             .as_deref()
             .filter(|_| matches!(command.scope, Scope::Control(Control::Exec)));
+        let (commands, declarations) = (self.engine.commands, &self.engine.scripts.declarations);
+        let queued = || executed.iter().flat_map(|all| commands.queued(all, &self.engine.hasher));
         let has = |flag| {
-            let has = |command, args: &Args| self.engine.declarations.call_has(command, args, flag);
-            let mut queued = executed.iter().flat_map(|queue| queue.iter(&self.engine));
-            has(command, &args) || queued.any(|(command, args)| has(command, &args))
+            declarations.call_has(command, &args, flag)
+                || queued().any(|(command, args)| declarations.call_has(command, &args, flag))
         };
         let mut call = Call::new(
             &session.client,
@@ -121,22 +124,17 @@ impl Planner {
         if self.is_restricted || mode.is(Is::Monitor) {
             call.writes = has(Flag::Write);
             call.replicates = call.writes || has(Flag::MayReplicate);
-            let mut queued = executed.iter().flat_map(|queue| &queue.commands);
-            call.allows_stale &= queued.all(|(command, _)| command.has(Flag::Stale));
+            call.allows_stale &= queued().all(|(command, _)| command.has(Flag::Stale));
         }
-        if self.is_restricted {
-            host.admit(&call)?;
+        let lacks_memory = self.is_out_of_memory && (has(Flag::DenyOom) || is_queued);
+        // An earlier command of the pipeline may free memory.
+        if lacks_memory
+            && has_earlier_ops
+            && batch.ops.last().is_some_and(|op| op.part != Op::LOCAL)
+        {
+            return Err(Refusal::NotYet(Stop::Yielded));
         }
-        if self.is_out_of_memory && !mode.is(Is::Primary) && (has(Flag::DenyOom) || is_queued) {
-            // An earlier command of the pipeline may free memory.
-            let may_change =
-                has_earlier_ops && batch.ops.last().is_some_and(|op| op.part != Op::LOCAL);
-            return Err(if may_change {
-                Refusal::NotYet(Stop::Yielded)
-            } else {
-                Error::OUT_OF_MEMORY.into()
-            });
-        }
+        call.admit(if self.is_restricted { host.policy } else { &Unrestricted }, lacks_memory)?;
         if mode.is(Is::Subscribed) && !mode.is(Is::Resp3) && !command.has(Flag::WhileSubscribed) {
             let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
             return Err(
@@ -160,7 +158,7 @@ impl Planner {
         if mode.is(Is::Monitor) && (call.replicates || has(Flag::ReadOnly)) {
             return Err(Error::fixed("ERR Replica can't interact with the keyspace").into());
         }
-        if self.is_restricted && host.holds(&call) {
+        if self.is_restricted && host.policy.holds(&call) {
             return Err(Refusal::NotYet(Stop::Held));
         }
         // A login takes effect as it is planned, but an earlier script or EXEC is checked as it runs.
@@ -171,7 +169,7 @@ impl Planner {
             return Err(Refusal::NotYet(Stop::Yielded));
         }
         let is_barrier = matches!(command.scope, Scope::Barrier) && !is_queued
-            || executed.is_some_and(|queue| queue.has_barrier());
+            || queued().any(|(command, _)| matches!(command.scope, Scope::Barrier));
         if is_barrier && !batch.is_barrier {
             return Err(Refusal::NotYet(Stop::Barrier));
         }
@@ -192,10 +190,10 @@ impl Planner {
             push_context(batch, session);
             error =
                 Error::quoting("EXECABORT Transaction discarded because of: ", error.cause(), "");
-        } else if let Some(queue) = &mut session.queue {
+        } else if let Some(queue) = &mut session.transaction {
             queue.is_aborted = true;
         }
-        self.stats.reject(command, &error);
+        self.stats.reject(command.map(|command| command.id), &error);
         batch.answer(is_silent(session), |reply| reply.error(error.as_bytes()));
     }
 
@@ -204,7 +202,7 @@ impl Planner {
         batch: &mut Batch,
         session: &mut Session,
         request: &Request,
-        host: &mut dyn Host,
+        host: &mut Host,
     ) -> Admitted {
         let command = request.command;
         if session.queues(command) {
@@ -238,15 +236,14 @@ impl Planner {
         batch: &mut Batch,
         session: &mut Session,
         request: &Request,
-        host: &mut dyn Host,
+        host: &mut Host,
     ) {
         let mut local = std::mem::take(&mut batch.local);
         let (engine, stamp, mut rules) =
-            (&*self.engine, Stamp::new(0, host.now_ms(), 0), self.rules);
+            (&*self.engine, Stamp::new(0, host.clock.now_ms(), 0), self.rules);
         let held = Holdings {
             long_argument: None,
-            engine,
-            host,
+            common: engine,
             stats: &self.stats,
             rules: &mut rules,
             shards: &mut [],
@@ -256,12 +253,14 @@ impl Planner {
         };
         let args = batch.args(request.spans.clone(), &engine.hasher);
         let context = &batch.contexts[batch.contexts.len() - 1];
-        drop(Keyspace::new(held, context).execute(
-            request.command,
-            &args,
-            &mut local.reply,
-            Caller::Client,
-        ));
+        drop(
+            Executor::new(Keyspace::new(held, context), &engine.handlers, host.reborrow()).execute(
+                request.command,
+                &args,
+                &mut local.reply,
+                Caller::Client,
+            ),
+        );
         batch.local = local;
         batch.push_local(Some(request), request.is_silent);
         if session.client.mode() != session.mode {

@@ -1,33 +1,9 @@
-//! WATCH.
-//!
-//! Invariant: a watch is spoiled by any change to one of its keys after the WATCH, in the order of
-//! commands. EXEC borrows every shard, so by then all earlier changes have run and no later one has.
+//! Who watches which of a shard's keys.
 
-use super::Keyspace;
-use super::lookup::Purpose;
 use crate::data::key::{Key, KeyMap};
 use crate::data::store::Table;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use crate::state::client::Watch;
 use std::sync::{Arc, Weak};
-
-/// The keys that a connection watches for one transaction. Dropping it ends the watching.
-pub(crate) struct Watch {
-    spoiled: AtomicBool,
-    /// The earliest deadline among the keys: a key that expires has changed, even if nobody looked.
-    deadline: AtomicI64,
-}
-
-impl Default for Watch {
-    fn default() -> Self {
-        Self { spoiled: false.into(), deadline: i64::MAX.into() }
-    }
-}
-
-impl Watch {
-    pub fn is_spoiled(&self, now: i64) -> bool {
-        self.spoiled.load(Relaxed) || self.deadline.load(Relaxed) < now
-    }
-}
 
 /// The watches on one shard's keys.
 #[derive(Default)]
@@ -42,6 +18,16 @@ impl Watchers {
     pub fn is_empty(&self) -> bool {
         self.by_key.is_empty()
     }
+
+    pub fn add(&mut self, db: usize, key: Key, watch: &Arc<Watch>) {
+        if self.by_key.len() > self.purge_at {
+            self.purge();
+        }
+        let watches = self.by_key.get_or_default(db, key);
+        watches.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(watch));
+        watches.push(Arc::downgrade(watch));
+    }
+
     #[inline]
     pub fn touch(&mut self, db: usize, key: Key) {
         if !self.by_key.is_empty() {
@@ -82,24 +68,5 @@ impl Watchers {
 }
 
 fn spoil(watches: &[Weak<Watch>]) {
-    watches.iter().filter_map(Weak::upgrade).for_each(|watch| watch.spoiled.store(true, Relaxed));
-}
-
-impl Keyspace<'_> {
-    pub(crate) fn watch(&mut self, key: Key) {
-        let (db, Some(watch)) = (self.mode.db(), &self.context.watch) else { return };
-        if let Some(deadline) = self
-            .locate(key, Purpose::Read)
-            .and_then(|place| self.table(key).entry(place).deadline())
-        {
-            watch.deadline.fetch_min(deadline, Relaxed);
-        }
-        let watchers = &mut self.shard(key).watchers;
-        if watchers.by_key.len() > watchers.purge_at {
-            watchers.purge();
-        }
-        let watches = watchers.by_key.get_or_default(db, key);
-        watches.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(watch));
-        watches.push(Arc::downgrade(watch));
-    }
+    watches.iter().filter_map(Weak::upgrade).for_each(|watch| watch.spoil());
 }

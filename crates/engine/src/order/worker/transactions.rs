@@ -4,12 +4,13 @@
 //! watch and its commands need only their keys, they go to their shards like any others; otherwise
 //! EXEC borrows everything and runs them itself.
 
-use super::{Planner, push_context};
+use super::{Worker, push_context};
 use crate::data::error::Error;
 use crate::exec::command::{Command, Control, Flag, Join, Scope};
 use crate::order::batch::Batch;
 use crate::order::route::Request;
-use crate::order::session::{Queue, Session};
+use crate::order::session::Session;
+use crate::state::client::Transaction;
 use shardwell_resp::{Reply, Span};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,15 +20,20 @@ const MAX_SPREAD_BYTES: usize = 256 << 10;
 impl Session {
     /// Whether the command is only queued for now.
     pub(super) fn queues(&self, command: &Command) -> bool {
-        self.queue.is_some()
+        self.transaction.is_some()
             && !matches!(command.scope, Scope::Control(control) if control != Control::Unwatch)
     }
 }
 
-impl Planner {
+impl Worker {
     pub(super) fn enqueue(&self, batch: &mut Batch, session: &mut Session, request: &Request) {
-        if let Some(queue) = session.queue.as_mut().filter(|queue| !queue.is_aborted) {
-            queue.push(request.command, &batch.args(request.spans.clone(), &self.engine.hasher));
+        if let Some(queue) = session.transaction.as_mut().filter(|queue| !queue.is_aborted) {
+            let first = queue.args.spans.len();
+            batch
+                .args(request.spans.clone(), &self.engine.hasher)
+                .whole()
+                .for_each(|arg| queue.args.push(arg));
+            queue.commands.push((request.command.id, first..queue.args.spans.len()));
         }
         batch.answer(request.is_silent, |reply| reply.raw(b"+QUEUED\r\n"));
     }
@@ -40,7 +46,7 @@ impl Planner {
         request: &Request,
         control: Control,
     ) -> bool {
-        let failure = match (control, &session.queue) {
+        let failure = match (control, &session.transaction) {
             (Control::Multi, Some(_)) => "ERR MULTI calls can not be nested",
             (Control::Watch, Some(_)) => "ERR WATCH inside MULTI is not allowed",
             (Control::Exec, None) => "ERR EXEC without MULTI",
@@ -71,7 +77,7 @@ impl Planner {
                 return true;
             }
             (Control::Multi, None) => {
-                session.queue = Some(Box::default());
+                session.transaction = Some(Box::default());
                 self.answer_control(batch, request, Reply::ok);
                 return false;
             }
@@ -102,26 +108,28 @@ impl Planner {
                 && !command.keys.is_empty()
                 && !command.has(Flag::Blocking)
         };
-        let alters_mode = queue.has(Flag::AltersMode);
+        let table = self.engine.commands.all();
+        let commands = || queue.commands.iter().map(|(id, _)| table[*id]);
+        let alters_mode = commands().any(|command| command.has(Flag::AltersMode));
         // A restricted connection's commands are admitted again when they run, which EXEC does.
         if watch.is_none()
             && !self.is_restricted
             && batch.may_split()
             && queue.args.byte_len() <= MAX_SPREAD_BYTES
-            && queue.commands.iter().all(|(command, _)| needs_only_keys(command))
+            && commands().all(needs_only_keys)
         {
             self.spread(batch, request, &queue);
             return false;
         }
         push_context(batch, session);
         let context = batch.contexts.len() - 1;
-        (batch.contexts[context].queue, batch.contexts[context].watch) = (Some(queue), watch);
+        (batch.contexts[context].transaction, batch.contexts[context].watch) = (Some(queue), watch);
         batch.route_everywhere(request, None);
         push_context(batch, session);
         alters_mode
     }
 
-    fn spread(&mut self, batch: &mut Batch, request: &Request, queue: &Queue) {
+    fn spread(&mut self, batch: &mut Batch, request: &Request, queue: &Transaction) {
         let (first_op, first_span, offset) =
             (batch.ops.len(), batch.spans.len(), batch.input.len() as u32);
         self.answer_control(batch, request, |reply| reply.array(queue.commands.len()));
@@ -129,7 +137,8 @@ impl Planner {
         batch.spans.extend(
             queue.args.spans.iter().map(|span| Span { start: span.start + offset, ..*span }),
         );
-        for (command, spans) in &queue.commands {
+        for (id, spans) in &queue.commands {
+            let command = self.engine.commands.all()[*id];
             let spans = (first_span + spans.start) as u32..(first_span + spans.end) as u32;
             let request = Request { command, spans, is_silent: request.is_silent };
             batch.route_by_keys(&request, command.scope, &self.engine, &mut self.keys);

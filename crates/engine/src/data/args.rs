@@ -259,10 +259,14 @@ impl OwnedArgs {
         self.bytes.len()
     }
 
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        self.spans.iter().map(|span| span.of(&self.bytes))
+    }
+
     /// There must be at least a name.
     #[inline]
-    pub fn args<'a>(&'a self, engine: &'a crate::Engine) -> Args<'a> {
-        Args::new(&self.bytes, &self.spans, &engine.hasher)
+    pub(crate) fn args<'a>(&'a self, hasher: &'a KeyHasher) -> Args<'a> {
+        Args::new(&self.bytes, &self.spans, hasher)
     }
 }
 

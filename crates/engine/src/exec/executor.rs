@@ -1,0 +1,130 @@
+//! A view of the keyspace that can also run commands on it.
+
+mod dispatch;
+mod waiters;
+
+use super::admission::Call;
+use super::command::{Command, Family};
+use super::host::Host;
+use super::table::{CommandTable, help};
+use crate::data::args::Args;
+use crate::data::error::Result;
+use crate::keyspace::Keyspace;
+use crate::state::client::{Caller, Mode};
+use shardwell_resp::Reply;
+use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
+
+/// The handler of a command that runs other commands, or needs state of type `S` besides the data.
+pub type BoundHandler<S> = fn(&S, &mut Executor, &mut Args, &mut Reply) -> Result<()>;
+type Closure = Box<dyn Fn(&mut Executor, &mut Args, &mut Reply) -> Result<()> + Send + Sync>;
+
+impl<S> Command<BoundHandler<S>> {
+    pub const fn bound(name: &'static str, arity: i32, run: BoundHandler<S>) -> Self {
+        Self::with_handler(name, arity, Some(run))
+    }
+}
+
+/// A command table, and the handlers that have been bound to their state, by command id.
+pub(crate) struct Handlers {
+    table: &'static CommandTable,
+    bound: Box<[OnceLock<Closure>]>,
+}
+
+impl Handlers {
+    pub fn new(table: &'static CommandTable) -> Self {
+        Self { table, bound: table.all().iter().map(|_| OnceLock::new()).collect() }
+    }
+
+    pub fn bind<S>(
+        &self,
+        families: &[Family<BoundHandler<S>>],
+        state: impl Deref<Target = S> + Clone + Send + Sync + 'static,
+    ) {
+        let commands = families.iter().flat_map(|family| family.commands).copied().flatten();
+        for command in commands.flat_map(|command| command.subcommands.iter().chain([command])) {
+            let (Some(run), state) = (command.run, state.clone()) else { continue };
+            let entry = self.table.find_full(command.name.as_bytes()).expect("the table has it");
+            self.bound[entry.id].get_or_init(|| {
+                Box::new(move |executor, args, reply| run(&state, executor, args, reply))
+            });
+        }
+    }
+}
+
+pub struct Executor<'a> {
+    db: Keyspace<'a>,
+    handlers: &'a Handlers,
+    pub host: Host<'a>,
+}
+
+impl<'a> Executor<'a> {
+    pub(crate) fn new(db: Keyspace<'a>, handlers: &'a Handlers, host: Host<'a>) -> Self {
+        Self { db, handlers, host }
+    }
+
+    pub fn commands(&self) -> &'static CommandTable {
+        self.handlers.table
+    }
+
+    /// [`Keyspace::set_mode`], in a form whose argument may borrow the executor.
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.db.set_mode(mode);
+    }
+
+    /// A command of the running client.
+    pub fn describe<'c>(
+        &self,
+        command: &'static Command,
+        args: &'c Args<'c>,
+        caller: Caller,
+    ) -> Call<'c>
+    where
+        'a: 'c,
+    {
+        Call::new(self.client(), self.mode(), caller, command, args)
+    }
+
+    /// Whether the client's ACL user may read every key, as SORT's patterns need.
+    pub(crate) fn may_read_all_keys(&self, args: &Args) -> bool {
+        let command = self.commands().all()[self.running.command_id];
+        self.host.policy.may_read_all_keys(&self.describe(command, args, self.caller()))
+    }
+
+    /// Does about `budget_nanos` of upkeep on the shard in view. Returns whether more is due.
+    pub fn upkeep(&mut self, budget_nanos: u64) -> bool {
+        let (clock, until) = (self.host.clock, self.host.clock.nanos() + budget_nanos);
+        self.db.upkeep_until(|| clock.nanos() > until)
+    }
+
+    /// What follows each part of a batch.
+    pub(crate) fn finish(mut self) {
+        self.db.report_memory();
+        self.db.unsettled.garbage.drain(..).for_each(|garbage| self.host.sink.dispose(garbage));
+    }
+
+    #[inline(never)]
+    fn run_bound(&mut self, command: &Command, args: &mut Args, reply: &mut Reply) -> Result<()> {
+        match self.handlers.bound[command.id].get() {
+            Some(run) => run(self, args, reply),
+            // Only the table's own HELP subcommands have no handler.
+            None => help(self.commands(), args, reply),
+        }
+    }
+}
+
+impl<'a> Deref for Executor<'a> {
+    type Target = Keyspace<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Keyspace<'a> {
+        &self.db
+    }
+}
+
+impl DerefMut for Executor<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.db
+    }
+}

@@ -1,0 +1,45 @@
+//! What a running command knows of its connection.
+
+use super::watch::Watch;
+use super::{Client, Mode};
+use crate::data::args::OwnedArgs;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Where a command comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// Straight from its client.
+    Client,
+    /// From its client, to be queued in a transaction.
+    Queue,
+    Exec,
+    Script,
+    /// A blocked command that is tried again.
+    Waiter,
+}
+
+/// The commands between MULTI and EXEC.
+#[derive(Default)]
+pub(crate) struct Transaction {
+    pub args: OwnedArgs,
+    /// The id of each command, and its spans in `args`.
+    pub commands: Vec<(usize, Range<usize>)>,
+    /// A command was refused, so EXEC will be too.
+    pub is_aborted: bool,
+}
+
+/// The state of a connection that a run of its commands shares.
+pub(crate) struct Context {
+    pub client: Arc<Client>,
+    pub mode: Mode,
+    pub watch: Option<Arc<Watch>>,
+    /// For an EXEC, its commands.
+    pub transaction: Option<Box<Transaction>>,
+}
+
+impl Context {
+    pub fn new(client: &Arc<Client>, mode: Mode) -> Self {
+        Self { client: Arc::clone(client), mode, watch: None, transaction: None }
+    }
+}
