@@ -1,6 +1,7 @@
 //! The `redis` table, which is also `server`.
 
 use super::arguments::until_zero;
+use super::libraries::seal::seal;
 use super::sandbox;
 use super::vm::{NONE, Native, ONE, Outcome, Raise, Request, Result, Slot, Stack};
 use sha1::{Digest as _, Sha1};
@@ -77,7 +78,7 @@ pub fn install(lua: &mut Stack, globals: Slot, purpose: Use) -> Result<()> {
         lua.push_number(number)?;
         lua.set_field(api, name)?;
     }
-    sandbox::seal(lua)?;
+    seal(lua)?;
     lua.push_copy(api)?;
     lua.set_field(globals, "server")?;
     lua.set_field(globals, "redis")

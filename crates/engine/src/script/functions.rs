@@ -100,7 +100,7 @@ impl Functions {
         Ok(new)
     }
 
-    pub fn install(&mut self, mut new: Libraries, declarations: &Declarations) {
+    pub fn install(&mut self, new: Libraries, declarations: &Declarations) {
         for name in new.keys() {
             self.delete(name, declarations);
         }
@@ -110,7 +110,7 @@ impl Functions {
                 library.keys().zip(library.functions.iter().map(|named| named.1.flags)),
             );
         }
-        self.libraries.append(&mut new);
+        self.libraries.extend(new);
     }
 
     fn check_function_names(&self, new: &Libraries) -> Result<(), ScriptError> {

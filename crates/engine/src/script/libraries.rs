@@ -4,6 +4,7 @@ mod bit;
 mod json;
 mod msgpack;
 mod random;
+pub mod seal;
 mod standard;
 mod structs;
 

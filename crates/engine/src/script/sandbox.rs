@@ -1,17 +1,11 @@
 //! Turns a fresh Lua state into one that scripts may share.
 //!
 //! Invariant: no script gets hold of a table that another script's globals lead to.
-//!
-//! Stock Lua has no read-only tables, so scripts see *seals*: empty tables whose metatable reads
-//! from the real one and refuses writes. The functions that would go round a metatable have guards.
+//! Scripts see only seals of them, and the functions that would go round a metatable have guards.
 
 use super::libraries;
-use super::vm::{Done, Kind, Native, Outcome, Raise, Result, Slot, Stack};
-
-const READ_ONLY: &str = "Attempt to modify a readonly table";
-
-/// The field of a seal's metatable that holds the real table.
-const SEALED: &str = "__sealed";
+use super::libraries::seal::{look_through_seal, refuse_seal, seal};
+use super::vm::{Kind, Native, Outcome, Raise, Result, Slot, Stack};
 
 const REMOVED: [&str; 6] = ["dofile", "loadfile", "print", "getfenv", "setfenv", "newproxy"];
 
@@ -74,24 +68,6 @@ pub fn switch_globals(lua: &mut Stack, real: Slot) -> Result<()> {
     Ok(())
 }
 
-/// Replaces the table on top of the stack with a seal of it.
-pub fn seal(lua: &mut Stack) -> Result<()> {
-    let real = lua.top();
-    let seal = lua.push_table(0, 0)?;
-    let metatable = lua.push_table(0, 4)?;
-    for name in ["__index", SEALED] {
-        lua.push_copy(real)?;
-        lua.set_field(metatable, name)?;
-    }
-    lua.set_natives(metatable, &[("__newindex", |_| Err(Raise::located(READ_ONLY)))])?;
-    // What `getmetatable` answers has to be read-only too.
-    lua.push_copy(seal)?;
-    lua.set_field(metatable, "__metatable")?;
-    lua.set_metatable(seal);
-    lua.replace(real);
-    Ok(())
-}
-
 /// Makes it an error to read a field that a table does not have.
 pub fn refuse_missing_fields(lua: &mut Stack, table: Slot) -> Result<()> {
     let metatable = lua.push_table(0, 1)?;
@@ -120,38 +96,4 @@ fn hide_string_metatable(lua: &mut Stack, globals: Slot) -> Result<()> {
     lua.set_field(top + 2, "__metatable")?;
     lua.truncate(top);
     Ok(())
-}
-
-/// If the first argument is a seal, pushes its real table.
-fn push_unsealed(lua: &mut Stack) -> Result<bool> {
-    if lua.kind(1) != Kind::Table {
-        return Ok(false);
-    }
-    let Some(metatable) = lua.push_metatable(1)? else { return Ok(false) };
-    let sealed = lua.push_field(metatable, SEALED)? == Kind::Table;
-    lua.replace(metatable);
-    if !sealed {
-        lua.pop();
-    }
-    Ok(sealed)
-}
-
-fn refuse_seal(lua: &mut Stack) -> Outcome {
-    if push_unsealed(lua)? { Err(Raise::Plain(READ_ONLY)) } else { Ok(Done::Original) }
-}
-
-/// Gives the function a copy of the real table, since `pairs` returns what it is given.
-fn look_through_seal(lua: &mut Stack) -> Outcome {
-    if push_unsealed(lua)? {
-        let real = lua.top();
-        let copy = lua.push_table(0, 0)?;
-        lua.each_pair(real, |lua, key| {
-            lua.push_copy(key)?;
-            lua.push_copy(key + 1)?;
-            lua.set(copy)
-        })?;
-        lua.replace(1);
-        lua.pop();
-    }
-    Ok(Done::Original)
 }

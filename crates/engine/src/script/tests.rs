@@ -91,3 +91,18 @@ fn memory_is_limited_and_given_back() {
         assert!(lua.vm.used_bytes() < LIMIT_BYTES / 2, "{script}");
     }
 }
+
+#[test]
+#[should_panic = "a visitor removed its key"]
+fn a_traversal_cannot_lose_its_place() {
+    let removed = Interpreter::new(Use::Eval, LIMIT_BYTES).vm.with_stack(|lua| {
+        let table = lua.push_table(0, 0)?;
+        lua.set_text(table, "name", "value")?;
+        lua.each_pair(table, |lua, key| {
+            lua.push_copy(key)?;
+            lua.push_nil()?;
+            lua.set(table)
+        })
+    });
+    removed.unwrap();
+}

@@ -16,7 +16,7 @@ mod stack;
 
 pub use stack::{Kind, Pin, Slot, Stack};
 
-use mlua::ffi::{self, lua_State};
+use mlua_sys::{self as ffi, lua_State};
 use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};

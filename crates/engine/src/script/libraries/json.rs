@@ -19,17 +19,21 @@ enum Setting {
     KeepBuffer,
     EncodeInvalidNumbers,
     DecodeInvalidNumbers,
+    MarkArrays,
 }
 
 use Setting::*;
 
 /// In the order of [`Setting`].
-const DEFAULTS: [i32; 9] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1];
+const DEFAULTS: [i32; 10] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1, 0];
+
+/// The field of a metatable that makes its table an array, even when it is empty.
+const ARRAY_MARK: &str = "__is_cjson_array";
 
 /// The values of a switch, each stored as its position here.
 const SWITCH: [&str; 3] = ["off", "on", "null"];
 
-const FUNCTIONS: [(&str, Native); 10] = [
+const FUNCTIONS: [(&str, Native); 11] = [
     ("encode", encode::encode),
     ("decode", decode::decode),
     ("new", |lua| push_library(lua).and(ONE)),
@@ -40,6 +44,7 @@ const FUNCTIONS: [(&str, Native); 10] = [
     ("encode_keep_buffer", |lua| configure(lua, &[KeepBuffer])),
     ("encode_invalid_numbers", |lua| configure(lua, &[EncodeInvalidNumbers])),
     ("decode_invalid_numbers", |lua| configure(lua, &[DecodeInvalidNumbers])),
+    ("decode_array_with_array_mt", |lua| configure(lua, &[MarkArrays])),
 ];
 
 enum Values {
@@ -50,7 +55,9 @@ enum Values {
 impl Setting {
     fn values(self) -> Values {
         match self {
-            SparseAsObject | KeepBuffer | DecodeInvalidNumbers => Values::Switch(&SWITCH[..2]),
+            SparseAsObject | KeepBuffer | DecodeInvalidNumbers | MarkArrays => {
+                Values::Switch(&SWITCH[..2])
+            }
             EncodeInvalidNumbers => Values::Switch(&SWITCH),
             SparseRatio | SparseSafeLen => Values::Integer(0..=i32::MAX),
             EncodeDepth | DecodeDepth => Values::Integer(1..=i32::MAX),

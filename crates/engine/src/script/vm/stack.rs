@@ -6,7 +6,7 @@
 use super::{
     BOUND, Failure, Host, Native, Outcome, POLL_INSTRUCTIONS, Raise, Request, Result, Shared,
 };
-use mlua::ffi::{self, lua_State};
+use mlua_sys::{self as ffi, lua_State};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{self, NonNull};
 
@@ -40,6 +40,8 @@ pub struct Stack<'vm> {
     floor: Slot,
     top: Slot,
     room: Slot,
+    /// Set by whatever may change a table.
+    has_written: bool,
 }
 
 /// Calls a function of Lua's C interface on the stack's thread.
@@ -57,7 +59,14 @@ impl Stack<'_> {
     pub(super) unsafe fn new(state: *mut lua_State, floor: Slot) -> Self {
         // SAFETY: the caller vouches for the state.
         let (shared, top) = unsafe { (Shared::of(state), ffi::lua_gettop(state)) };
-        Self { state, shared, floor, top, room: top - floor + ffi::LUA_MINSTACK }
+        Self {
+            state,
+            shared,
+            floor,
+            top,
+            room: top - floor + ffi::LUA_MINSTACK,
+            has_written: false,
+        }
     }
 
     #[inline]
@@ -328,6 +337,7 @@ impl Stack<'_> {
             _ => self.afford(0)?,
         }
         self.shrink(2);
+        self.has_written = true;
         api!(self.lua_rawset(table));
         Ok(())
     }
@@ -345,12 +355,15 @@ impl Stack<'_> {
         self.assert_table(table);
         self.afford(0)?;
         self.shrink(1);
+        self.has_written = true;
         api!(self.lua_rawseti_(table, index as c_int));
         Ok(())
     }
 
     /// Visits a table's pairs, each as the slot of its key, with the value in the next.
-    /// The visitor adds no key to the table.
+    ///
+    /// # Panics
+    /// If the visitor removes the key that it is at: Lua could lose its place, and raise an error.
     pub fn each_pair(
         &mut self,
         table: Slot,
@@ -365,8 +378,18 @@ impl Stack<'_> {
                 self.top = key - 1;
                 return Ok(());
             }
-            self.above(key, |stack| visit(stack, key))?;
+            let had_written = std::mem::take(&mut self.has_written);
+            let visited = self.above(key, |stack| visit(stack, key));
+            let has_written = self.has_written;
+            self.has_written |= had_written;
+            visited?;
             self.truncate(key);
+            if has_written {
+                self.push_copy(key)?;
+                api!(self.lua_rawget_(table));
+                assert!(self.kind(self.top) != Kind::Nil, "a visitor removed its key");
+                self.pop();
+            }
         }
     }
 
@@ -415,6 +438,7 @@ impl Stack<'_> {
 
     fn call_with(&mut self, function: Slot, results: c_int, handler: Slot) -> c_int {
         assert!(self.floor < function && function <= self.top);
+        self.has_written = true;
         self.shared.in_lua.set(true);
         let status = api!(self.lua_pcall(self.top - function, results, handler));
         self.shared.in_lua.set(false);

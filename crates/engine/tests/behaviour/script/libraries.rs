@@ -1,4 +1,4 @@
-//! The expected values are those of Redis 7.4.7.
+//! The expected values are those of Redis 8.8.
 
 use super::check_scripts;
 use crate::cli::Cli;
@@ -13,11 +13,27 @@ fn json_is_encoded() {
         return cjson.encode('/\0\127\255\n') => "\"\\/\\u0000\\u007f\xff\\n\""
         return cjson.encode({[1] = 1, [4] = 2}) => "[1,null,null,2]"
         return cjson.encode({[1] = 1, [20] = 2}) => (error) ERR user_script:1: Cannot serialise table: excessively sparse array
+        return cjson.encode({[1700000000000] = 1}) => "{\"1700000000000\":1}"
+        return cjson.encode({1, [2^31] = 2}) => "{\"1\":1,\"2147483648\":2}"
+        return cjson.encode(setmetatable({a = 1}, {__is_cjson_array = true})) => "[]"
+        local c = cjson.new() c.decode_array_with_array_mt(true) return c.encode(c.decode('[[], {}]')) => "[[],{}]"
+        local c = cjson.new() c.decode_array_with_array_mt(true) getmetatable(c.decode('[]')).x = 1 => (error) ERR user_script:1: Attempt to modify a readonly table
         return cjson.encode(0/0) => (error) ERR user_script:1: Cannot serialise number: must not be NaN or Inf
         return cjson.encode({[true] = 1}) => (error) ERR user_script:1: Cannot serialise boolean: table key must be a number or string
         local t = {} t[1] = t return cjson.encode(t) => (error) ERR user_script:1: Cannot serialise, excessive nesting (1001)
         local c = cjson.new() c.encode_number_precision(3) return {c.encode(1234.5), cjson.encode(1234.5)} => ["1.23e+03", "1234.5"]
         local c = cjson.new() c.encode_invalid_numbers('null') c.encode_sparse_array(true) return c.encode({[20] = 1/0}) => "{\"20\":null}"
+        "#,
+    );
+}
+
+/// Were bytes skipped, these keys would collide, and come out in another order.
+#[test]
+fn every_byte_of_a_string_is_hashed() {
+    check_scripts(
+        &mut Cli::new(),
+        r#"
+        local t, order = {}, '' for i = 1, 9 do t[('x'):rep(20) .. i .. ('y'):rep(70)] = i end for _, i in pairs(t) do order = order .. i end return order => "843291567"
         "#,
     );
 }

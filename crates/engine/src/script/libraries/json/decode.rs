@@ -1,8 +1,9 @@
 //! `cjson.decode`.
 
-use super::{Setting, expect_one_argument};
+use super::{ARRAY_MARK, Setting, expect_one_argument};
 use crate::script::arguments::until_zero;
-use crate::script::vm::{ONE, Outcome, Raise, Result, Stack};
+use crate::script::libraries::seal::seal;
+use crate::script::vm::{ONE, Outcome, Raise, Result, Slot, Stack};
 use shardwell_resp::{parse_float, parse_int};
 use std::borrow::Cow;
 
@@ -18,6 +19,10 @@ pub fn decode(lua: &mut Stack) -> Outcome {
             token_start: 0,
             max_depth: Setting::DecodeDepth.depth_limit(lua)?,
             lenient: Setting::DecodeInvalidNumbers.get(lua)? == 1,
+            array_metatable: match Setting::MarkArrays.get(lua)? {
+                0 => None,
+                _ => Some(push_array_metatable(lua)?),
+            },
         };
         let token = parser.token();
         parser.value(lua, token, 0)?;
@@ -26,6 +31,13 @@ pub fn decode(lua: &mut Stack) -> Outcome {
             token => Err(parser.expected("the end", &token)),
         }
     })
+}
+
+fn push_array_metatable(lua: &mut Stack) -> Result<Slot> {
+    let metatable = lua.push_table(0, 1)?;
+    lua.push_bool(true)?;
+    lua.set_field(metatable, ARRAY_MARK)?;
+    seal(lua).and(Ok(metatable))
 }
 
 enum Token<'a> {
@@ -47,6 +59,7 @@ struct Parser<'a> {
     max_depth: usize,
     /// Whether numbers may be all that C reads: `+1`, `01`, `0x1`, `inf` and `nan`.
     lenient: bool,
+    array_metatable: Option<Slot>,
 }
 
 impl<'a> Parser<'a> {
@@ -70,6 +83,10 @@ impl<'a> Parser<'a> {
     /// Reads the rest of an object or array, which `closer` ends.
     fn table(&mut self, lua: &mut Stack, closer: u8, depth: usize) -> Result<()> {
         let table = lua.push_table(0, 0)?;
+        if let (b']', Some(metatable)) = (closer, self.array_metatable) {
+            lua.push_copy(metatable)?;
+            lua.set_metatable(table);
+        }
         for index in 1.. {
             let mut token = self.token();
             match token {

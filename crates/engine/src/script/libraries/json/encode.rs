@@ -1,8 +1,9 @@
 //! `cjson.encode`.
 
-use super::{SWITCH, Setting, expect_one_argument};
+use super::{ARRAY_MARK, SWITCH, Setting, expect_one_argument};
 use crate::script::arguments::as_integer;
 use crate::script::libraries::Shape;
+use crate::script::libraries::seal::push_unsealed;
 use crate::script::vm::{Kind, ONE, Outcome, Raise, Result, Slot, Stack};
 
 pub fn encode(lua: &mut Stack) -> Outcome {
@@ -36,8 +37,8 @@ impl Encoder {
             Kind::Boolean => self.out.extend(b"false"),
             Kind::Nil | Kind::Null => self.out.extend(b"null"),
             Kind::Table if depth < self.max_depth => match array_len(lua, slot)? {
-                0 => self.object(lua, slot, depth + 1)?,
-                len => self.array(lua, slot, len, depth + 1)?,
+                None => self.object(lua, slot, depth + 1)?,
+                Some(len) => self.array(lua, slot, len, depth + 1)?,
             },
             Kind::Table => {
                 let message = format!("Cannot serialise, excessive nesting ({})", depth + 1);
@@ -49,8 +50,9 @@ impl Encoder {
     }
 
     fn array(&mut self, lua: &mut Stack, table: Slot, len: usize, depth: usize) -> Result<()> {
+        self.out.push(b'[');
         for index in 1..=len {
-            self.out.push(if index == 1 { b'[' } else { b',' });
+            self.out.extend((index > 1).then_some(b','));
             lua.push_item(table, index)?;
             self.value(lua, lua.top(), depth)?;
             lua.pop();
@@ -118,21 +120,36 @@ impl Encoder {
     }
 }
 
-/// The length of the array that a table stands for, or 0 if it stands for an object.
-fn array_len(lua: &mut Stack, table: Slot) -> Result<usize> {
+/// The length of the array that a table stands for, unless it stands for an object.
+fn array_len(lua: &mut Stack, table: Slot) -> Result<Option<usize>> {
+    if is_marked_as_array(lua, table)? {
+        return Ok(Some(lua.len(table)));
+    }
     let Shape { pairs, last_index } = Shape::of(lua, table)?;
-    let len = last_index.unwrap_or(0);
+    // No array reaches past a C `int`: such keys are times or identifiers.
+    let Some(len) = last_index.filter(|len| (1..=i32::MAX as usize).contains(len)) else {
+        return Ok(None);
+    };
     if len <= pairs {
-        return Ok(len);
+        return Ok(Some(len));
     }
     let ratio = Setting::SparseRatio.get(lua)?;
     if ratio == 0 || len <= pairs * ratio || len <= Setting::SparseSafeLen.get(lua)? {
-        Ok(len)
+        Ok(Some(len))
     } else if Setting::SparseAsObject.get(lua)? == 1 {
-        Ok(0)
+        Ok(None)
     } else {
         Err(refuse(Kind::Table, "excessively sparse array"))
     }
+}
+
+fn is_marked_as_array(lua: &mut Stack, table: Slot) -> Result<bool> {
+    let Some(metatable) = lua.push_metatable(table)? else { return Ok(false) };
+    push_unsealed(lua, metatable)?;
+    lua.push_field(lua.top(), ARRAY_MARK)?;
+    let is_marked = lua.is_true(lua.top());
+    lua.truncate(metatable - 1);
+    Ok(is_marked)
 }
 
 /// Writes a finite number as C's `%g` does.
