@@ -175,6 +175,11 @@ impl Acl {
         true
     }
 
+    /// Makes `login` act as the user that a checked certificate names, if that user is on.
+    pub fn log_in_certified(&self, login: &Login, name: &[u8]) -> bool {
+        self.user(name).filter(|user| user.enabled).map(|user| login.hold(Some(user))).is_some()
+    }
+
     /// Whether the connection may run a command with these arguments.
     #[inline]
     pub fn check(&self, login: &Login, command: &Command, args: &Args) -> Result<(), Denial> {

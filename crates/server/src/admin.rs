@@ -6,7 +6,7 @@ mod cluster;
 mod config;
 mod connection;
 mod debug;
-mod info;
+pub mod info;
 mod introspection;
 mod latency;
 mod memory;

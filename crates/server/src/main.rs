@@ -11,6 +11,7 @@ mod runtime;
 mod settings;
 
 use process::launch::{self, Action};
+use settings::LiveSettings;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -28,20 +29,27 @@ fn run() -> Result<(), String> {
         Action::Print(text) => println!("{text}"),
         Action::Export { dir, out } => persistence::export(&dir, &out)?,
         Action::Check { dir, fix } => persistence::check(&dir, fix)?,
-        Action::Serve(mut settings) => {
-            launch::prepare(&mut settings)?;
-            exit_on_panic();
-            process::serve(*settings).inspect_err(|cause| log::error!("{cause}"))?;
+        Action::Ping { port } => process::ping::ping(port)?,
+        Action::Serve(settings) => {
+            let settings = &*Box::leak(Box::new(LiveSettings::new(*settings)));
+            launch::prepare(settings)?;
+            exit_on_panic(settings);
+            process::serve(settings).inspect_err(|cause| log::error!("{cause}"))?;
         }
     }
     Ok(())
 }
 
 /// A thread that died could leave a shard lent for ever, so the whole process goes.
-fn exit_on_panic() {
+fn exit_on_panic(settings: &'static LiveSettings) {
     std::panic::set_hook(Box::new(|panic| {
-        log::error!("Shardwell stops because of a bug: {panic}");
-        eprintln!("{panic}\n{}", std::backtrace::Backtrace::capture());
+        // The message may quote a key or a value.
+        let report = match panic.location() {
+            Some(place) if settings.get().hide_user_data_from_log => format!("panicked at {place}"),
+            _ => panic.to_string(),
+        };
+        log::error!("Shardwell stops because of a bug: {report}");
+        eprintln!("{report}\n{}", std::backtrace::Backtrace::capture());
         std::process::abort();
     }));
 }

@@ -7,6 +7,7 @@
 pub mod allocator;
 pub mod logging;
 mod monitor;
+pub mod oom_score;
 pub mod process;
 mod rates;
 mod redact;

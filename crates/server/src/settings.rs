@@ -20,7 +20,7 @@ use std::sync::LazyLock;
 
 use shardwell_engine::{Limits, Rules};
 
-pub use host::{AVAILABLE_SHARDS, MAX_SHARDS};
+pub use host::{AVAILABLE_SHARDS, MAX_SHARDS, SHARES_CORES};
 pub use live::{LiveSettings, Refused};
 pub use parse::words;
 pub use reader::{Reader, UserLine, lines, read_text};

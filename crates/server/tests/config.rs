@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -140,34 +142,117 @@ fn the_shipped_profiles_start() {
 #[test]
 fn systemd_hears_of_readiness_and_keeps_the_process_it_started() {
     let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("notify");
-    let systemd = UnixDatagram::bind(&path).unwrap();
-    systemd.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    let launch = Launch::new(BINARY).wrapper(&format!("env NOTIFY_SOCKET={}", path.display()));
-    let mut server = launch.flags("--supervised auto --daemonize yes").start();
+    let path = dir.path().join("notify").display().to_string();
+    for (name, address) in [
+        (path.clone(), SocketAddr::from_pathname(&path)),
+        (format!("@{path}"), SocketAddr::from_abstract_name(&path)),
+    ] {
+        let systemd = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        systemd.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let launch = Launch::new(BINARY).wrapper(&format!("env NOTIFY_SOCKET={name}"));
+        let mut server = launch.flags("--supervised auto --daemonize yes").start();
 
-    let mut message = [0; 256];
-    let len = systemd.recv(&mut message).unwrap();
-    assert!(String::from_utf8_lossy(&message[..len]).contains("READY=1"));
-    assert_eq!(server.client().info_int("process_id"), i64::from(server.pid()));
-    assert!(server.terminate().success());
+        let mut message = [0; 256];
+        let len = systemd.recv(&mut message).unwrap();
+        assert!(String::from_utf8_lossy(&message[..len]).contains("READY=1"));
+        assert_eq!(server.client().info_int("process_id"), i64::from(server.pid()));
+        assert!(server.terminate().success());
+    }
 }
 
 #[test]
-fn a_daemon_writes_its_pid_and_log_files() {
+fn a_daemon_reports_its_start_and_writes_its_pid_and_log_files() {
     let dir = tempfile::tempdir().unwrap();
     let port = free_port();
     let flags = format!("--port {port} --daemonize yes --pidfile pid --logfile log --save");
-    assert!(
-        Command::new(BINARY).args(flags.split(' ')).current_dir(&dir).status().unwrap().success()
-    );
+    let start = || Command::new(BINARY).args(flags.split(' ')).current_dir(&dir).output().unwrap();
     let read = |name| fs::read_to_string(dir.path().join(name)).unwrap_or_default();
-    wait_until("the daemon is ready", || read("log").contains(" * Ready to accept connections"));
+    fs::write(dir.path().join("dump.rdb"), "REDIS0009").unwrap();
+    let failed = start();
+    assert!(
+        !failed.status.success() && String::from_utf8_lossy(&failed.stderr).contains("dump.rdb")
+    );
+    ["dump.rdb", "log"].iter().for_each(|name| fs::remove_file(dir.path().join(name)).unwrap());
+
+    assert!(start().status.success());
+    assert!(read("log").contains(" * Ready to accept connections tcp\n"));
+    assert!(read("log").contains(&format!("Listening on 127.0.0.1:{port}")));
+    assert!(!start().status.success(), "the port is taken");
 
     let pid = read("pid");
     Client::connect(port).send("SHUTDOWN");
     assert!(read("log").starts_with(&format!("{}:M ", pid.trim_end())));
     wait_until("the pid file is gone", || !dir.path().join("pid").exists());
+}
+
+#[test]
+fn a_unix_socket_is_taken_over_only_from_a_dead_server() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("socket");
+    drop(UnixListener::bind(&path).unwrap());
+    // Only root may give a file to a group that it is not in.
+    let own = dir.path().metadata().unwrap();
+    let group = if own.uid() == 0 { 4242 } else { own.gid() };
+    let flags = format!("--shards 1 --unixsocket {} --unixsocketgroup", path.display());
+    let refusal = |group: &str| {
+        Launch::new(BINARY).flags(&format!("{flags} {group}")).try_start().err().unwrap()
+    };
+    assert!(refusal("no-such-group").contains("there is no group no-such-group"));
+
+    let first = Server::start(BINARY, &format!("{flags} {group}"));
+    assert_eq!(path.metadata().unwrap().gid(), group);
+    assert!(first.log().contains("Ready to accept connections unix"));
+    assert!(refusal(&group.to_string()).contains("a running server is listening there"));
+    assert!(UnixStream::connect(&path).is_ok());
+}
+
+#[test]
+fn the_log_and_the_oom_score_follow_the_role() {
+    let primary = Server::start(BINARY, "--shards 1");
+    let flags = "--shards 1 --oom-score-adj absolute --oom-score-adj-values 998 999 1000";
+    let server = Server::start(BINARY, flags);
+    let score = |pid| fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap();
+    assert_eq!(score(server.pid()), "998\n");
+    server.client().must(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+    wait_until("the replica's score", || score(server.pid()) == "999\n");
+    wait_until("a replica's line", || server.log().contains(&format!("{}:S ", server.pid())));
+    server.client().must("CONFIG SET oom-score-adj no");
+    assert_eq!(score(server.pid()), score(primary.pid()));
+}
+
+#[test]
+fn a_password_leaves_the_command_line() {
+    let command_line = |flags| {
+        let server = Server::start(BINARY, flags);
+        fs::read_to_string(format!("/proc/{}/cmdline", server.pid())).unwrap()
+    };
+    assert!(command_line("--shards 1").contains("--shards"));
+    assert_eq!(command_line("--shards 1 --masterauth secret").trim_end_matches('\0'), BINARY);
+}
+
+#[test]
+fn a_container_can_set_defaults_and_check_health() {
+    let launch = Launch::new(BINARY).wrapper("env SHARDWELL_DEFAULTS=save");
+    let mut server = launch.flags("--shards 1").start();
+    assert_eq!(get(&mut server.client(), "save"), "");
+    let run = |words: &[&str]| Command::new(BINARY).args(words).output().unwrap();
+    let port = server.port().to_string();
+    assert!(run(&["ping", &port]).status.success());
+    server.kill();
+    assert!(!run(&["ping", &port]).status.success());
+    let version = String::from_utf8(run(&["redis-server", "--version"]).stdout).unwrap();
+    assert!(version.ends_with(concat!(" build=shardwell-", env!("CARGO_PKG_VERSION"), "\n")));
+}
+
+#[test]
+fn servers_with_one_hash_seed_scan_alike() {
+    let scan = |flags| {
+        let server = Server::start(BINARY, flags);
+        let mut client = server.client();
+        (0..30).for_each(|key| _ = client.must(format!("SET {key} 1")));
+        client.call("SCAN 0")
+    };
+    assert_eq!(scan("--shards 1 --hash-seed a"), scan("--shards 2 --hash-seed a"));
 }
 
 #[test]
@@ -208,14 +293,14 @@ fn every_setting_of_the_peers_is_known_and_redis_7_defaults_are_ours() {
 
 #[test]
 #[ignore = "needs a peer"]
-fn a_pattern_finds_the_settings_of_redis_7_and_our_own() {
+fn a_pattern_finds_every_setting_that_redis_lists_and_no_other_password() {
     let names = |server: Server| -> BTreeSet<String> {
         let all = server.client().call("CONFIG GET *");
         all.items().iter().step_by(2).map(|name| name.text().to_string()).collect()
     };
-    let odd = &names(Server::start(BINARY, "")) ^ &names(Peer::Redis74.start(""));
-    assert_eq!(
-        Vec::from_iter(odd),
-        ["io-uring", "metrics-port", "pin-threads", "shards", "spread-connections"]
+    let (ours, theirs) = (names(Server::start(BINARY, "")), names(Peer::Redis88.start("")));
+    assert_eq!(Vec::from_iter(&theirs - &ours), [""; 0]);
+    assert!(
+        ours.contains("shards") && !ours.contains("primaryauth") && !ours.contains("hash-seed")
     );
 }

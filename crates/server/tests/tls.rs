@@ -1,32 +1,85 @@
 //! TLS for clients and for replication.
 
 use std::fs;
-use std::io::{self, BufReader, Write};
-use std::net::TcpStream;
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use openssl::asn1::Asn1Time;
+use openssl::ec::{EcGroup, EcKey};
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::pkey::{PKey, Private};
+use openssl::ssl::{
+    Ssl, SslContext, SslContextBuilder, SslFiletype, SslMethod, SslStream, SslVerifyMode,
+    SslVersion,
+};
+use openssl::symm::Cipher;
+use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
+use openssl::x509::{X509, X509Name};
 use shardwell_rig::{Launch, Peer, Server, Value, encode, free_port, wait_until};
 use tempfile::TempDir;
 
 const SHARDWELL: &str = env!("CARGO_BIN_EXE_shardwell");
 
-/// A folder with `ca.crt`, and `leaf.crt` and `leaf.key` for the name `localhost`.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Authority,
+    ExpiredAuthority,
+    Leaf,
+    /// X.509 version 1, which has no extensions, with a P-521 key.
+    OldLeaf,
+}
+
+struct Certified(X509, PKey<Private>);
+
+/// A certificate for the common name `name` and the URI `urn:name`. Self-signed without an issuer.
+fn issue(name: &str, kind: Kind, issuer: Option<&Certified>) -> Certified {
+    let attempt = || -> Result<_, openssl::error::ErrorStack> {
+        let curve = if kind == Kind::OldLeaf { Nid::SECP521R1 } else { Nid::X9_62_PRIME256V1 };
+        let key = PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(curve)?)?)?;
+        let (mut subject, mut draft) = (X509Name::builder()?, X509::builder()?);
+        subject.append_entry_by_nid(Nid::COMMONNAME, name)?;
+        let subject = subject.build();
+        draft.set_subject_name(&subject)?;
+        draft.set_issuer_name(issuer.map_or(&subject, |issuer| issuer.0.subject_name()))?;
+        draft.set_pubkey(&key)?;
+        draft.set_not_before(&*Asn1Time::from_unix(0)?)?;
+        let end = if kind == Kind::ExpiredAuthority { 1 } else { 1 << 33 };
+        draft.set_not_after(&*Asn1Time::from_unix(end)?)?;
+        if kind != Kind::OldLeaf {
+            draft.set_version(2)?;
+            let uri = SubjectAlternativeName::new()
+                .uri(&format!("urn:{name}"))
+                .build(&draft.x509v3_context(None, None))?;
+            draft.append_extension(uri)?;
+        }
+        if matches!(kind, Kind::Authority | Kind::ExpiredAuthority) {
+            draft.append_extension(BasicConstraints::new().critical().ca().build()?)?;
+        }
+        draft.sign(issuer.map_or(&key, |issuer| &issuer.1), MessageDigest::sha256())?;
+        Ok(Certified(draft.build(), key))
+    };
+    attempt().unwrap()
+}
+
+/// A folder with `ca.crt`, `leaf.crt` and `leaf.key`.
 struct Authority(TempDir);
 
 impl Authority {
     fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
-        let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let leaf = CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &ca);
+        Self::of_kinds(Kind::Authority, Kind::Leaf)
+    }
+
+    fn of_kinds(ca: Kind, leaf: Kind) -> Self {
+        let ca = issue("authority", ca, None);
+        Self::with(&[&ca], &issue("alice", leaf, Some(&ca)))
+    }
+
+    fn with(trusted: &[&Certified], leaf: &Certified) -> Self {
         let authority = Self(TempDir::new().unwrap());
-        let files = [ca.pem(), leaf.unwrap().pem(), key.serialize_pem()];
+        let trusted = trusted.iter().flat_map(|ca| ca.0.to_pem().unwrap()).collect();
+        let files = [trusted, leaf.0.to_pem().unwrap(), leaf.1.private_key_to_pem_pkcs8().unwrap()];
         for (name, pem) in ["ca.crt", "leaf.crt", "leaf.key"].into_iter().zip(files) {
             fs::write(authority.path(name), pem).unwrap();
         }
@@ -54,26 +107,32 @@ impl Authority {
 
     /// Connects to a server that this authority vouches for.
     fn connect(&self, port: u16, identity: Option<&Self>) -> Session {
-        let certificate = |path| CertificateDer::from_pem_file(path).unwrap();
-        let mut roots = RootCertStore::empty();
-        roots.add(certificate(self.path("ca.crt"))).unwrap();
-        #[expect(deprecated, reason = "the only provider in this build is ring")]
-        let builder = ClientConfig::builder().with_root_certificates(roots);
-        let config = match identity {
-            None => builder.with_no_client_auth(),
-            Some(own) => {
-                let key = PrivateKeyDer::from_pem_file(own.path("leaf.key")).unwrap();
-                builder.with_client_auth_cert(vec![certificate(own.path("leaf.crt"))], key).unwrap()
-            }
-        };
-        let tls = ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
+        self.connect_with(port, identity, |_| {})
+    }
+
+    fn connect_with(
+        &self,
+        port: u16,
+        identity: Option<&Self>,
+        adjust: impl FnOnce(&mut SslContextBuilder),
+    ) -> Session {
+        let mut context = SslContext::builder(SslMethod::tls()).unwrap();
+        context.set_ca_file(self.path("ca.crt")).unwrap();
+        context.set_verify(SslVerifyMode::PEER);
+        if let Some(own) = identity {
+            context.set_certificate_chain_file(own.path("leaf.crt")).unwrap();
+            context.set_private_key_file(own.path("leaf.key"), SslFiletype::PEM).unwrap();
+        }
+        adjust(&mut context);
+        let mut ssl = Ssl::new(&context.build()).unwrap();
+        ssl.set_connect_state();
         let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
         socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
-        Session(BufReader::new(StreamOwned::new(tls, socket)))
+        Session(BufReader::new(SslStream::new(ssl, socket).unwrap()))
     }
 }
 
-struct Session(BufReader<StreamOwned<ClientConnection, TcpStream>>);
+struct Session(BufReader<SslStream<TcpStream>>);
 
 impl Session {
     fn call(&mut self, args: &[&str]) -> io::Result<Value> {
@@ -138,6 +197,121 @@ fn config_set_swaps_certificates_unless_they_are_bad() {
 }
 
 #[test]
+fn renewed_files_are_taken_up_without_a_command() {
+    let (old, new) = (Authority::new(), Authority::new());
+    let (_server, port) = old.serve(SHARDWELL, "--shards 1 --tls-auto-reload-interval 1");
+    for name in ["ca.crt", "leaf.crt", "leaf.key"] {
+        fs::copy(new.path(name), old.path(name)).unwrap();
+    }
+    wait_until("the new certificate is served", || new.connect(port, Some(&new)).gets_served());
+}
+
+#[test]
+fn certificates_are_judged_by_the_rules_of_openssl() {
+    let is_served = |server: &Authority, client: &Authority| {
+        let (_server, port) = server.serve(SHARDWELL, "--shards 1");
+        client.connect(port, Some(client)).gets_served()
+    };
+    let old = Authority::of_kinds(Kind::Authority, Kind::OldLeaf);
+    assert!(is_served(&old, &old));
+    let root = issue("root", Kind::Authority, None);
+    let self_signed = Authority::with(&[&root], &root);
+    assert!(is_served(&self_signed, &self_signed));
+
+    // The client knows only the root, and the server has the intermediate in its CA file.
+    let middle = issue("middle", Kind::Authority, Some(&root));
+    let server = Authority::with(&[&middle, &root], &issue("server", Kind::Leaf, Some(&middle)));
+    assert!(is_served(&server, &self_signed));
+
+    let expired = issue("expired", Kind::ExpiredAuthority, None);
+    let client = Authority::with(&[&root], &issue("client", Kind::Leaf, Some(&expired)));
+    assert!(!is_served(&Authority::with(&[&expired, &root], &root), &client));
+}
+
+#[test]
+fn an_encrypted_key_needs_its_passphrase() {
+    let ca = Authority::new();
+    let key = PKey::private_key_from_pem(&fs::read(ca.path("leaf.key")).unwrap()).unwrap();
+    let locked = key.private_key_to_pem_pkcs8_passphrase(Cipher::aes_256_cbc(), b"phrase");
+    fs::write(ca.path("locked.key"), locked.unwrap()).unwrap();
+    let (server, port) = ca.serve(SHARDWELL, "--shards 1");
+    let change = format!("CONFIG SET tls-key-file {}", ca.path("locked.key"));
+    for wrong in ["", "tls-key-file-pass other"] {
+        let refusal = server.client().call(format!("{change} {wrong}"));
+        assert!(format!("{refusal:?}").contains("tls-key-file-pass"), "{refusal:?}");
+    }
+    server.client().must(format!("{change} tls-key-file-pass phrase"));
+    assert!(ca.connect(port, Some(&ca)).gets_served());
+}
+
+#[test]
+fn only_the_listed_ciphers_and_versions_are_served() {
+    let ca = Authority::new();
+    let (cipher, suite) = ("ECDHE-ECDSA-AES256-GCM-SHA384", "TLS_AES_256_GCM_SHA384");
+    let flags = format!("--shards 1 --tls-ciphers {cipher} --tls-ciphersuites {suite}");
+    let (server, port) = ca.serve(SHARDWELL, &flags);
+    let serves = |name: &str| {
+        let offer = |context: &mut SslContextBuilder| match name.starts_with("TLS_") {
+            true => context.set_ciphersuites(name).unwrap(),
+            false => {
+                context.set_max_proto_version(Some(SslVersion::TLS1_2)).unwrap();
+                context.set_cipher_list(name).unwrap();
+            }
+        };
+        ca.connect_with(port, Some(&ca), offer).gets_served()
+    };
+    let offers = [cipher, suite, "ECDHE-ECDSA-AES128-GCM-SHA256", "TLS_AES_128_GCM_SHA256"];
+    assert_eq!(offers.map(serves), [true, true, false, false]);
+    server.client().must("CONFIG SET tls-protocols TLSv1.3");
+    assert_eq!([cipher, suite].map(serves), [false, true]);
+
+    let mut admin = server.client();
+    for name in ["tls-ciphers", "tls-ciphersuites", "tls-protocols", "tls-cert-file"] {
+        for bad in ["nonsense", r#""a\x00b""#, r#""\xff""#] {
+            assert!(admin.call(format!("CONFIG SET {name} {bad}")).is_error("ERR"), "{name} {bad}");
+        }
+    }
+    assert!(serves(suite));
+}
+
+#[test]
+fn a_certificate_can_name_the_user() {
+    let ca = Authority::new();
+    let (server, port) = ca.serve(SHARDWELL, "--shards 2 --tls-auth-clients optional");
+    let mut admin = server.client();
+    admin.must("ACL SETUSER alice on +@all");
+    admin.must("ACL SETUSER urn:alice on +@all");
+    admin.must("CONFIG SET requirepass secret");
+    let user = |identity| ca.connect(port, identity).call(&["ACL", "WHOAMI"]).unwrap();
+    assert!(user(Some(&ca)).is_error("NOAUTH"));
+    for (field, name) in [("URI", "urn:alice"), ("CN", "alice")] {
+        admin.must(format!("CONFIG SET tls-auth-clients-user {field}"));
+        assert_eq!(user(Some(&ca)), name);
+        assert!(user(None).is_error("NOAUTH"));
+    }
+    admin.must("ACL SETUSER alice off");
+    assert!(user(Some(&ca)).is_error("NOAUTH"));
+    assert!(format!("{:?}", admin.call("ACL LOG")).contains("tls-cert"));
+}
+
+#[test]
+fn a_bare_fin_gets_the_last_replies_and_frees_the_connection() {
+    let ca = Authority::new();
+    let (server, port) = ca.serve(SHARDWELL, "--shards 1 --tls-auth-clients no");
+    for request in ["", "PING\r\n"].repeat(5) {
+        let mut stream = ca.connect(port, None).0.into_inner();
+        stream.do_handshake().unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.get_ref().shutdown(Shutdown::Write).unwrap();
+        let mut replies = String::new();
+        stream.read_to_string(&mut replies).unwrap();
+        assert_eq!(replies, request.replace("PING", "+PONG"));
+    }
+    let mut admin = server.client();
+    wait_until("the connections are freed", || admin.info_int("connected_clients") == 1);
+}
+
+#[test]
 fn a_start_without_a_certificate_names_the_setting() {
     let flags = format!("--tls-port {}", free_port());
     let log = Launch::new(SHARDWELL).flags(&flags).try_start().err().expect("it started");
@@ -156,7 +330,7 @@ fn replicate(ca: &Authority, (primary, port): (Server, u16), replica: impl AsRef
 
 #[test]
 fn a_replica_syncs_over_tls() {
-    let ca = Authority::new();
+    let ca = Authority::of_kinds(Kind::Authority, Kind::OldLeaf);
     replicate(&ca, ca.serve(SHARDWELL, "--shards 3"), SHARDWELL);
 }
 
@@ -182,23 +356,4 @@ fn redis_links_both_ways_and_redis_cli_connects() {
     cli.args(["--tls", "-p", &port.to_string(), "--cacert", &ca.path("ca.crt")]);
     cli.args(["--cert", &ca.path("leaf.crt"), "--key", &ca.path("leaf.key"), "PING"]);
     assert_eq!(cli.output().unwrap().stdout, b"PONG\n");
-}
-
-/// Without extensions, OpenSSL before 3.2 issues X.509 v1. It also writes RSA keys as PKCS #1.
-#[test]
-#[ignore = "needs a peer"]
-fn a_certificate_from_the_usual_openssl_recipe_gets_served() {
-    let (ca, cli) = (Authority(TempDir::new().unwrap()), Peer::Redis74.program("redis-cli"));
-    for line in [
-        "req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.crt -subj /CN=authority",
-        "genrsa -traditional -out leaf.key 2048",
-        "req -new -key leaf.key -subj /CN=server -out leaf.csr",
-        "x509 -req -in leaf.csr -CA ca.crt -CAkey ca.key -out leaf.crt",
-    ] {
-        let done = Command::new("openssl").args(line.split(' ')).current_dir(&ca.0).output();
-        assert!(done.unwrap().status.success(), "openssl {line}");
-    }
-    let (_server, port) = ca.serve(SHARDWELL, "--shards 1 --tls-auth-clients no");
-    let args = ["--tls", "-p", &port.to_string(), "--cacert", &ca.path("ca.crt"), "PING"];
-    assert_eq!(Command::new(cli).args(args).output().unwrap().stdout, b"PONG\n");
 }

@@ -14,11 +14,12 @@ pub enum Reason {
     Command,
     Key,
     Channel,
+    TlsCert,
 }
 
 impl Reason {
     pub fn name(self) -> &'static str {
-        ["auth", "command", "key", "channel"][self as usize]
+        ["auth", "command", "key", "channel", "tls-cert"][self as usize]
     }
 }
 
@@ -51,7 +52,7 @@ struct Record {
     /// Newest first.
     entries: VecDeque<Entry>,
     next_id: usize,
-    totals: [u64; 4],
+    totals: [u64; 5],
 }
 
 impl Denials {
@@ -87,6 +88,6 @@ impl Denials {
     }
 
     pub fn reset_totals(&self) {
-        self.0.lock().totals = [0; 4];
+        self.0.lock().totals = [0; 5];
     }
 }

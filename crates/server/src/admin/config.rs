@@ -13,7 +13,7 @@ use shardwell_resp::Reply;
 use crate::admin::{AdminCommand, Server};
 use crate::net::listen::make_room_for_clients;
 use crate::net::peer::Peer;
-use crate::observe::logging;
+use crate::observe::{logging, oom_score};
 use crate::settings::{self, Flag, Refused, Setting, Settings};
 
 const FLAGS: &[shardwell_engine::Flag] = &[Admin, NoScript, Loading, Stale];
@@ -123,7 +123,12 @@ fn apply(
     old: &Settings,
     new: &Settings,
 ) -> Result<(), Refused> {
-    server.tls.reconfigure(old, new)?;
+    server.tls.reconfigure(new)?;
+    if (old.oom_score_adj, &old.oom_score_adj_values)
+        != (new.oom_score_adj, &new.oom_score_adj_values)
+    {
+        oom_score::apply(new)?;
+    }
     server.listeners.reconfigure(old, new)?;
     server.replication.reconfigure(new);
     if server.persistence.reconfigure(old, new)? {

@@ -32,6 +32,8 @@ pub struct Connection {
     pub input: Input,
     pub output: Output,
     pub parked: Parked,
+    /// Whether its certificate is to name its user, and the handshake is not over yet.
+    pub awaits_certificate: bool,
     /// Whether it is in its loop's queue of connections with something to do.
     pub is_queued: bool,
     /// Whether its loop holds a reply for it, to send along with others.
@@ -52,6 +54,7 @@ impl Connection {
             input: Input::default(),
             output: Output::default(),
             parked: Parked::No,
+            awaits_certificate: false,
             is_queued: false,
             is_staged: false,
             timer_ms: None,

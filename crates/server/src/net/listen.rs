@@ -5,6 +5,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use parking_lot::Mutex;
 use socket2::{Domain, SockAddr, Socket, Type};
+use std::ffi::CString;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
@@ -14,7 +15,8 @@ use std::time::Duration;
 
 /// Descriptors kept free of clients: listeners, the log, snapshots and replication.
 const RESERVED_FILES: usize = 32;
-/// A shard's loop needs an epoll instance and a waker, and the shard up to three data files.
+/// A shard's loop needs an epoll instance, a waker and the claim on its core, and the shard up to
+/// three data files.
 const RESERVED_FILES_PER_SHARD: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +41,7 @@ pub fn bind_all(settings: &Settings, port: u16) -> Result<Vec<Socket>, String> {
         )
     };
     let bound = settings.bind.iter().filter(|_| port != 0).filter_map(|address| {
-        match bind_tcp(address, port, settings.tcp_backlog) {
+        match bind_tcp(address, port, settings) {
             Err(error) if address.optional && is_absent(&error) => None,
             bound => Some(
                 bound.map_err(|error| format!("cannot listen on {}:{port}: {error}", address.host)),
@@ -49,7 +51,7 @@ pub fn bind_all(settings: &Settings, port: u16) -> Result<Vec<Socket>, String> {
     bound.collect()
 }
 
-fn bind_tcp(address: &BindAddress, port: u16, backlog: u32) -> io::Result<Socket> {
+fn bind_tcp(address: &BindAddress, port: u16, settings: &Settings) -> io::Result<Socket> {
     let host = match &*address.host {
         "*" => "0.0.0.0",
         "::*" => "::",
@@ -66,23 +68,48 @@ fn bind_tcp(address: &BindAddress, port: u16, backlog: u32) -> io::Result<Socket
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }
+    if settings.socket_mark_id != 0 {
+        let marked = socket.set_mark(settings.socket_mark_id);
+        marked.map_err(|error| io::Error::other(format!("socket-mark-id: {error}")))?;
+    }
     socket.bind(&address.into())?;
-    socket.listen(backlog as i32)?;
+    socket.listen(settings.tcp_backlog as i32)?;
     Ok(socket)
 }
 
 fn bind_unix(path: &Path, settings: &Settings) -> io::Result<Socket> {
-    // A crash leaves its socket behind. Any other file is not ours to remove.
+    let open = || Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None);
+    let address = SockAddr::unix(path)?;
+    let group = settings.unixsocketgroup.as_deref().map(group_id).transpose()?;
+    // A crash leaves its socket behind. A live one, or any other file, is not ours to remove.
     if path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
-        std::fs::remove_file(path)?;
+        match open()?.connect(&address).map_err(|error| error.kind()) {
+            Ok(()) | Err(ErrorKind::WouldBlock) => {
+                return Err(io::Error::other("a running server is listening there"));
+            }
+            Err(ErrorKind::ConnectionRefused) => std::fs::remove_file(path)?,
+            Err(other) => return Err(other.into()),
+        }
     }
-    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
-    socket.bind(&SockAddr::unix(path)?)?;
+    let socket = open()?;
+    socket.bind(&address)?;
+    if group.is_some() {
+        let given = std::os::unix::fs::lchown(path, None, group);
+        given.map_err(|error| io::Error::other(format!("unixsocketgroup: {error}")))?;
+    }
     if settings.unixsocketperm.0 != 0 {
         std::fs::set_permissions(path, PermissionsExt::from_mode(settings.unixsocketperm.0))?;
     }
     socket.listen(settings.tcp_backlog as i32)?;
     Ok(socket)
+}
+
+#[allow(unsafe_code)]
+fn group_id(name: &str) -> io::Result<u32> {
+    // SAFETY: the result is null or a static entry, and no other thread looks up groups.
+    let group = unsafe { libc::getgrnam(CString::new(name)?.as_ptr()).as_ref() };
+    let id = group.map(|group| group.gr_gid).or_else(|| name.parse().ok());
+    id.ok_or_else(|| io::Error::other(format!("unixsocketgroup: there is no group {name}")))
 }
 
 impl Listeners {
@@ -101,14 +128,34 @@ impl Listeners {
                 "configured to listen nowhere: set `port`, `tls-port` or `unixsocket`".into()
             );
         }
+        listeners.log_addresses();
         Ok(listeners)
+    }
+
+    fn log_addresses(&self) {
+        let (mut shown, mut is_local) = (Vec::new(), true);
+        for (socket, kind) in self.sockets.lock().iter() {
+            let Ok(address) = socket.local_addr() else { continue };
+            shown.extend(address.as_pathname().map(|path| path.display().to_string()));
+            if let Some(address) = address.as_socket() {
+                is_local &= address.ip().is_loopback();
+                shown.push(format!("{address}{}", if *kind == Kind::Tls { " (TLS)" } else { "" }));
+            }
+        }
+        log::info!("Listening on {}", shown.join(", "));
+        if is_local {
+            log::info!(
+                "Only this host can connect. To let others in, set `bind` (`* -::*` is every \
+                 address) and `requirepass`"
+            );
+        }
     }
 
     pub fn reconfigure(&self, old: &Settings, new: &Settings) -> Result<(), Refused> {
         if (&old.bind, old.port, old.tls_port) == (&new.bind, new.port, new.tls_port) {
             return Ok(());
         }
-        self.bind_ports(new).map_err(|(port_name, cause)| {
+        self.bind_ports(new).map(|()| self.log_addresses()).map_err(|(port_name, cause)| {
             log::warn!("{cause}");
             if old.bind == new.bind {
                 (port_name, "Unable to listen on this port".into())

@@ -6,16 +6,19 @@ mod ring;
 
 pub use ring::{MAX_SOCKETS, READ_BYTES, Ring};
 
-use socket2::Socket;
-use std::io::{self, BufRead, ErrorKind, IoSlice, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use crate::net::tls::{Tls, TlsStream};
+use crate::settings::{CertificateField, Settings};
+use openssl::ssl::Ssl;
+use socket2::{Domain, Socket, Type};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 /// On a loop it does not block. `Read` and `Write` follow the socket's mode and timeouts.
-pub struct Link {
-    socket: Socket,
-    tls: Option<Box<rustls::Connection>>,
+pub enum Link {
+    Plain(Socket),
+    Tls(Box<TlsStream>),
 }
 
 /// What one read brought.
@@ -42,74 +45,117 @@ impl Received {
     }
 }
 
-/// Connects, and returns a link that blocks for at most `timeout` at a time.
+/// Connects to another server, and returns a link that blocks for at most `timeout` at a time.
 pub fn dial(
-    host: &str,
-    port: u16,
+    settings: &Settings,
+    tls: Option<&Tls>,
+    (host, port): (&str, u16),
     timeout: Duration,
-    tls: Option<rustls::ClientConnection>,
 ) -> io::Result<Link> {
+    let connect = |address: SocketAddr| {
+        let socket = socket_towards(settings, address)?;
+        socket.connect_timeout(&address.into(), timeout).map(|()| socket)
+    };
     let mut outcome = Err(io::Error::new(ErrorKind::NotFound, "the host has no address"));
     for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+        outcome = outcome.or_else(|_| connect(address));
     }
-    let link = Link::new(outcome?.into(), tls.map(Into::into));
-    link.socket.set_tcp_nodelay(true)?;
+    let mut link = Link::new(outcome?, tls.map(|tls| tls.connect(host)).transpose()?)?;
     link.block_for(timeout)?;
+    if let Link::Tls(stream) = &mut link {
+        stream.handshake()?;
+    }
     Ok(link)
 }
 
+/// A socket that is ready to connect to `address`, from `bind-source-addr`.
+pub fn socket_towards(settings: &Settings, address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_tcp_nodelay(true)?;
+    if let Some(source) = &settings.bind_source_addr {
+        let bind = || {
+            let mut sources = (source.as_str(), 0).to_socket_addrs()?;
+            let source = sources.find(|source| source.is_ipv4() == address.is_ipv4());
+            socket.bind(&source.ok_or(ErrorKind::AddrNotAvailable)?.into())
+        };
+        bind().map_err(|error| io::Error::other(format!("bind-source-addr {source}: {error}")))?;
+    }
+    Ok(socket)
+}
+
 impl Link {
-    pub fn new(socket: Socket, tls: Option<rustls::Connection>) -> Self {
-        Self { socket, tls: tls.map(Box::new) }
+    /// Until a TLS handshake is over, which takes calls of `receive`, a write would block.
+    pub fn new(socket: Socket, tls: Option<Ssl>) -> io::Result<Self> {
+        Ok(match tls {
+            None => Self::Plain(socket),
+            Some(ssl) => Self::Tls(TlsStream::new(socket, ssl)?.into()),
+        })
     }
 
     pub fn socket(&self) -> &Socket {
-        &self.socket
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => stream.socket(),
+        }
     }
 
     pub fn fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
+        self.socket().as_raw_fd()
     }
 
     /// The descriptor, if bytes go through it as they are.
     #[inline]
     pub fn plain_fd(&self) -> Option<RawFd> {
-        self.tls.is_none().then(|| self.fd())
+        match self {
+            Self::Plain(socket) => Some(socket.as_raw_fd()),
+            Self::Tls(_) => None,
+        }
     }
 
     pub fn block_for(&self, timeout: Duration) -> io::Result<()> {
-        self.socket.set_nonblocking(false)?;
-        self.socket.set_read_timeout(Some(timeout))?;
-        self.socket.set_write_timeout(Some(timeout))
+        self.socket().set_nonblocking(false)?;
+        self.socket().set_read_timeout(Some(timeout))?;
+        self.socket().set_write_timeout(Some(timeout))
     }
 
     /// Whether TLS holds bytes that the socket has not taken yet.
     #[inline]
     pub fn has_unsent(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.wants_write())
+        matches!(self, Self::Tls(stream) if stream.has_unsent())
     }
 
     /// Adds about `most` bytes to `buffer`, without blocking. An error counts as the end.
     #[inline]
     #[allow(unsafe_code)]
     pub fn receive(&mut self, buffer: &mut Vec<u8>, most: usize) -> Received {
-        if let Some(tls) = &mut self.tls {
-            return receive_tls(tls, &self.socket, buffer, most).unwrap_or_else(outcome_of);
+        match self {
+            Self::Plain(socket) => {
+                buffer.reserve(most);
+                let count = socket.recv(&mut buffer.spare_capacity_mut()[..most]);
+                // SAFETY: the kernel has written this many bytes of the spare capacity.
+                unsafe { buffer.set_len(buffer.len() + count.as_ref().unwrap_or(&0)) };
+                Received::of(count, most)
+            }
+            Self::Tls(stream) => match stream.receive(buffer, most) {
+                Ok(true) => Received::Some,
+                Ok(false) => Received::All,
+                Err(error) => outcome_of(error),
+            },
         }
-        buffer.reserve(most);
-        let count = self.socket.recv(&mut buffer.spare_capacity_mut()[..most]);
-        // SAFETY: the kernel has written this many bytes of the spare capacity.
-        unsafe { buffer.set_len(buffer.len() + count.as_ref().unwrap_or(&0)) };
-        Received::of(count, most)
+    }
+
+    /// What `field` of the peer's certificate says, unless the handshake is still going on.
+    pub fn certified_names(&self, field: CertificateField) -> Option<Vec<Vec<u8>>> {
+        match self {
+            Self::Plain(_) => Some(Vec::new()),
+            Self::Tls(stream) => stream.certified_names(field),
+        }
     }
 
     /// Tells a TLS peer that the end is meant.
     pub fn say_goodbye(&mut self) {
-        if let Some(tls) = &mut self.tls {
-            tls.send_close_notify();
-            // The connection is being closed whether or not this arrives.
-            let _ = self.flush();
+        if let Self::Tls(stream) = self {
+            stream.say_goodbye();
         }
     }
 }
@@ -118,6 +164,7 @@ fn outcome_of(error: io::Error) -> Received {
     match error.kind() {
         ErrorKind::WouldBlock => Received::All,
         ErrorKind::Interrupted => Received::Some,
+        ErrorKind::UnexpectedEof => Received::End,
         _ => {
             log::debug!("Reading from a client: {error}");
             Received::End
@@ -125,72 +172,11 @@ fn outcome_of(error: io::Error) -> Received {
     }
 }
 
-/// Notes whether a read was short.
-struct Metered<'a> {
-    socket: &'a Socket,
-    is_drained: bool,
-}
-
-impl Read for Metered<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.socket.read(buffer).inspect(|count| self.is_drained = *count < buffer.len())
-    }
-}
-
-fn receive_tls(
-    tls: &mut rustls::Connection,
-    socket: &Socket,
-    buffer: &mut Vec<u8>,
-    most: usize,
-) -> io::Result<Received> {
-    let (mut source, limit) = (Metered { socket, is_drained: false }, buffer.len() + most);
-    loop {
-        let mut reader = tls.reader();
-        match reader.fill_buf() {
-            Ok([]) => return Ok(Received::End),
-            Ok(bytes) => {
-                buffer.extend_from_slice(bytes);
-                let count = bytes.len();
-                reader.consume(count);
-            }
-            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-            Err(_) if source.is_drained => return Ok(Received::All),
-            Err(_) if buffer.len() >= limit => return Ok(Received::Some),
-            Err(_) => pump(tls, &mut source)?,
-        }
-    }
-}
-
-/// Reads from the socket once, and answers what the protocol itself asks for.
-fn pump(tls: &mut rustls::Connection, source: &mut Metered) -> io::Result<()> {
-    tls.read_tls(source)?;
-    let processed = tls.process_new_packets().map(drop).map_err(io::Error::other);
-    processed.and(send_what_fits(tls, source.socket))
-}
-
-fn send_pending(tls: &mut rustls::Connection, mut socket: &Socket) -> io::Result<()> {
-    while tls.wants_write() {
-        tls.write_tls(&mut socket)?;
-    }
-    Ok(())
-}
-
-fn send_what_fits(tls: &mut rustls::Connection, socket: &Socket) -> io::Result<()> {
-    send_pending(tls, socket)
-        .or_else(|error| if error.kind() == ErrorKind::WouldBlock { Ok(()) } else { Err(error) })
-}
-
 impl Read for Link {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.socket.read(buffer) };
-        loop {
-            match tls.reader().read(buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    send_what_fits(tls, &self.socket)?;
-                    pump(tls, &mut Metered { socket: &self.socket, is_drained: false })?;
-                }
-                result => return result,
-            }
+        match self {
+            Self::Plain(socket) => socket.read(buffer),
+            Self::Tls(stream) => stream.read(buffer),
         }
     }
 }
@@ -198,23 +184,23 @@ impl Read for Link {
 impl Write for Link {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.tls.is_some() {
-            self.write_vectored(&[IoSlice::new(bytes)])
-        } else {
-            self.socket.send(bytes)
+        match self {
+            Self::Plain(socket) => socket.send(bytes),
+            Self::Tls(stream) => stream.write(bytes),
         }
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.socket.send_vectored(slices) };
-        send_pending(tls, &self.socket)?;
-        match tls.writer().write_vectored(slices)? {
-            0 if tls.is_handshaking() => Err(ErrorKind::WouldBlock.into()),
-            accepted => send_what_fits(tls, &self.socket).map(|()| accepted),
+        match self {
+            Self::Plain(socket) => socket.send_vectored(slices),
+            Self::Tls(stream) => stream.write_vectored(slices),
         }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.tls.as_mut().map_or(Ok(()), |tls| send_pending(tls, &self.socket))
+        match self {
+            Self::Plain(_) => Ok(()),
+            Self::Tls(stream) => stream.flush(),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The log, in Redis's line format: `pid:role date time level message`.
+//! The log, by default in Redis's line format: `pid:role date time level message`.
 //!
 //! Invariant: one record is one line, whatever text a client has put into it.
 //!
@@ -9,31 +9,32 @@ use std::ffi::CString;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::settings::{LogLevel, Settings, SyslogFacility};
-
-static IS_REPLICA: AtomicBool = AtomicBool::new(false);
+use crate::settings::{
+    LiveSettings, LogFormat, LogLevel, Settings, SyslogFacility, TimestampFormat,
+};
 
 struct Logger {
+    /// For the format and the role, which may change.
+    settings: &'static LiveSettings,
     /// Opened for each line, so that rotating it needs no signal. Standard output if absent.
     file: Option<PathBuf>,
     syslog: bool,
 }
 
 /// Starts the log. Fails if `logfile` cannot be written.
-pub fn start(settings: &Settings) -> io::Result<()> {
+pub fn start(live: &'static LiveSettings) -> io::Result<()> {
+    let settings = live.get();
     let file = settings.logfile.as_ref().map(|file| settings.dir.join(file));
     file.as_deref().map(open).transpose()?;
     if settings.syslog_enabled {
         open_syslog(&settings.syslog_ident, settings.syslog_facility)?;
     }
-    let logger = Logger { file, syslog: settings.syslog_enabled };
+    let logger = Logger { settings: live, file, syslog: settings.syslog_enabled };
     log::set_boxed_logger(Box::new(logger)).map_err(io::Error::other)?;
     set_level(settings.loglevel);
-    set_replica(settings.replicaof.is_some());
     Ok(())
 }
 
@@ -47,38 +48,54 @@ pub fn set_level(level: LogLevel) {
     });
 }
 
-/// Chooses the role letter of later lines.
-pub fn set_replica(is_replica: bool) {
-    IS_REPLICA.store(is_replica, Ordering::Relaxed);
-}
-
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
         metadata.level() <= log::max_level()
     }
 
     fn log(&self, record: &Record) {
-        let (mark, priority) = match record.level() {
-            Level::Error | Level::Warn => ('#', libc::LOG_WARNING),
-            Level::Info => ('*', libc::LOG_NOTICE),
-            Level::Debug => ('-', libc::LOG_INFO),
-            Level::Trace => ('.', libc::LOG_DEBUG),
-        };
-        let role = if IS_REPLICA.load(Ordering::Relaxed) { 'S' } else { 'M' };
-        let time = jiff::Zoned::now().strftime("%d %b %Y %H:%M:%S%.3f");
         let message = one_line(&record.args().to_string());
-        let line = format!("{}:{role} {time} {mark} {message}\n", std::process::id());
+        let line = format(&self.settings.get(), &jiff::Zoned::now(), record.level(), &message);
         // A log that cannot be written must not stop the server, and there is nowhere to say so.
         let _ = match &self.file {
             Some(path) => open(path).and_then(|mut file| file.write_all(line.as_bytes())),
             None => io::stdout().write_all(line.as_bytes()),
         };
         if self.syslog {
-            write_syslog(priority, message);
+            write_syslog(record.level(), message);
         }
     }
 
     fn flush(&self) {}
+}
+
+/// The forms are Valkey's. `message` has no control character.
+fn format(settings: &Settings, now: &jiff::Zoned, level: Level, message: &str) -> String {
+    let pid = std::process::id();
+    let (letter, role) =
+        if settings.replicaof.is_some() { ('S', "replica") } else { ('M', "primary") };
+    let (mark, level) = match level {
+        Level::Error | Level::Warn => ('#', "warning"),
+        Level::Info => ('*', "notice"),
+        Level::Debug => ('-', "info"),
+        Level::Trace => ('.', "debug"),
+    };
+    let time = match settings.log_timestamp_format {
+        TimestampFormat::Legacy => now.strftime("%d %b %Y %H:%M:%S%.3f").to_string(),
+        TimestampFormat::Iso8601 => now.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z").to_string(),
+        TimestampFormat::Milliseconds => now.timestamp().as_millisecond().to_string(),
+    };
+    let quoted = format!("\"{}\"", message.replace('\\', r"\\").replace('"', "\\\""));
+    let line = match settings.log_format {
+        LogFormat::Legacy => format!("{pid}:{letter} {time} {mark} {message}"),
+        LogFormat::Logfmt => {
+            format!(r#"pid={pid} role={role} timestamp="{time}" level={level} message={quoted}"#)
+        }
+        LogFormat::Json => format!(
+            r#"{{"pid":{pid},"role":"{role}","timestamp":"{time}","level":"{level}","message":{quoted}}}"#
+        ),
+    };
+    line + "\n"
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -117,7 +134,13 @@ fn open_syslog(ident: &str, facility: SyslogFacility) -> io::Result<()> {
 }
 
 #[allow(unsafe_code)]
-fn write_syslog(priority: libc::c_int, message: String) {
+fn write_syslog(level: Level, message: String) {
+    let priority = match level {
+        Level::Error | Level::Warn => libc::LOG_WARNING,
+        Level::Info => libc::LOG_NOTICE,
+        Level::Debug => libc::LOG_INFO,
+        Level::Trace => libc::LOG_DEBUG,
+    };
     let Ok(message) = CString::new(message) else { return };
     // SAFETY: the format takes one C string, which outlives the call.
     unsafe { libc::syslog(priority, c"%s".as_ptr(), message.as_ptr()) };
@@ -125,6 +148,33 @@ fn write_syslog(priority: libc::c_int, message: String) {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn each_format_keeps_a_message_inside_its_field() {
+        let offset = jiff::tz::Offset::constant(2).to_time_zone();
+        let now = jiff::Timestamp::from_millisecond(1_500).unwrap().to_zoned(offset);
+        let line = |log_format, log_timestamp_format| {
+            let mut settings = Settings::default();
+            (settings.log_format, settings.log_timestamp_format) =
+                (log_format, log_timestamp_format);
+            let line = format(&settings, &now, Level::Info, r#"a "b" \"#);
+            line.replacen(&std::process::id().to_string(), "7", 1).trim_end().to_owned()
+        };
+        assert_eq!(
+            line(LogFormat::Legacy, TimestampFormat::Legacy),
+            r#"7:M 01 Jan 1970 02:00:01.500 * a "b" \"#
+        );
+        assert_eq!(
+            line(LogFormat::Logfmt, TimestampFormat::Iso8601),
+            r#"pid=7 role=primary timestamp="1970-01-01T02:00:01.500+02:00" level=notice message="a \"b\" \\""#
+        );
+        assert_eq!(
+            line(LogFormat::Json, TimestampFormat::Milliseconds),
+            r#"{"pid":7,"role":"primary","timestamp":"1500","level":"notice","message":"a \"b\" \\"}"#
+        );
+    }
+
     #[test]
     fn client_text_cannot_start_a_line_or_steer_a_terminal() {
         let line = super::one_line("name\r\n1:M forged \x1b[2J\u{85}\u{2028}\0 é");

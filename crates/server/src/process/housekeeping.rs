@@ -2,7 +2,7 @@
 
 use crate::admin::Server;
 use crate::admin::shutdown::Request;
-use crate::observe::TICK;
+use crate::observe::{TICK, oom_score};
 use crate::persistence;
 use crate::process::shutdown;
 use crate::replication;
@@ -10,6 +10,7 @@ use crossbeam_channel::Receiver;
 
 /// Returns when the process is to exit. No tick may wait for a task, which a script could delay.
 pub fn run(server: &'static Server, requests: &Receiver<Request>) {
+    let mut was_replica = server.settings.get().replicaof.is_some();
     loop {
         if let Ok(request) = requests.recv_timeout(TICK)
             && shutdown::handle(server, request, requests)
@@ -21,5 +22,12 @@ pub fn run(server: &'static Server, requests: &Receiver<Request>) {
         replication::tick(server.replication);
         server.observer.tick(server.engine.memory.bytes(), server.loops.totals(&server.engine));
         server.idle_targets.close_old();
+        server.tls.reload_if_due();
+        let settings = server.settings.get();
+        if std::mem::replace(&mut was_replica, settings.replicaof.is_some()) != was_replica
+            && let Err((name, cause)) = oom_score::apply(&settings)
+        {
+            log::warn!("The score of the former role stays. {name}: {cause}");
+        }
     }
 }

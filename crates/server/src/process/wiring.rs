@@ -1,6 +1,6 @@
 //! Builds each part of the server from the handles that it needs, and starts the threads.
 
-use super::{housekeeping, launch, shutdown};
+use super::{cores, housekeeping, launch, shutdown};
 use crate::acl::Acl;
 use crate::admin::{self, Server, metrics};
 use crate::net::listen::Listeners;
@@ -16,7 +16,8 @@ use crate::runtime::event_loop::EventLoop;
 use crate::runtime::lazy_free::LazyFree;
 use crate::runtime::welcome::welcome;
 use crate::runtime::{Runtime, balance};
-use crate::settings::{LiveSettings, Settings};
+use crate::settings::{LiveSettings, SHARES_CORES, Settings};
+use sha2::{Digest, Sha256};
 use shardwell_engine::{Dataset, Engine, Rules};
 
 /// The parts live as long as the process.
@@ -29,12 +30,10 @@ fn fail(error: std::io::Error) -> String {
 }
 
 /// Returns when the server has been shut down.
-pub fn serve(settings: Settings) -> Result<(), String> {
-    let settings = leak(LiveSettings::new(settings));
+pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     let initial = settings.get();
     allocator::configure(!initial.disable_thp);
-    let seed =
-        getrandom::u64().map_err(|error| format!("cannot seed the hash function: {error}"))?;
+    let seed = hash_seed(&initial)?;
     let (commands, mut rules) = (admin::table(&initial)?, Rules::default());
     admin::apply_settings(&mut rules, &initial);
     let engine =
@@ -83,6 +82,7 @@ pub fn serve(settings: Settings) -> Result<(), String> {
     admin::bind(server);
     start_loops(runtime, polls).map_err(fail)?;
     log::info!("Running {} shard(s), on port {}", initial.shards, initial.port);
+    log::info!("Server initialized");
     launch::announce_listening(&initial);
     metrics::start(server)?;
     persistence::start(persistence, |outcome| after_load(server, outcome))?;
@@ -94,16 +94,24 @@ pub fn serve(settings: Settings) -> Result<(), String> {
     Ok(())
 }
 
+fn hash_seed(settings: &Settings) -> Result<u64, String> {
+    match &settings.hash_seed {
+        Some(text) => Ok(u64::from_le_bytes(Sha256::digest(text).as_chunks().0[0])),
+        None => getrandom::u64().map_err(|error| format!("cannot seed the hash function: {error}")),
+    }
+}
+
 fn start_loops(runtime: &'static Runtime, polls: Vec<mio::Poll>) -> std::io::Result<()> {
     let settings = runtime.settings.get();
-    let allowed = core_affinity::get_core_ids().unwrap_or_default();
-    let cores: Vec<_> = allowed.into_iter().cycle().take(settings.shards).collect();
+    let cores = cores::choose(&settings);
     for (index, poll) in polls.into_iter().enumerate() {
         let core = cores.get(index).copied().filter(|_| settings.pin_threads);
         spawn(format!("loop-{index}"), move || EventLoop::run(runtime, index, poll, core))?;
     }
     if settings.shards > 1 && !settings.spread_connections {
-        let cores: Vec<_> = cores.iter().map(|core| core.id).collect();
+        // Under a quota, unpinned loops move among more cores than there are loops.
+        let stays = settings.pin_threads || !*SHARES_CORES;
+        let cores: Vec<_> = cores.iter().filter(|_| stays).map(|core| core.id).collect();
         spawn("balancer", move || balance::run(runtime.loops, &cores))?;
     }
     Ok(())
@@ -116,5 +124,5 @@ fn after_load(server: &Server, outcome: Result<(), String>) {
         shutdown::clean_up(server);
         std::process::exit(1);
     }
-    launch::announce_ready();
+    launch::announce_ready(&server.settings.get());
 }

@@ -187,9 +187,10 @@ impl Uplink {
         primary: &Primary,
         is_costly: &mut bool,
     ) -> Result<std::convert::Infallible, Break> {
-        let timeout = Duration::from_secs(self.replication.settings.get().repl_timeout);
-        let tls = self.replication.tls.connect(&primary.host)?;
-        let link = dial(&primary.host, primary.port, timeout, tls)
+        let settings = self.replication.settings.get();
+        let timeout = Duration::from_secs(settings.repl_timeout);
+        let tls = settings.tls_replication.then_some(self.replication.tls);
+        let link = dial(&settings, tls, (&primary.host, primary.port), timeout)
             .map_err(|error| Break::Fault(format!("cannot connect: {error}")))?;
         let socket = link.socket().try_clone()?;
         self.with(|_, it| (it.socket, it.progress) = (Some(socket), Progress::Handshake))?;

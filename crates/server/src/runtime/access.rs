@@ -4,6 +4,7 @@ use shardwell_engine::{Args, Call, Caller, Client, Command, CommandTable, Error,
 
 use crate::acl::{Acl, Attempt, Denial, Reason};
 use crate::net::clients::describe;
+use crate::net::connection::Connection;
 use crate::net::peer::Peer;
 use crate::observe::now_ms;
 use crate::runtime::Runtime;
@@ -34,6 +35,26 @@ pub fn admit(runtime: &Runtime, call: &Call) -> Result<()> {
 pub fn permits(acl: &Acl, call: &Call) -> Result<()> {
     let checked = acl.check(&Peer::of(call.client).login, call.command, call.args);
     checked.map_err(|denial| refusal(denial, call))
+}
+
+/// Carries the TLS handshake on. At its end, and so before any command, the connection becomes the
+/// first enabled user that its certificate names, or else stays the default user.
+#[cold]
+pub fn log_in_by_certificate(runtime: &Runtime, connection: &mut Connection) {
+    connection.input.absorb(&mut connection.link);
+    let settings = runtime.settings.get();
+    let Some(names) = connection.link.certified_names(settings.tls_auth_clients_user) else {
+        return;
+    };
+    connection.awaits_certificate = false;
+    if names.iter().any(|name| runtime.acl.log_in_certified(&connection.peer().login, name)) {
+        connection.session.waive_login();
+    } else if let Some(user_name) = names.into_iter().next() {
+        let attempt =
+            Attempt { reason: Reason::TlsCert, context: "toplevel", object: Vec::new(), user_name };
+        let client = connection.session.client();
+        record(runtime.acl, &settings, runtime.engine.commands, client, attempt, None);
+    }
 }
 
 pub fn context(caller: Caller) -> &'static str {

@@ -7,6 +7,7 @@ use crate::net::loops::Message;
 use crate::net::peer::Peer;
 use crate::net::tls::Tls;
 use crate::net::transport::Link;
+use crate::settings::CertificateField;
 use socket2::{Socket, TcpKeepalive};
 use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,7 +28,7 @@ pub fn welcome(runtime: &Runtime, tls: &Tls, socket: Socket, kind: Kind) -> io::
         )?;
     }
     let tls = (kind == Kind::Tls).then(|| tls.accept()).transpose()?;
-    let mut link = Link::new(socket, tls.map(Into::into));
+    let mut link = Link::new(socket, tls)?;
     let peer = Peer::new(runtime.loops, &link);
     let is_protected = settings.protected_mode && !peer.is_local && runtime.acl.is_open();
     if is_protected || runtime.clients.count() >= settings.maxclients {
@@ -37,7 +38,10 @@ pub fn welcome(runtime: &Runtime, tls: &Tls, socket: Socket, kind: Kind) -> io::
     runtime.clients.stats.accepted.fetch_add(1, Relaxed);
     let client = runtime.clients.register(peer, runtime.acl.fresh_mode());
     let home = home_for(runtime, client.id);
-    runtime.loops[home].send(Message::Arrive(Box::new(Connection::new(link, client))));
+    let mut connection = Box::new(Connection::new(link, client));
+    connection.awaits_certificate =
+        kind == Kind::Tls && settings.tls_auth_clients_user != CertificateField::Off;
+    runtime.loops[home].send(Message::Arrive(connection));
     Ok(())
 }
 

@@ -73,7 +73,9 @@ impl Target {
     fn connect(server: &Server, address: &Address, timeout: Duration) -> Option<Self> {
         let host = str::from_utf8(&address.host).ok()?;
         let port = str::from_utf8(&address.port).ok()?.parse().ok()?;
-        let link = dial(host, port, timeout, server.tls.connect(host).ok()?).ok()?;
+        let settings = server.settings.get();
+        let tls = settings.tls_replication.then_some(server.tls);
+        let link = dial(&settings, tls, (host, port), timeout).ok()?;
         Some(Self { address: address.clone(), link: BufReader::new(link) })
     }
 

@@ -6,7 +6,11 @@ use std::path::{Path, PathBuf};
 
 use shardwell_resp::split_words;
 
-use crate::settings::{Reader, Settings};
+use crate::admin::info::{REDIS_VERSION, VERSION};
+use crate::settings::{Flag, Reader, Setting, Settings};
+
+/// Lets an image change a default without overriding the file or the options of its user.
+const DEFAULTS_VARIABLE: &str = "SHARDWELL_DEFAULTS";
 
 const USAGE: &str = "\
 Shardwell, a Redis-compatible server that uses every core.
@@ -16,14 +20,17 @@ Usage:
   shardwell export DIR OUT.rdb                   Merge a data directory into one RDB file
   shardwell check [--fix] DIR                    Verify a data directory; --fix cuts a damaged
                                                  log at the damage, losing the writes after it
+  shardwell check FILE.rdb                       Verify one RDB file
+  shardwell ping [PORT]                          Succeed if a server on this host is serving
   shardwell --help | --version
 
 FILE is a redis.conf. Any of its settings is also an option, and options override the file.
-Without either, the server listens on 127.0.0.1:6379 and saves to the current directory.
+The variable SHARDWELL_DEFAULTS may hold lines that are read before both.
+Without any, the server listens on 127.0.0.1:6379 and saves to the current directory.
 
 Settings that Redis does not have:
   --shards N                   Event loops, each owning a part of the keys (default: one per core)
-  --pin-threads yes|no         Pin each loop to a core (default: yes)
+  --pin-threads auto|yes|no    Pin each loop to a core (default: unless under a CPU quota)
   --spread-connections yes|no  Deal connections to all loops, however light the load (default: no)
   --metrics-port PORT          Serve /metrics and /health over HTTP (default: off)
 
@@ -43,6 +50,9 @@ pub enum Action {
         dir: PathBuf,
         fix: bool,
     },
+    Ping {
+        port: u16,
+    },
     /// Print this line or these lines, and exit.
     Print(String),
 }
@@ -50,16 +60,41 @@ pub enum Action {
 /// Reads the arguments after the program's name, and the files that they name.
 pub fn parse_arguments(arguments: impl Iterator<Item = OsString>) -> Result<Action, String> {
     let arguments: Vec<_> = arguments.map(OsString::into_vec).collect();
-    let arguments: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
+    action(&arguments.iter().map(Vec::as_slice).collect::<Vec<_>>())
+}
+
+/// Whether this word is an option that a password follows, or is a part of.
+pub fn introduces_secret(word: &[u8]) -> bool {
+    let name = word.strip_prefix(b"--").and_then(|rest| rest.split(u8::is_ascii_whitespace).next());
+    name.is_some_and(|name| {
+        name.eq_ignore_ascii_case(b"user")
+            || Setting::find(name).is_some_and(|setting| setting.is(Flag::Sensitive))
+    })
+}
+
+fn action(arguments: &[&[u8]]) -> Result<Action, String> {
     let path = |bytes| Path::new(OsStr::from_bytes(bytes)).to_owned();
     match arguments[..] {
-        [b"-h" | b"--help", ..] | [b"export" | b"check", b"-h" | b"--help"] => {
+        [b"-h" | b"--help", ..] | [b"export" | b"check" | b"ping", b"-h" | b"--help"] => {
             Ok(Action::Print(USAGE.into()))
         }
+        // The command of a container that was written for another image starts with these.
+        [b"redis-server" | b"valkey-server" | b"shardwell", ref rest @ ..]
+            if !path(arguments[0]).is_file() =>
+        {
+            action(rest)
+        }
+        // Scripts compare the number after `v=` with the Redis that they need.
         [b"-v" | b"--version", ..] => Ok(Action::Print(format!(
-            "Shardwell server v={} (compatible with Redis 7.4)",
-            env!("CARGO_PKG_VERSION")
+            "Shardwell server v={REDIS_VERSION} sha=00000000:0 malloc=mimalloc bits={} \
+             build=shardwell-{VERSION}",
+            usize::BITS
         ))),
+        [b"ping"] => Ok(Action::Ping { port: 6379 }),
+        [b"ping", ref rest @ ..] => match String::from_utf8_lossy(&rest.join(&b' ')).parse() {
+            Ok(port) => Ok(Action::Ping { port }),
+            Err(_) => Err("usage: shardwell ping [PORT]".into()),
+        },
         [b"export", dir, out] => Ok(Action::Export { dir: path(dir), out: path(out) }),
         [b"export", ..] => Err("usage: shardwell export DIR OUT.rdb".into()),
         [b"check", b"--fix", dir] | [b"check", dir, b"--fix"] => {
@@ -69,7 +104,7 @@ pub fn parse_arguments(arguments: impl Iterator<Item = OsString>) -> Result<Acti
             Ok(Action::Check { dir: path(dir), fix: false })
         }
         [b"check", ..] => Err("usage: shardwell check [--fix] DIR".into()),
-        _ => Ok(Action::Serve(Box::new(settings(&arguments).map_err(|e| e.to_string())?))),
+        _ => Ok(Action::Serve(Box::new(settings(arguments).map_err(|e| e.to_string())?))),
     }
 }
 
@@ -77,6 +112,9 @@ fn settings(arguments: &[&[u8]]) -> Result<Settings, Box<dyn std::error::Error>>
     std::env::current_dir()
         .map_err(|error| format!("the current directory is unusable: {error}"))?;
     let mut reader = Reader::default();
+    if let Some(lines) = std::env::var_os(DEFAULTS_VARIABLE) {
+        reader.stream(DEFAULTS_VARIABLE, lines.as_bytes())?;
+    }
     let mut rest = arguments;
     if let [file, options @ ..] = rest
         && !file.starts_with(b"-")
@@ -132,7 +170,9 @@ mod tests {
         assert_eq!(value(&["--replicaof", "h 1"], "replicaof"), "h 1");
         assert_eq!(value(&["--bind", "::1", "-10.0.0.1"], "bind"), "::1 -10.0.0.1");
         assert_eq!(value(&["--save", "1", "2", "--save", "3 4"], "save"), "1 2 3 4");
-        for cleared in [&["--save"][..], &["--save", ""], &["--save", "--port", "1"]] {
+        for cleared in
+            [&["--save"][..], &["--save", "\"\""], &["--save", ""], &["--save", "--port", "1"]]
+        {
             assert_eq!(value(cleared, "save"), "");
         }
     }

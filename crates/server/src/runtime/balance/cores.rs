@@ -15,11 +15,11 @@ pub struct Rooms {
 }
 
 impl Rooms {
-    /// `cores` has the core of each loop.
+    /// `cores` has the core of each loop, or is empty if loops may be on any.
     pub fn of(loops: &[LoopHandle], cores: &[usize]) -> Self {
         let idle = idle_nanos();
-        let room = |(handle, core): (&LoopHandle, _)| Some(handle.cpu_nanos() + idle.get(core)?);
-        Self { at: Instant::now(), nanos: loops.iter().zip(cores).map(room).collect() }
+        let room = |index: usize| Some(loops[index].cpu_nanos() + idle.get(cores.get(index)?)?);
+        Self { at: Instant::now(), nanos: (0..loops.len()).map(room).collect() }
     }
 
     /// As shares of the time since `earlier`. An unknown core counts as free.

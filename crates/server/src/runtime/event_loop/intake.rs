@@ -2,6 +2,7 @@
 
 use super::{EventLoop, MAX_IN_FLIGHT};
 use crate::net::connection::Parked;
+use crate::runtime::access;
 use crate::runtime::host::ServerSink;
 use shardwell_engine::{Batch, Is, Planning, Reach, Stop};
 use std::sync::atomic::Ordering::Relaxed;
@@ -114,7 +115,9 @@ impl EventLoop {
             return;
         }
 
-        if connection.may_plan() {
+        if connection.awaits_certificate {
+            access::log_in_by_certificate(self.runtime, connection);
+        } else if connection.may_plan() {
             let (runtime, session) = (self.runtime, &mut connection.session);
             if session.mode().is(Is::Unauthenticated) && !runtime.acl.needs_login() {
                 session.waive_login();
