@@ -112,7 +112,10 @@ impl Node {
             Some(_) if link.is_inbound() => false,
             // The fault may be the connection's, so try another before the node is suspected.
             Some(member) => {
-                self.since(link.created_at) > timeout && self.silence(member) > timeout / 2
+                let ignored =
+                    member.ping_sent_at != 0 && self.since(member.ping_sent_at) > 2 * timeout;
+                self.since(link.created_at) > timeout
+                    && (ignored || self.silence(member) > timeout / 2)
             }
         };
         for id in

@@ -50,6 +50,22 @@ fn a_primary_in_a_minority_stops_serving() -> Outcome {
 }
 
 #[test]
+fn a_link_that_has_swallowed_a_ping_is_replaced_though_the_other_one_works() -> Outcome {
+    let mut world = World::formed(1, 3, 3, TIMEOUT)?;
+    let other = world.id(1);
+    let waits = |world: &World| world.node(0).view().member(other).unwrap().ping_sent_at != 0;
+    world.tamper = Some(|_, to, message| match message.body {
+        Body::Pong(_) if to == 0 => Vec::new(),
+        _ => vec![message],
+    });
+    world.run_until(waits)?;
+    world.run(TICK_MS)?;
+    world.tamper = None;
+    assert!(world.run_until(|world| !waits(world))? < 3 * TIMEOUT);
+    Ok(())
+}
+
+#[test]
 fn a_manual_failover_waits_for_the_last_write_and_never_takes_the_cluster_down() -> Outcome {
     let mut world = World::formed(1, 3, 6, TIMEOUT)?;
     world.hosts[0].offset = 50;
