@@ -92,6 +92,7 @@ impl View {
             members,
             migrating,
             importing,
+            arrivals: 0,
         };
         let roles: Vec<_> = view.members().map(|member| (member.id, member.role)).collect();
         for (id, role) in roles {

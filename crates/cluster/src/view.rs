@@ -17,15 +17,18 @@ pub struct View {
     pub migrating: BTreeMap<Slot, NodeId>,
     /// Slots that are on their way in, with their sources.
     pub importing: BTreeMap<Slot, NodeId>,
+    /// How many nodes have become members since the start.
+    pub(crate) arrivals: u64,
 }
 
 /// The part of a view that others rely on. It must be on disk before anything that follows from it
-/// is sent or served, or a restart could vote twice or reuse an epoch.
+/// is sent or served, or a restart could vote twice, reuse an epoch, or not know its own cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Promises {
     id: NodeId,
     role: Role,
     epochs: [u64; 3],
+    arrivals: u64,
 }
 
 impl View {
@@ -40,6 +43,7 @@ impl View {
             last_vote_epoch: 0,
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
+            arrivals: 0,
         }
     }
 
@@ -96,7 +100,7 @@ impl View {
     pub fn promises(&self) -> Promises {
         let myself = self.myself();
         let epochs = [self.current_epoch, self.last_vote_epoch, myself.config_epoch];
-        Promises { id: myself.id, role: myself.role, epochs }
+        Promises { id: myself.id, role: myself.role, epochs, arrivals: self.arrivals }
     }
 
     /// Takes `slots` from whoever has them, and gives them to `owner`, a primary, or to nobody.
@@ -140,6 +144,11 @@ impl View {
     pub(crate) fn next_epoch(&mut self) -> u64 {
         self.current_epoch = self.current_epoch.saturating_add(1);
         self.current_epoch
+    }
+
+    pub(crate) fn insert(&mut self, member: Member) {
+        self.arrivals += u64::from(member.handshake_since.is_none());
+        self.members.insert(member.id, member);
     }
 
     pub(crate) fn remove(&mut self, id: NodeId) {

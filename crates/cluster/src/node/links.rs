@@ -206,7 +206,7 @@ impl Node {
             return self.set_address(header.sender, address);
         }
         self.view.remove(expected);
-        self.view.members.insert(header.sender, Member::new(header.sender, address));
+        self.view.insert(Member::new(header.sender, address));
         self.banned.remove(&header.sender);
         self.links.outbound.remove(&expected);
         self.links.outbound.insert(header.sender, id);
@@ -227,7 +227,7 @@ impl Node {
     pub(super) fn add_member(&mut self, member: Member) {
         if self.view.members.len() < MAX_MEMBERS {
             let id = member.id;
-            self.view.members.insert(id, member);
+            self.view.insert(member);
             self.connect(id);
             self.changed();
         }
