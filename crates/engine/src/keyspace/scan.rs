@@ -8,8 +8,8 @@ use crate::data::args::OwnedArgs;
 use crate::data::key::Key;
 use crate::data::store::Entry;
 
-/// A cursor is the high bits of a hash: few enough for a client that holds it in a double.
-const CURSOR_BITS: u32 = 48;
+/// A cursor is the high bits of a hash: few enough for the 14 digits in which Lua writes a number.
+const CURSOR_BITS: u32 = 46;
 /// A step spans at most this many keys, so that its entries stay in the cache.
 const STEP_KEYS: usize = 1024;
 
