@@ -1,7 +1,7 @@
 //! Keys and their hashes.
 //!
 //! Invariant: the low 16 bits of a hash pick the shard, and the high bits the segment and the tag,
-//! so the keys of one shard spread evenly over its table.
+//! so the keys of one shard spread evenly over its table. Only the low bits follow the [`Placement`].
 
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
@@ -29,16 +29,47 @@ pub(crate) fn shard_of(hash: u64, shards: usize) -> usize {
     ((hash & SHARD_BITS) as usize * shards) >> 16
 }
 
+/// What picks a key's shard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// Its `{tag}` if it has one, so that keys which are used together need one shard.
+    #[default]
+    Tag,
+    WholeKey,
+}
+
+/// The text between the first `{` and the next `}`, unless that is empty.
+#[inline]
+pub(crate) fn tag_of(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[find_brace(key)? + 1..];
+    Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
+}
+
+/// Most keys are short and have no tag, which two or three words show sooner than a call would.
+#[inline(always)]
+fn find_brace(key: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let has_brace = |word: &[u8; 8]| {
+        let difference = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'{'));
+        difference.wrapping_sub(ONES) & !difference & ONES << 7 != 0
+    };
+    match key.last_chunk() {
+        Some(last) if !key.as_chunks().0.iter().any(has_brace) && !has_brace(last) => None,
+        _ => key.iter().position(|byte| *byte == b'{'),
+    }
+}
+
 /// The seeded hash that all shards of a server share.
 #[derive(Clone, Debug)]
 pub(crate) struct KeyHasher {
     seed: u64,
     shared: SharedSeed,
+    pub placement: Placement,
 }
 
 impl KeyHasher {
     pub fn new(seed: u64) -> Self {
-        Self { seed, shared: SharedSeed::from_u64(seed.rotate_left(29)) }
+        Self { seed, shared: SharedSeed::from_u64(seed.rotate_left(29)), placement: Placement::Tag }
     }
 
     pub fn seed(&self) -> u64 {
@@ -47,9 +78,20 @@ impl KeyHasher {
 
     #[inline]
     pub fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
+        let hash = self.hash(bytes);
+        if self.placement == Placement::Tag
+            && let Some(tag) = tag_of(bytes)
+        {
+            return Key { bytes, hash: hash & !SHARD_BITS | self.hash(tag) & SHARD_BITS };
+        }
+        Key { bytes, hash }
+    }
+
+    #[inline(always)]
+    fn hash(&self, bytes: &[u8]) -> u64 {
         let mut hasher = FoldHasher::with_seed(self.seed, &self.shared);
         hasher.write(bytes);
-        Key { bytes, hash: hasher.finish() }
+        hasher.finish()
     }
 }
 
@@ -113,5 +155,39 @@ impl<V: Default> KeyMap<V> {
     pub fn retain(&mut self, mut keep: impl FnMut(&mut V) -> bool) {
         self.0.retain(|item| keep(&mut item.value));
         self.0.shrink_to(self.0.len() * 2, |item| spread(item.hash));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_found_as_a_cluster_finds_it() {
+        let cases = [
+            ("{user:1}:name", Some("user:1")),
+            ("a:long:prefix:of:words:{x}", Some("x")),
+            ("a{b}{c}", Some("b")),
+            ("a{{b}}", Some("{b")),
+            ("a{}{b}", None),
+            ("never:closed:{here", None),
+            ("no:brace:in:this:key", None),
+        ];
+        for (key, tag) in cases {
+            assert_eq!(tag_of(key.as_bytes()), tag.map(str::as_bytes), "{key}");
+        }
+    }
+
+    #[test]
+    fn a_tag_picks_the_shard_but_not_the_place_in_its_table() {
+        let mut hasher = KeyHasher::new(1);
+        let distinct = |hasher: &KeyHasher, part: fn(u64) -> u64| {
+            let hashes = (0..100).map(|n| hasher.key(format!("{{app}}:{n}").as_bytes()).hash);
+            hashes.map(part).collect::<std::collections::HashSet<_>>().len()
+        };
+        assert_eq!(distinct(&hasher, |hash| shard_of(hash, 7) as u64), 1);
+        assert_eq!(distinct(&hasher, |hash| hash >> 32), 100);
+        hasher.placement = Placement::WholeKey;
+        assert_eq!(distinct(&hasher, |hash| shard_of(hash, 7) as u64), 7);
     }
 }

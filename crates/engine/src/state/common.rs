@@ -42,8 +42,13 @@ impl Common {
 
     /// A dataset to fill, for [`Keyspace::replace_dataset`](crate::Keyspace::replace_dataset).
     pub fn empty_dataset(&self, now_ms: i64) -> Dataset {
-        Dataset::new(self.shards, self.databases, self.hasher.seed())
-            .used_at(self.rules().policy, now_ms)
+        Dataset::with_placement(
+            self.shards,
+            self.databases,
+            self.hasher.seed(),
+            self.hasher.placement,
+        )
+        .used_at(self.rules().policy, now_ms)
     }
 
     pub fn rules(&self) -> Rules {

@@ -1,6 +1,6 @@
 //! A whole keyspace that no server is using: one being loaded, or read by a tool.
 
-use crate::data::key::{Key, KeyHasher, shard_of};
+use crate::data::key::{Key, KeyHasher, Placement, shard_of};
 use crate::data::store::{Marks, Table};
 use crate::data::value::Value;
 use crate::state::rules::Policy;
@@ -34,7 +34,17 @@ pub struct DuplicateKey {
 impl Dataset {
     /// `seed` keys the hash function. To replace a server's data use [`Engine::empty_dataset`](crate::Engine::empty_dataset).
     pub fn new(shards: usize, databases: usize, seed: u64) -> Self {
-        let hasher = KeyHasher::new(seed);
+        Self::with_placement(shards, databases, seed, Placement::default())
+    }
+
+    pub fn with_placement(
+        shards: usize,
+        databases: usize,
+        seed: u64,
+        placement: Placement,
+    ) -> Self {
+        let mut hasher = KeyHasher::new(seed);
+        hasher.placement = placement;
         let shards = (0..shards).map(|_| Shard::empty_dbs(databases, &hasher).into()).collect();
         Self { hasher, shards, databases, access: 0 }
     }
