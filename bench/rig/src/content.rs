@@ -11,6 +11,22 @@ use crate::{Client, Command, Value};
 /// Deadlines before 2096 count as computed from a server's clock, and later ones as given.
 const CLOCK_DEADLINES_END_MS: i64 = 4_000_000_000_000;
 
+/// Something that answers commands, such as a [`Client`].
+pub trait Connection {
+    fn commands(&mut self, commands: &[Command]) -> Vec<Value>;
+}
+
+impl Connection for Client {
+    #[track_caller]
+    fn commands(&mut self, commands: &[Command]) -> Vec<Value> {
+        Client::commands(self, commands)
+    }
+}
+
+fn ask(client: &mut impl Connection, command: Command) -> Value {
+    client.commands(&[command]).remove(0)
+}
+
 /// One key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -29,7 +45,7 @@ fn command(name: &str, key: &[u8], rest: &str) -> Command {
 impl Entry {
     /// Reads these keys of the selected database. A missing key has the kind `none`.
     #[track_caller]
-    pub fn read_all(client: &mut Client, keys: &[&[u8]]) -> Vec<Entry> {
+    pub fn read_all(client: &mut impl Connection, keys: &[&[u8]]) -> Vec<Entry> {
         let mut ask = |name| {
             client.commands(&keys.iter().map(|key| command(name, key, "")).collect::<Vec<_>>())
         };
@@ -51,15 +67,15 @@ impl Entry {
         values.into_iter().enumerate().map(entry).collect()
     }
 
-    fn completed(mut self, client: &mut Client, key: &[u8]) -> Entry {
+    fn completed(mut self, client: &mut impl Connection, key: &[u8]) -> Entry {
         match (self.kind.as_str(), self.value.as_items()) {
             ("set", _) => sort_groups(&mut self.value, 1),
             ("hash", Some([_, ..])) => {
                 sort_groups(&mut self.value, 2);
                 let fields = self.value.items().iter().step_by(2);
-                let mut ask = command("HPEXPIRETIME", key, &format!("FIELDS {}", fields.len()));
-                ask.extend(fields.map(|field| field.bytes().into()));
-                self.deadlines.extend(client.command(&ask).items().iter().map(Value::int));
+                let mut query = command("HPEXPIRETIME", key, &format!("FIELDS {}", fields.len()));
+                query.extend(fields.map(|field| field.bytes().into()));
+                self.deadlines.extend(ask(client, query).items().iter().map(Value::int));
             }
             ("stream", Some(_)) => (self.value, self.group_state) = stream_parts(&self.value),
             _ => {}
@@ -106,21 +122,21 @@ pub struct Content(BTreeMap<(u32, Vec<u8>), Entry>);
 impl Content {
     /// Reads a server that nobody is writing to, and leaves database 0 selected.
     #[track_caller]
-    pub fn read(client: &mut Client) -> Content {
+    pub fn read(client: &mut impl Connection) -> Content {
         let mut entries = BTreeMap::new();
         for db in 0.. {
-            if client.call(format!("SELECT {db}")).is_error("") {
+            if ask(client, crate::words(&format!("SELECT {db}"))).is_error("") {
                 assert!(db > 0, "SELECT 0 was refused");
                 break;
             }
-            let keys = client.must("KEYS *");
+            let keys = ask(client, crate::words("KEYS *"));
             let keys: Vec<_> = keys.items().iter().map(Value::bytes).collect();
             for chunk in keys.chunks(1000) {
                 let names = chunk.iter().map(|key| (db, key.to_vec()));
                 entries.extend(names.zip(Entry::read_all(client, chunk)));
             }
         }
-        client.must("SELECT 0");
+        ask(client, crate::words("SELECT 0"));
         entries.retain(|_, entry| entry.kind != "none");
         Content(entries)
     }

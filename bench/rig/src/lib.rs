@@ -17,7 +17,7 @@ mod wait;
 
 pub use agree::{CLOCK_SLACK_MS, agree, cursor_position};
 pub use client::{Client, encode, words};
-pub use content::{Content, Entry, contrast};
+pub use content::{Connection, Content, Entry, contrast};
 pub use generator::{Command, Generator, keys_of, show};
 pub use peer::Peer;
 pub use port::free_port;

@@ -40,7 +40,7 @@ pub enum SyncPolicy {
 /// Where recovery left the files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LogStart {
-    pub(crate) last_ticket: u64,
+    pub last_ticket: u64,
     pub(crate) log_bytes: u64,
     pub snapshot_bytes: u64,
     /// How many were replayed.

@@ -12,8 +12,9 @@ use std::sync::Arc;
 /// An RDB file starts with the time of its making, and ends with a checksum of the whole.
 const SAMPLE_BYTES: u64 = 4096;
 
+#[derive(Clone)]
 pub struct Dump {
-    pub dir: Box<dyn Disk>,
+    pub dir: Arc<dyn Disk>,
     /// If it is empty, there is no such file.
     pub name: String,
 }

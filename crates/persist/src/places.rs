@@ -17,6 +17,7 @@ use shardwell_engine::Dataset;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// The name of a data folder, or the start of it.
@@ -61,7 +62,7 @@ pub(crate) fn folders_in(dir: &Path) -> Vec<(String, Manifest)> {
 
 impl Places {
     pub fn dump(&self) -> Dump {
-        Dump { dir: Box::new(Folder::unlocked(&self.dir)), name: self.dbfilename.clone() }
+        Dump { dir: Arc::new(Folder::unlocked(&self.dir)), name: self.dbfilename.clone() }
     }
 
     fn owner(&self, folder: &Path) -> Owner {

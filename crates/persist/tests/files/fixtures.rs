@@ -53,6 +53,12 @@ fn a_log_of_0_1_0_that_renames_a_key_it_never_made_loads() {
 }
 
 #[test]
+fn streams_that_0_1_0_saved_and_could_not_load_open() {
+    let mut standalone = released("stream-limits", "dump.rdb", false);
+    assert_eq!(call(&mut standalone, "XLEN s; XLEN wide"), ":2 :40");
+}
+
+#[test]
 fn version_1_opens() {
     let Loaded { data, start, .. } = open("version-1", "shardwell-data", "dump.rdb", true);
     assert_eq!(start.segments, 2);

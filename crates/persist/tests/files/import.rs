@@ -189,6 +189,30 @@ fn several_threads_load_what_one_does_and_find_the_same_faults() {
 }
 
 #[test]
+fn several_threads_replay_in_the_order_of_the_log_and_blame_the_first_fault() {
+    let writes = |n: usize| {
+        let rare = ["", "; RENAME copy moved; SELECT 1", "; SELECT 0"]
+            [if n % 1000 < 2 { 1 + n % 1000 } else { 0 }];
+        format!("APPEND a{} {n},; COPY a{} copy REPLACE{rare}", n % 7, n % 7)
+    };
+    let commands = format!("SET long {}; ", "x".repeat(300_000))
+        + &(0..12_000).map(writes).collect::<Vec<_>>().join(";");
+    let load = |log: &[u8]| {
+        import_with(&[("log", log)], true, LoadOptions { threads: Some(3), ..Default::default() })
+    };
+    let (mut expected, log) = (engine(empty()), resp(&commands));
+    call(&mut expected, &commands);
+    let reads = "MGET long a0 a3 a6 copy moved; SELECT 1; MGET a0 a3 a6 copy moved";
+    assert!(call(&mut load(&log).unwrap(), reads) == call(&mut expected, reads));
+
+    let refusal = load(&[&log[..], &resp("FIRST"), &log, &resp("SECOND")].concat()).err().unwrap();
+    assert!(
+        refusal.contains(&format!("offset {}: cannot replay \"FIRST\"", log.len())),
+        "{refusal}"
+    );
+}
+
+#[test]
 fn a_mangled_log_loads_or_is_refused() {
     let log = [BASE, &resp("SELECT 2; MULTI; SET a 1; RPUSH l x; EXEC; HSET h f v")].concat();
     let mut rng = fastrand::Rng::with_seed(0);
