@@ -65,7 +65,7 @@ impl Run {
 
 /// Introduces a problem with a key.
 pub fn describe(db: usize, name: &[u8]) -> String {
-    format!("key \"{}\" in database {db}: ", name[..name.len().min(200)].escape_ascii())
+    format!("key \"{}\" in database {db}: ", crate::user_data(name))
 }
 
 fn explain(error: rdb::Error, path: &Path, offset: u64, context: &str) -> Error {

@@ -111,6 +111,11 @@ impl Persistence {
         self.working_log().filter(|log| log.synced() < log.appended()).map(|log| log.sync());
     }
 
+    /// What waits in memory for the log's thread.
+    pub fn unwritten_bytes(&self) -> usize {
+        self.log.get().map_or(0, |log| log.status().queued_bytes)
+    }
+
     /// Queues a snapshot into one file, for a replica.
     pub fn request_transfer(&self, transfer: Transfer) {
         self.jobs.lock().push(Job::Transfer(transfer));
@@ -124,6 +129,11 @@ impl Persistence {
         if !call.writes && call.command.name != "ping" {
             return Ok(());
         }
+        self.takes_writes()
+    }
+
+    /// Fails while a disk that does not work makes the server refuse writes.
+    pub fn takes_writes(&self) -> Result<()> {
         if self.cannot_save.load(SeqCst) {
             return Err(CANNOT_SAVE);
         }

@@ -187,6 +187,11 @@ fn a_faulty_acl_file_is_named_and_not_applied() {
     assert_eq!(admin.call("ACL USERS"), ["a", "default"]);
     let log = server.try_restart().unwrap_err();
     assert!(log.contains("users.acl:2: Error in applying operation '+nope'"), "{log}");
+    for (rules, shown) in [("allkyes", "'allkyes'"), ("<hunter2", "'<...'"), ("(~a", "'(~a'")] {
+        fs::write(&acl, format!("user c on {rules}\n")).unwrap();
+        let log = server.try_restart().unwrap_err();
+        assert!(log.contains(shown) && !log.contains("hunter2"), "{log}");
+    }
 }
 
 #[test]

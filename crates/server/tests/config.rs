@@ -93,9 +93,12 @@ fn dangerous_features_are_off_until_enabled() {
 
 #[test]
 fn a_renamed_command_answers_only_to_its_new_name() {
-    let server = Server::start(BINARY, "--rename-command FLUSHALL '' --rename-command config c0nf");
+    let renames = ["FLUSHALL ''", "config c0nf", "PING PING", "echo away", "away echo"];
+    let server =
+        Server::start(BINARY, &renames.map(|it| format!("--rename-command {it}")).join(" "));
     let mut client = server.client();
-    for gone in ["FLUSHALL", "CONFIG GET timeout"] {
+    assert_eq!(client.pipeline(["PING", "ECHO PONG"]), ["PONG", "PONG"]);
+    for gone in ["FLUSHALL", "CONFIG GET timeout", "AWAY x"] {
         assert!(client.call(gone).is_error("ERR unknown command"));
     }
     assert_eq!(client.call("C0NF GET timeout"), ["timeout", "0"]);
@@ -242,6 +245,27 @@ fn a_container_can_set_defaults_and_check_health() {
     assert!(!run(&["ping", &port]).status.success());
     let version = String::from_utf8(run(&["redis-server", "--version"]).stdout).unwrap();
     assert!(version.ends_with(concat!(" build=shardwell-", env!("CARGO_PKG_VERSION"), "\n")));
+}
+
+#[test]
+fn a_replica_connects_from_the_source_address() {
+    let primary = Server::start(BINARY, "--shards 1");
+    let flags = format!("--bind-source-addr 127.0.0.2 --replicaof 127.0.0.1 {}", primary.port());
+    let _replica = Server::start(BINARY, &flags);
+    let replica_row = || primary.client().info("slave0").unwrap_or_default();
+    wait_until("the replica comes from there", || replica_row().starts_with("ip=127.0.0.2,"));
+}
+
+#[test]
+fn a_damaged_file_is_reported_without_its_keys_if_they_are_to_be_hidden() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("dump.rdb"), b"REDIS0009\x00\x05alice\x20cut short").unwrap();
+    for hides in ["no", "yes"] {
+        let launch = Launch::new(BINARY).dir(&dir);
+        let log = launch.flags(&format!("--hide-user-data-from-log {hides}")).try_start();
+        let log = log.err().unwrap();
+        assert!(log.contains("dump.rdb") && log.contains("alice") == (hides == "no"), "{log}");
+    }
 }
 
 #[test]

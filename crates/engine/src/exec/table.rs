@@ -134,17 +134,27 @@ impl CommandTable {
             let found = table.named(old.as_bytes()).filter(|named| !named.is_retired);
             let &Named { name, command, .. } =
                 found.ok_or_else(|| format!("No such command in rename-command: '{old}'"))?;
-            for named in table.by_name.iter_mut().flatten().filter(|named| named.name == name) {
-                *named = Box::leak(Box::new(Named { is_retired: true, ..**named }));
-            }
-            if table.named(new.as_bytes()).is_some() {
-                return Err(format!("The new name for '{old}' in rename-command is already taken"));
-            }
-            if !new.is_empty() {
-                table.add_name(new.clone().leak().as_bytes(), command);
+            table.set_retired(name, true);
+            match table.named(new.as_bytes()) {
+                Some(&Named { name, command: owner, is_retired: true, .. })
+                    if owner.id == command.id =>
+                {
+                    table.set_retired(name, false);
+                }
+                Some(_) => {
+                    return Err(format!("The new name for '{old}' in rename-command is taken"));
+                }
+                None if new.is_empty() => {}
+                None => table.add_name(new.clone().leak().as_bytes(), command),
             }
         }
         Ok(table)
+    }
+
+    fn set_retired(&mut self, name: &[u8], is_retired: bool) {
+        for named in self.by_name.iter_mut().flatten().filter(|named| named.name == name) {
+            *named = Box::leak(Box::new(Named { is_retired, ..**named }));
+        }
     }
 
     /// Each name that `rename-command` gave, with the original one.

@@ -11,6 +11,15 @@ impl Keyspace<'_> {
         Some((payload, self.inspect(key)?.deadline()))
     }
 
+    /// The bytes of a key's value in a snapshot, and the seconds since its last use where the
+    /// eviction policy keeps those. This is not a use of the key.
+    pub fn saved_bytes_and_idle_seconds(&mut self, key: Key) -> Option<(usize, u32)> {
+        /// A payload's type, version and checksum.
+        const FRAME_BYTES: usize = 1 + 2 + 8;
+        let bytes = rdb::dump(self.inspect(key)?.value()).len() - FRAME_BYTES;
+        Some((bytes, if self.rules().policy.is_lfu() { 0 } else { self.usage(key)? }))
+    }
+
     /// Deletes a key that now lives elsewhere. That is logged in place of the running command.
     pub fn delete_exported(&mut self, key: Key) {
         if self.delete(key) {

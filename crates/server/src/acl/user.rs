@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 use shardwell_engine::{Args, Command, Error};
 use subtle::ConstantTimeEq;
 
-use super::selector::{SYNTAX, UNKNOWN, is_word};
+use super::selector::{SYNTAX, is_word};
 use super::{Denial, Grammar, Selector};
 use crate::settings::words;
 
@@ -53,15 +53,24 @@ impl RuleError {
         }
     }
 
-    /// For a log: it quotes no rule that might be a mistyped password.
+    /// For a log: it names the word at fault, unless that is a password or its hash.
     pub(super) fn cause(&self) -> String {
+        let shown = |rule: &[u8]| {
+            let words = rule.split(|byte| *byte == b' ').map(|word| match word {
+                [mark @ (b'>' | b'<' | b'#' | b'!'), ..]
+                | [b'(', mark @ (b'>' | b'<' | b'#' | b'!'), ..] => format!("{}...", *mark as char),
+                _ => word.escape_ascii().to_string(),
+            });
+            words.collect::<Vec<_>>().join(" ")
+        };
         match self {
             Self::BadName => "Usernames can't contain spaces or null characters".into(),
-            Self::Unclosed(_) => "Unmatched parenthesis in selector definition".into(),
-            Self::Refused { rule, why: UNKNOWN } => {
-                format!("Error in applying operation '{}': {UNKNOWN}", rule.escape_ascii())
+            Self::Unclosed(start) => {
+                format!("Unmatched parenthesis in selector definition '{}'", shown(start))
             }
-            Self::Refused { why, .. } => (*why).into(),
+            Self::Refused { rule, why } => {
+                format!("Error in applying operation '{}': {why}", shown(rule))
+            }
         }
     }
 }

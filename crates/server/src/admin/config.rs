@@ -109,7 +109,7 @@ fn reconfigure(server: &Server, db: &mut Executor, new: Settings) -> Result<(), 
             log::warn!("Could not restore the setting {name}: {cause}");
         }
     })?;
-    logging::set_level(new.loglevel);
+    logging::configure(&new);
     server.observer.reconfigure(&new);
     db.change_rules(|rules| apply_settings(rules, &new));
     server.settings.record(|settings| *settings = new);

@@ -57,13 +57,18 @@ fn hello(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
 
     let role = if db.rules().replica { "replica" } else { "master" };
     reply.set_resp3(resp3);
-    reply.map(7);
+    let zone = &server.settings.get().availability_zone;
+    reply.map(7 + usize::from(!zone.is_empty()));
     ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
     reply.int(if resp3 { 3 } else { 2 });
     reply.bulk("id");
     reply.int(db.client().id as i64);
     ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);
+    if !zone.is_empty() {
+        reply.bulk("availability_zone");
+        reply.bulk(zone);
+    }
     Ok(())
 }
 

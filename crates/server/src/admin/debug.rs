@@ -6,6 +6,7 @@ use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::{Reply, parse_float, parse_int};
 
+use super::info::lru_clock;
 use super::persistence;
 use crate::admin::{AdminCommand, Server};
 use crate::net::peer::Peer;
@@ -49,10 +50,7 @@ fn debug(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
             log::warn!("DEBUG LOG: {}", String::from_utf8_lossy(args.bytes()?));
             reply.ok();
         }
-        (Some(b"OBJECT"), 1) => {
-            let key = db.key_stats(args.key()?).ok_or(Error::NO_SUCH_KEY)?;
-            reply.status(format!("Value refcount:1 encoding:{} bytes:{}", key.encoding, key.bytes));
-        }
+        (Some(b"OBJECT"), 1) => object(db, args, reply)?,
         (Some(b"PROTOCOL"), 1) => protocol(args, reply)?,
         (Some(b"SET-ACTIVE-EXPIRE"), 1) => {
             let is_on = parse_int(args.bytes()?).unwrap_or(0) != 0;
@@ -66,6 +64,21 @@ fn debug(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
         }
         _ => return Err(Command::bad_subcommand(args)),
     }
+    Ok(())
+}
+
+/// Values move, so there is no address to show.
+fn object(db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let key = args.key()?;
+    let stats = db.key_stats(key).ok_or(Error::NO_SUCH_KEY)?;
+    let (saved, idle) = db.saved_bytes_and_idle_seconds(key).ok_or(Error::NO_SUCH_KEY)?;
+    reply.status(format!(
+        "Value at:0x0 refcount:1 encoding:{} serializedlength:{saved} lru:{} \
+         lru_seconds_idle:{idle} bytes:{}",
+        stats.encoding,
+        lru_clock(idle),
+        stats.bytes
+    ));
     Ok(())
 }
 

@@ -8,6 +8,7 @@ mod replication;
 mod state;
 mod usage;
 
+pub use state::lru_clock;
 pub use usage::Usage;
 
 use super::{AdminCommand, Server};

@@ -124,12 +124,25 @@ fn metrics(server: &'static Server) -> Response {
     }
 }
 
-fn health(server: &Server) -> Response {
+fn health(server: &'static Server) -> Response {
     if server.persistence.is_loading() {
         return unavailable("loading");
     }
     if server.replication.is_stale() {
         return unavailable("stale replica");
     }
-    ask(server, |_| ()).map_or_else(|| unavailable("busy"), |()| ("200 OK", "ok\n".into()))
+    if server.persistence.takes_writes().is_err() {
+        return unavailable("cannot save");
+    }
+    // Sentinel knows a link that has never been up by the same field.
+    let never_synced = move |db: &mut Executor| {
+        let mut fields =
+            info::sections(server, db, &[b"replication"]).into_iter().flat_map(|it| it.1.0);
+        fields.any(|(name, value)| name == "master_link_down_since_seconds" && value == "-1")
+    };
+    match ask(server, never_synced) {
+        None => unavailable("busy"),
+        Some(true) => unavailable("unsynced replica"),
+        Some(false) => ("200 OK", "ok\n".into()),
+    }
 }

@@ -34,12 +34,14 @@ pub fn start(live: &'static LiveSettings) -> io::Result<()> {
     }
     let logger = Logger { settings: live, file, syslog: settings.syslog_enabled };
     log::set_boxed_logger(Box::new(logger)).map_err(io::Error::other)?;
-    set_level(settings.loglevel);
+    configure(&settings);
     Ok(())
 }
 
-pub fn set_level(level: LogLevel) {
-    log::set_max_level(match level {
+/// Applies the settings that decide what is logged.
+pub fn configure(settings: &Settings) {
+    shardwell_persist::hide_user_data(settings.hide_user_data_from_log);
+    log::set_max_level(match settings.loglevel {
         LogLevel::Debug => LevelFilter::Trace,
         LogLevel::Verbose => LevelFilter::Debug,
         LogLevel::Notice => LevelFilter::Info,

@@ -174,3 +174,43 @@ fn health_fails_while_a_script_holds_the_shards() {
     admin.must("SCRIPT KILL");
     wait_until("the server is healthy", || health().starts_with("HTTP/1.1 200"));
 }
+
+#[test]
+fn health_fails_while_writes_are_refused_or_a_replica_has_never_synced() {
+    let (port, primary) = (free_port(), start(""));
+    let server = start(&format!("--metrics-port {port} --replicaof 127.0.0.1 {}", free_port()));
+    let health = || http(port, "GET /health HTTP/1.1\r\n\r\n");
+    assert!(health().ends_with("unsynced replica\n"));
+    server.client().must(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+    wait_until("the replica is healthy", || health().starts_with("HTTP/1.1 200"));
+
+    let mut admin = server.client();
+    admin.pipeline(["REPLICAOF NO ONE", "CONFIG SET save '3600 1'"]);
+    std::fs::remove_dir_all(server.dir()).unwrap();
+    std::fs::write(server.dir(), "").unwrap();
+    wait_until("writes are refused", || {
+        admin.call("BGSAVE");
+        admin.call("SET a 1").is_error("MISCONF")
+    });
+    assert!(health().starts_with("HTTP/1.1 503") && health().ends_with("cannot save\n"));
+}
+
+#[test]
+fn tools_find_what_they_read_in_the_form_that_redis_gives_it() {
+    let server = start("--enable-debug-command yes --availability-zone north");
+    let mut client = server.client();
+    client.must("SET key text");
+    let object = client.call("DEBUG OBJECT key").text().to_string();
+    assert!(object.starts_with("Value at:0x0 refcount:1 encoding:embstr serializedlength:5 lru:"));
+    assert_eq!(client.info("availability_zone").unwrap(), "north");
+    assert_eq!(client.call("HELLO 2").items()[14..], ["availability_zone", "north"]);
+    fill(&mut client, "user", 1000, "");
+    let [used, allocated, active] =
+        ["used_memory", "allocator_allocated", "allocator_active"].map(|it| client.info_int(it));
+    assert!(0 < used && used <= allocated && allocated <= active);
+
+    let walk = "local cursor, count = '0', 0 repeat local page = redis.call('SCAN', cursor) \
+                cursor, count = tostring(tonumber(page[1])), count + #page[2] until cursor == '0' \
+                return count";
+    assert_eq!(client.command(&["EVAL", walk, "0"]), 1001);
+}

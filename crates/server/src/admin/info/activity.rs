@@ -10,6 +10,22 @@ use crate::acl::Reason;
 use crate::admin::Server;
 use crate::observe::{Totals, process};
 
+/// They count what only Redis does, and dashboards expect them.
+const ALWAYS_ZERO: [&str; 12] = [
+    "active_defrag_hits",
+    "active_defrag_misses",
+    "active_defrag_key_hits",
+    "active_defrag_key_misses",
+    "total_active_defrag_time",
+    "current_active_defrag_time",
+    "slave_expires_tracked_keys",
+    "unexpected_error_replies",
+    "io_threaded_reads_processed",
+    "io_threaded_writes_processed",
+    "reply_buffer_shrinks",
+    "reply_buffer_expands",
+];
+
 pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     let (engine, shards) = (&server.engine, db.shard_stats());
     let (totals, stats, rates) =
@@ -56,10 +72,15 @@ pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("total_writes_processed", traffic().map(|it| it.writes.get()).sum::<u64>());
     out.field("client_query_buffer_limit_disconnections", stats.over_query_limit.load(Relaxed));
     out.field("client_output_buffer_limit_disconnections", stats.over_output_limit.load(Relaxed));
+    out.field("eventloop_duration_sum", totals.loop_busy_nanos.iter().sum::<u64>() / 1000);
+    let at_work: u64 = shards.iter().map(|shard| shard.busy_nanos).sum();
+    out.field("eventloop_duration_cmd_sum", at_work / 1000);
+    ALWAYS_ZERO.iter().for_each(|name| out.field(name, 0));
     out.field("acl_access_denied_auth", server.acl.denials.total(Reason::Auth));
     out.field("acl_access_denied_cmd", server.acl.denials.total(Reason::Command));
     out.field("acl_access_denied_key", server.acl.denials.total(Reason::Key));
     out.field("acl_access_denied_channel", server.acl.denials.total(Reason::Channel));
+    out.field("acl_access_denied_tls_cert", server.acl.denials.total(Reason::TlsCert));
 }
 
 pub fn cpu(_: &Server, _: &mut Executor, out: &mut Section) {

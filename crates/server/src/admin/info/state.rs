@@ -9,7 +9,12 @@ use super::{REDIS_VERSION, Section, Usage, VERSION};
 use crate::admin::Server;
 use crate::net::clients::{is_blocked, is_replica};
 use crate::net::peer::Peer;
-use crate::observe::{TICK, process};
+use crate::observe::{TICK, now_ms, process};
+
+/// Redis's clock of 24 bits, as it stood some seconds ago.
+pub fn lru_clock(seconds_ago: u32) -> i64 {
+    (now_ms() / 1000 - i64::from(seconds_ago)) & 0xff_ffff
+}
 
 pub fn server(server: &Server, _: &mut Executor, out: &mut Section) {
     let (settings, uptime) = (server.settings.get(), server.observer.started.elapsed().as_secs());
@@ -31,8 +36,12 @@ pub fn server(server: &Server, _: &mut Executor, out: &mut Section) {
     out.field("uptime_in_seconds", uptime);
     out.field("uptime_in_days", uptime / (24 * 60 * 60));
     out.field("hz", 1000 / TICK.as_millis());
+    out.field("configured_hz", 1000 / TICK.as_millis());
+    out.field("lru_clock", lru_clock(0));
     out.field("executable", std::env::current_exe().unwrap_or_default().display());
     out.field("config_file", config_file.unwrap_or_default().display());
+    out.field("io_threads_active", 0);
+    out.field("availability_zone", &settings.availability_zone);
     out.field("shards", settings.shards);
 }
 
@@ -67,26 +76,52 @@ pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
     out.size("used_memory_peak", usage.peak);
     out.field("used_memory_peak_perc", format_args!("{:.2}%", usage.peak_percent()));
     out.field("used_memory_overhead", usage.overhead());
+    // An empty server has nothing that `used_memory` counts.
+    out.field("used_memory_startup", 0);
     out.field("used_memory_dataset", usage.dataset);
     out.field("used_memory_dataset_perc", format_args!("{:.2}%", usage.dataset_percent()));
+    let [allocated, active, resident] = usage.of_allocator();
+    out.field("allocator_allocated", allocated);
+    out.field("allocator_active", active);
+    out.field("allocator_resident", resident);
+    out.field("allocator_muzzy", 0);
     out.size("total_system_memory", process::system_bytes());
     out.size("used_memory_lua", usage.scripts);
     out.field("used_memory_vm_eval", usage.scripts);
     out.field("used_memory_vm_functions", usage.functions);
     out.size("used_memory_vm_total", usage.scripts + usage.functions);
+    out.field("used_memory_scripts_eval", usage.scripts);
+    out.field("used_memory_functions", usage.functions);
+    out.size("used_memory_scripts", usage.scripts + usage.functions);
     out.field("number_of_cached_scripts", lua.cached_scripts);
     out.field("number_of_functions", lua.functions);
     out.field("number_of_libraries", lua.libraries);
     out.size("maxmemory", settings.maxmemory as usize);
     out.field("maxmemory_policy", settings.maxmemory_policy);
-    out.field("allocator_frag_bytes", usage.idle);
+    for (name, larger, smaller) in [
+        ("allocator_frag", active, allocated),
+        ("allocator_rss", resident, active),
+        ("rss_overhead", usage.resident, resident),
+    ] {
+        let ratio = larger.max(1) as f64 / smaller.max(1) as f64;
+        out.field(format_args!("{name}_ratio"), format_args!("{ratio:.2}"));
+        out.field(format_args!("{name}_bytes"), larger.saturating_sub(smaller));
+    }
     out.field("mem_fragmentation_ratio", format_args!("{:.2}", usage.fragmentation()));
     out.field("mem_fragmentation_bytes", usage.unexplained());
     // All of `used_memory` counts against the limit.
     out.field("mem_not_counted_for_evict", 0);
     out.field("mem_replication_backlog", usage.backlog);
+    let replicas = server.clients.all().into_iter().filter(|client| is_replica(client));
+    let unsent: usize = replicas.map(|it| Peer::of(&it).output_bytes.load(Relaxed)).sum();
+    out.field("mem_total_replication_buffers", usage.backlog + unsent);
+    out.field("mem_clients_slaves", unsent);
     out.field("mem_clients_normal", usage.clients);
+    out.field("mem_aof_buffer", server.persistence.unwritten_bytes());
     out.field("mem_allocator", "mimalloc");
+    // Tables grow and compact a piece at a time, so no such phase is ever under way.
+    out.field("mem_overhead_db_hashtable_rehashing", 0);
+    out.field("active_defrag_running", 0);
     out.field("lazyfree_pending_objects", server.lazy_free.pending());
     out.field("lazyfreed_objects", server.lazy_free.freed());
 }

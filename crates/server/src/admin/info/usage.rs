@@ -57,6 +57,13 @@ impl Usage {
         100.0 * self.used as f64 / self.peak.max(1) as f64
     }
 
+    /// What is allocated, the pages that hold it, and all that became resident since the start.
+    pub fn of_allocator(&self) -> [usize; 3] {
+        let allocated = self.explained() - self.resident_at_start;
+        let active = allocated + self.idle;
+        [allocated, active, active.max(self.resident.saturating_sub(self.resident_at_start))]
+    }
+
     fn explained(&self) -> usize {
         self.used + self.clients + self.scripts + self.functions + self.resident_at_start
     }

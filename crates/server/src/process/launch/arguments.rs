@@ -103,7 +103,7 @@ fn action(arguments: &[&[u8]]) -> Result<Action, String> {
         [b"check", dir] if !dir.starts_with(b"--") => {
             Ok(Action::Check { dir: path(dir), fix: false })
         }
-        [b"check", ..] => Err("usage: shardwell check [--fix] DIR".into()),
+        [b"check", ..] => Err("usage: shardwell check [--fix] DIR|FILE".into()),
         _ => Ok(Action::Serve(Box::new(settings(arguments).map_err(|e| e.to_string())?))),
     }
 }
