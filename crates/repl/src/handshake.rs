@@ -7,7 +7,7 @@ use shardwell_resp::{parse_int, write_command};
 use std::collections::VecDeque;
 
 /// Valkey sends hash field deadlines only to a replica that says it reads this version's files.
-const VALKEY_VERSION: &[u8] = b"9.0.0";
+const VALKEY_VERSION: &[u8] = b"9.1.0";
 
 /// What a replica tells its primary.
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl Handshake {
         if let Some(ip) = &greeting.ip {
             request("REPLCONF", &[b"ip-address", ip.as_bytes()]);
         }
-        request("REPLCONF", &[b"capa", b"eof", b"capa", b"psync2"]);
+        request("REPLCONF", &[b"capa", b"eof", b"capa", b"psync2", b"capa", b"shardwell"]);
         request("REPLCONF", &[b"version", VALKEY_VERSION]);
         let (id, next_byte) = match greeting.resume_from {
             Some(point) => (point.id.to_string(), (point.offset + 1).to_string()),

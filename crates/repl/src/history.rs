@@ -28,24 +28,43 @@ pub struct Cut {
     pub db: usize,
 }
 
+/// The auxiliary fields of an RDB file: names and values.
+pub type Fields = Vec<(Vec<u8>, Vec<u8>)>;
+
 impl Cut {
     const DB_FIELD: &str = "repl-stream-db";
+    const ID_FIELD: &str = "repl-id";
+    const OFFSET_FIELD: &str = "repl-offset";
 
-    /// The auxiliary fields that its RDB file carries.
-    pub fn fields(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+    /// The fields that its RDB file carries.
+    pub(crate) fn fields(&self) -> Fields {
         let fields = [
             (Self::DB_FIELD, self.db.to_string()),
-            ("repl-id", self.point.id.to_string()),
-            ("repl-offset", self.point.offset.to_string()),
+            (Self::ID_FIELD, self.point.id.to_string()),
+            (Self::OFFSET_FIELD, self.point.offset.to_string()),
         ];
         fields.map(|(name, value)| (name.into(), value.into())).into()
     }
 
-    pub fn from_fields(point: Point, fields: &[(Vec<u8>, Vec<u8>)]) -> Self {
-        let field = fields.iter().find(|(name, _)| name == Self::DB_FIELD.as_bytes());
-        let db = field.and_then(|(_, value)| shardwell_resp::parse_int(value)?.try_into().ok());
-        Self { point, db: db.unwrap_or(0) }
+    /// The place of a snapshot that a primary has announced at `point`.
+    pub fn at(point: Point, fields: &Fields) -> Self {
+        Self { point, db: number(fields, Self::DB_FIELD).unwrap_or(0) }
     }
+
+    /// The place of a saved snapshot, if it says.
+    pub fn from_fields(fields: &Fields) -> Option<Self> {
+        let id = StreamId::parse(field(fields, Self::ID_FIELD)?)?;
+        let point = Point { id, offset: number(fields, Self::OFFSET_FIELD)? };
+        Some(Self { point, db: number(fields, Self::DB_FIELD)? })
+    }
+}
+
+fn field<'a>(fields: &'a Fields, wanted: &str) -> Option<&'a [u8]> {
+    fields.iter().find(|(name, _)| name == wanted.as_bytes()).map(|(_, value)| &**value)
+}
+
+fn number<T: TryFrom<i64>>(fields: &Fields, wanted: &str) -> Option<T> {
+    shardwell_resp::parse_int(field(fields, wanted)?)?.try_into().ok()
 }
 
 /// One command for the stream, in RESP. Neighbours of the same `unit` are applied together.
@@ -131,6 +150,10 @@ impl History {
     pub fn cut(&mut self) -> Cut {
         // Tools that read the stream do not look for the database in the snapshot.
         self.must_select = true;
+        self.place()
+    }
+
+    pub(crate) fn place(&self) -> Cut {
         Cut { point: self.end(), db: self.db }
     }
 

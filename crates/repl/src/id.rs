@@ -10,6 +10,10 @@ impl StreamId {
     /// What INFO shows where there is no id.
     pub const NONE: Self = Self([b'0'; 40]);
 
+    pub(crate) fn random(rng: &mut fastrand::Rng) -> Self {
+        Self(std::array::from_fn(|_| rng.digit(16) as u8))
+    }
+
     pub fn parse(text: &[u8]) -> Option<Self> {
         let digits = <[u8; 40]>::try_from(text).ok()?;
         digits

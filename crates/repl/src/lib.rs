@@ -2,21 +2,37 @@
 //!
 //! A server's [`History`] is the stream of commands that made its data. A primary writes it, and a
 //! replica copies it byte for byte, so one id and offset name the same data on every server.
+//! A [`Node`] holds it, with the role, the replicas and the link to the primary.
 
 mod ack;
+mod announcement;
 mod backlog;
+mod config;
+mod dialect;
+mod evidence;
+mod following;
 mod handshake;
 mod history;
 mod id;
+mod node;
 mod payload;
+mod replica;
+mod screen;
 mod upstream;
 
-pub use ack::{Ack, AckReader, Checkpoints};
+pub use ack::{Ack, AckReader, Acknowledger};
+pub use announcement::{Announcement, parse_host};
 pub use backlog::Backlog;
+pub use config::Config;
+pub use dialect::{Dialect, Release};
+pub use following::{Address, Following, LinkId, LinkState};
 pub use handshake::{Greeting, Handshake, Progress};
-pub use history::{Change, Cut, History, Point};
+pub use history::{Change, Cut, Fields, History, Point};
 pub use id::StreamId;
+pub use node::{Action, Demand, Failover, Link, LogState, Node, Psync, Restrictions, Stats};
 pub use payload::Payload;
+pub use replica::{CHUNK_BYTES, KEEPALIVE_INTERVAL, Output, Replica, Wants};
+pub use screen::{Screen, Unfit};
 pub use upstream::{Run, Upstream};
 
 /// Why a link cannot go on.

@@ -11,12 +11,20 @@ use crate::{Error, printable};
 use shardwell_engine::{Command, CommandTable, Flag, Group};
 use shardwell_resp::{Frame, Framer, Parsed, RequestLimits, Span, parse_int, parse_request};
 
-const LIMITS: RequestLimits =
+pub(crate) const LIMITS: RequestLimits =
     RequestLimits { max_bulk_bytes: u32::MAX as usize / 2, authenticated: true };
 /// A command's arguments are found by 32-bit offsets.
 const MAX_COMMAND_BYTES: usize = 3 << 30;
 /// After a large command or transaction, the buffer shrinks back to this.
 const KEEP_BYTES: usize = 1 << 20;
+
+/// How the errors begin that come of a key which is missing, or has been made anew since.
+const MISSING: [&str; 4] = [
+    "ERR no such key",
+    "ERR index out of range",
+    "ERR The XGROUP subcommand requires the key to exist",
+    "NOGROUP",
+];
 
 /// A transaction or a SELECT: where it lies, and the database that is selected after it.
 #[derive(Clone, Copy)]
@@ -77,11 +85,6 @@ impl Upstream {
             self.scanned -= std::mem::take(&mut self.start);
         }
         self.bytes.extend_from_slice(bytes);
-    }
-
-    /// The bytes that have arrived and are not yet in any run.
-    pub fn pending_bytes(&self) -> usize {
-        self.bytes.len() - self.start
     }
 
     /// An error comes only after every run before its cause.
@@ -179,14 +182,18 @@ fn changes_data(command: &Command) -> bool {
 }
 
 impl Run<'_> {
-    /// Looks for an error among the RESP2 replies to the run's commands.
-    pub fn check(&self, mut replies: &[u8]) -> Result<(), Error> {
+    /// Looks for an error among the RESP2 replies to the run's commands. A replica that evicts keys
+    /// by itself `may_lack_keys`, and then an error that says so is none.
+    pub fn check(&self, mut replies: &[u8], may_lack_keys: bool) -> Result<(), Error> {
         if memchr::memchr(b'-', replies).is_none() {
             return Ok(());
         }
         let (mut answered, mut frames_left) = (0, 1);
         while let Ok(Some(frame)) = Frame::parse(&mut replies) {
             match frame {
+                Frame::Error(cause)
+                    if may_lack_keys
+                        && MISSING.iter().any(|it| cause.starts_with(it.as_bytes())) => {}
                 Frame::Error(cause) => {
                     let command = printable(self.names().nth(answered).unwrap_or_default());
                     return Err(Error::Inapplicable { command, cause: printable(cause) });

@@ -1,41 +1,35 @@
-//! Connects the running server to its primary and to its replicas.
-//!
-//! Invariant: the role changes only in a barrier, and the history only while the globals are
-//! held. So whatever holds every shard sees exactly the data that the history's end names.
+//! The threads and sockets around replication's state machine.
 //!
 //! No loop touches a replication link. Each has a thread of its own, and a batch only appends to
-//! the backlog, under one lock.
+//! the backlog, under one lock. Whoever releases that lock first does what the node has asked for.
 
-pub mod failover;
-pub mod handover;
-pub mod replicas;
-pub mod role;
+mod full_sync;
 mod sender;
 mod spool;
-pub mod sync;
-pub mod uplink;
-pub mod waits;
+mod uplink;
 
 use crate::net::clients::Clients;
 use crate::net::loops::Loops;
-use crate::net::pause::Pause;
+use crate::net::pause::{Pause, Paused, Purpose};
+use crate::net::peer::Peer;
 use crate::net::tls::Tls;
 use crate::observe::threads::spawn;
 use crate::persistence::Persistence;
-use crate::settings::{LiveSettings, OutputLimit, Settings};
-use failover::Failover;
+use crate::settings::{LiveSettings, Primary, Settings};
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use replicas::Replica;
-use role::{Following, Progress};
-use shardwell_engine::{
-    Call, Caller, Commit, Effect, Engine, Error, Keyspace, Reach, Result, Session,
-};
-use shardwell_repl::{Change, History, StreamId};
+use shardwell_engine::{Call, Caller, Commit, Engine, Error, Executor, Reach, Result, Session};
+use shardwell_repl::{Action, Address, Config, Demand, LogState};
 use shardwell_resp::Reply;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use socket2::Socket;
+use std::fs::File;
+use std::net::Shutdown;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
-use waits::Waits;
+
+pub type Node = shardwell_repl::Node<Arc<File>>;
 
 const READ_ONLY: Error = Error::fixed("READONLY You can't write against a read only replica.");
 const TOO_FEW_REPLICAS: Error = Error::fixed("NOREPLICAS Not enough good replicas to write.");
@@ -64,68 +58,42 @@ pub struct Replication {
     state: Mutex<State>,
     /// Wakes the thread that ends waits by the clock.
     alarm: Condvar,
-    /// What commands are refused for. [`Replication::publish`] derives these from the state.
+    /// The node's restrictions, for the loops to read without the lock.
     is_read_only: AtomicBool,
     is_stale: AtomicBool,
     lacks_replicas: AtomicBool,
 }
 
-pub struct State {
-    pub history: History,
-    /// The data has changes that the history lacks, so nothing may resume from it.
-    has_diverged: bool,
-    /// The running batch made this server a replica, so its own effects can no longer be recorded.
-    is_being_demoted: bool,
-    pub replicas: Vec<Replica>,
-    /// Whether a snapshot has been asked for that replicas can still join.
-    is_cut_pending: bool,
-    pub following: Option<Following>,
-    last_following_id: u64,
-    pub failover: Option<Failover>,
-    waits: Waits,
-    /// Where the last request for acknowledgements ends.
-    asked_at: Option<u64>,
-    pinged: Instant,
-    /// When the backlog was last of use.
-    needed: Instant,
-    pub tuning: Tuning,
-    pub stats: Stats,
+struct State {
+    node: Node,
+    /// The link to the primary, for hanging up on it.
+    uplink: Option<Socket>,
 }
 
-/// The settings that are needed under the lock.
-#[derive(Clone, Copy)]
-pub struct Tuning {
-    backlog_bytes: u64,
-    output_limit: OutputLimit,
-    timeout: Duration,
-    /// Zero if writes do not depend on replicas.
-    pub min_replicas: usize,
-    max_lag_seconds: u64,
-    is_read_only: bool,
-    serves_stale_data: bool,
+/// The node, locked, and told the time.
+pub struct Locked {
+    replication: &'static Replication,
+    state: MutexGuard<'static, State>,
 }
 
-#[derive(Default)]
-pub struct Stats {
-    pub full_syncs: u64,
-    pub resumed: u64,
-    pub not_resumed: u64,
-    pub received_bytes: u64,
-    pub sent_bytes: u64,
-}
-
-impl Tuning {
-    fn of(settings: &Settings) -> Self {
-        let max_lag_seconds = settings.min_replicas_max_lag;
-        Self {
-            backlog_bytes: settings.repl_backlog_size as u64,
-            output_limit: settings.client_output_buffer_limit.replica,
-            timeout: Duration::from_secs(settings.repl_timeout),
-            min_replicas: if max_lag_seconds > 0 { settings.min_replicas_to_write } else { 0 },
-            max_lag_seconds,
-            is_read_only: settings.replica_read_only,
-            serves_stale_data: settings.replica_serve_stale_data,
-        }
+fn config(settings: &Settings) -> Config {
+    let (limit, max_lag_seconds) =
+        (settings.client_output_buffer_limit.replica, settings.min_replicas_max_lag);
+    Config {
+        backlog_bytes: settings.repl_backlog_size as u64,
+        backlog_ttl: Duration::from_secs(settings.repl_backlog_ttl),
+        hard_limit_bytes: limit.hard_bytes,
+        soft_limit_bytes: limit.soft_bytes,
+        soft_limit_time: Duration::from_secs(limit.soft_seconds),
+        timeout: Duration::from_secs(settings.repl_timeout),
+        ping_period: Duration::from_secs(settings.repl_ping_replica_period),
+        min_replicas: if max_lag_seconds > 0 { settings.min_replicas_to_write } else { 0 },
+        max_lag_seconds,
+        is_read_only: settings.replica_read_only,
+        serves_stale_data: settings.replica_serve_stale_data,
+        priority: settings.replica_priority,
+        is_announced: settings.replica_announced,
+        renames: settings.renamed_commands.clone(),
     }
 }
 
@@ -139,22 +107,8 @@ impl Replication {
         tls: &'static Tls,
         persistence: &'static Persistence,
     ) -> Self {
-        let state = State {
-            history: History::new(new_id()),
-            has_diverged: false,
-            is_being_demoted: false,
-            replicas: Vec::new(),
-            is_cut_pending: false,
-            following: None,
-            last_following_id: 0,
-            failover: None,
-            waits: Waits::default(),
-            asked_at: None,
-            pinged: Instant::now(),
-            needed: Instant::now(),
-            tuning: Tuning::of(&settings.get()),
-            stats: Stats::default(),
-        };
+        let seed = getrandom::u64().expect("the hash seed came from the same source");
+        let node = Node::new(config(&settings.get()), seed, Instant::now());
         Self {
             engine,
             settings,
@@ -164,7 +118,7 @@ impl Replication {
             tls,
             persistence,
             applier: OnceLock::new(),
-            state: state.into(),
+            state: State { node, uplink: None }.into(),
             alarm: Condvar::new(),
             is_read_only: false.into(),
             is_stale: false.into(),
@@ -172,10 +126,44 @@ impl Replication {
         }
     }
 
+    pub fn lock(&'static self) -> Locked {
+        let mut locked = Locked { replication: self, state: self.state.lock() };
+        locked.observe_surroundings();
+        locked
+    }
+
+    /// Runs `change`, and has the engine, the settings and the pause follow the node. Whatever the node
+    /// allows only in a barrier is called through this.
+    pub fn in_barrier<T>(
+        &'static self,
+        db: &mut Executor,
+        change: impl FnOnce(&mut Node) -> T,
+    ) -> T {
+        let role =
+            |node: &Node| (node.following().map(|it| it.primary.clone()), node.is_failing_over());
+        let mut node = self.lock();
+        let (old_primary, was_failing_over) = role(&node);
+        let result = change(&mut node);
+        let (primary, is_failing_over) = role(&node);
+        let logging = self.persistence.needs_effects() || node.needs_effects();
+        drop(node);
+        db.change_rules(|rules| (rules.logging, rules.replica) = (logging, primary.is_some()));
+        if primary != old_primary {
+            primary.iter().for_each(|_| db.unblock_all(&Node::DEMOTED));
+            let primary = primary.map(|Address { host, port }| Primary { host, port });
+            self.settings.record(|settings| settings.replicaof = primary);
+        }
+        match (was_failing_over, is_failing_over) {
+            (false, true) => self.pause.start(db, Purpose::Failover, Paused::Writes, i64::MAX),
+            (true, false) => self.pause.end(db, Purpose::Failover),
+            _ => {}
+        }
+        result
+    }
+
     /// Turns the recording of effects on or off, as the log and replicas need. A barrier calls this.
-    pub fn update_logging(&self, db: &mut Keyspace) {
-        let logging = self.persistence.needs_effects() || self.lock().history.backlog().is_some();
-        db.change_rules(|rules| rules.logging = logging);
+    pub fn update_logging(&'static self, db: &mut Executor) {
+        self.in_barrier(db, |_| ());
     }
 
     /// Whether `admit` might refuse anything.
@@ -199,52 +187,108 @@ impl Replication {
         }
     }
 
-    /// Adds a batch to the history: its effects on a primary, and the primary's own bytes on a replica.
-    pub fn commit(&self, commit: &Commit) {
-        let state = &mut *self.lock();
-        let before = state.history.end().offset;
-        if state.following.is_some() {
-            state.has_diverged |= state.is_being_demoted && !commit.parts.is_empty();
-            commit.upstream.iter().for_each(|bytes| state.history.relay(bytes));
-        } else if state.history.backlog().is_some() {
-            match commit.parts[..] {
-                [] => {}
-                [(_, effects)] => state.history.record(effects.iter().filter_map(change)),
-                _ => state.history.record(commit.merged().into_iter().filter_map(change)),
+    /// The log has the batch already.
+    pub fn commit(&'static self, commit: &Commit) {
+        self.lock().commit(commit, self.persistence.log_position());
+    }
+
+    pub fn reconfigure(&'static self, new: &Settings) {
+        self.lock().configure(config(new));
+    }
+
+    pub fn reset_stats(&'static self) {
+        self.lock().stats = Default::default();
+    }
+
+    /// WAIT and WAITAOF.
+    pub fn wait(
+        &'static self,
+        db: &mut Executor,
+        demand: Demand,
+        until_ms: Option<i64>,
+        reply: &mut Reply,
+    ) {
+        let mut node = self.lock();
+        node.log = self.log_state();
+        if !db.may_block() {
+            return node.answer_now(demand, !db.has_uncommitted_effects(), reply);
+        }
+        let timeout = until_ms.map(|until_ms| Duration::from_millis(until_ms.abs_diff(db.now())));
+        node.wait(db.suspend(), demand, timeout);
+        if !db.rules().logging {
+            node.place_waits();
+        }
+    }
+
+    fn log_state(&self) -> LogState {
+        let persistence = self.persistence;
+        LogState { is_on: persistence.needs_effects(), synced: persistence.synced_position() }
+    }
+
+    /// The thread that ends waits when their time is up, or the log has been synced.
+    fn keep_time(&'static self) {
+        let mut node = self.lock();
+        loop {
+            match node.ring_alarm() {
+                Some(due) => _ = self.alarm.wait_until(&mut node.state, due),
+                None => self.alarm.wait(&mut node.state),
             }
+            node.observe_surroundings();
         }
-        state.is_being_demoted = false;
-        if state.history.end().offset != before {
-            state.stream_has_grown(self);
+    }
+}
+
+impl Locked {
+    fn observe_surroundings(&mut self) {
+        let Self { replication, state } = self;
+        state.node.observe(Instant::now(), replication.pause.is_on());
+        if state.node.has_waits() {
+            state.node.log = replication.log_state();
         }
-        state.place_waits(self);
     }
 
-    pub fn reconfigure(&self, new: &Settings) {
-        let state = &mut *self.lock();
-        state.tuning = Tuning::of(new);
-        state.trim();
-        self.publish(state);
+    fn carry_out(&mut self, action: Action) {
+        let replication = self.replication;
+        match action {
+            Action::Close { client, is_over_limit } => {
+                replication
+                    .clients
+                    .stats
+                    .over_output_limit
+                    .fetch_add(is_over_limit.into(), Relaxed);
+                replication.clients.kill(&client);
+            }
+            Action::Connect(id, primary) => {
+                if let Err(error) = spawn("primary", move || uplink::run(replication, id, &primary))
+                    && let Some(link) = self.link(id)
+                {
+                    link.end(Some(format!("cannot start the link's thread: {error}")));
+                }
+            }
+            // It fails only if the link is already down.
+            Action::Disconnect => {
+                _ = self.state.uplink.take().map(|it| it.shutdown(Shutdown::Both))
+            }
+            Action::Step => {
+                let step = move |db: &mut Executor| replication.in_barrier(db, Node::step);
+                replication.loops.submit(Reach::Barrier, Box::new(step));
+            }
+            Action::SyncLog => replication.persistence.request_sync(),
+            Action::Alarm => _ = replication.alarm.notify_one(),
+        }
     }
+}
 
-    pub fn reset_stats(&self) {
-        self.lock().stats = Stats::default();
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
-    fn publish(&self, state: &State) {
-        let (tuning, following) = (&state.tuning, state.following.as_ref());
-        // Until a failover is decided its pause holds writes, which may yet succeed here.
-        let is_replica = following.is_some() && state.failover.is_none();
-        let is_cut_off = following.is_some_and(|it| it.progress != Progress::Streaming);
-        let lacks_replicas = following.is_none() && state.good_replicas() < tuning.min_replicas;
+impl Drop for Locked {
+    fn drop(&mut self) {
+        while let Some(action) = self.next_action() {
+            self.carry_out(action);
+        }
+        let (replication, restrictions) = (self.replication, self.restrictions());
         for (flag, holds) in [
-            (&self.is_read_only, is_replica && tuning.is_read_only),
-            (&self.is_stale, is_cut_off && !tuning.serves_stale_data),
-            (&self.lacks_replicas, lacks_replicas),
+            (&replication.is_read_only, restrictions.is_read_only),
+            (&replication.is_stale, restrictions.is_stale),
+            (&replication.lacks_replicas, restrictions.lacks_replicas),
         ] {
             // Every loop reads these all the time, so they are written only to change them.
             if flag.load(SeqCst) != holds {
@@ -254,86 +298,45 @@ impl Replication {
     }
 }
 
-pub fn new_id() -> StreamId {
-    let mut random = [0; 20];
-    getrandom::fill(&mut random).expect("the hash seed came from the same source");
-    StreamId::parse(hex::encode(random).as_bytes()).expect("these are forty digits")
+impl Deref for Locked {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.state.node
+    }
 }
 
-/// Called with the loops running, before the first connection is accepted.
+impl DerefMut for Locked {
+    fn deref_mut(&mut self) -> &mut Node {
+        &mut self.state.node
+    }
+}
+
+/// Called with the loops running, before the data is loaded.
 pub fn start(
     replication: &'static Replication,
     applier: impl Apply + 'static,
 ) -> Result<(), String> {
     replication.applier.get_or_init(|| Box::new(applier));
-    spawn("waits", move || waits::keep_time(replication))
-        .map_err(|e| format!("cannot start: {e}"))?;
-    replication.publish(&replication.lock());
-    let Some(primary) = replication.settings.get().replicaof.clone() else { return Ok(()) };
-    replication
-        .loops
-        .run(Reach::Barrier, move |db| uplink::follow(replication, db, primary))
-        .map_err(|error| error.to_string())
-}
-
-fn change(Effect { db, command, targets, unit, .. }: Effect) -> Option<Change> {
-    targets.replicas.then_some(Change { db, command, unit })
+    spawn("waits", || replication.keep_time()).map_err(|e| format!("cannot start: {e}"))?;
+    if let Some(Primary { host, port }) = replication.settings.get().replicaof.clone() {
+        let follow = move |node: &mut Node| node.follow(Address { host, port });
+        replication.loops.run(Reach::Barrier, |db| replication.in_barrier(db, follow));
+    }
+    tick(replication);
+    Ok(())
 }
 
 pub fn tick(replication: &'static Replication) {
-    let (settings, state) = (replication.settings.get(), &mut *replication.lock());
-    state.check_replicas(replication);
-    state.settle_waits(replication);
-    handover::check(replication, state);
-    let kept_bytes = state.history.backlog().map_or(0, |backlog| backlog.heap_bytes());
+    let mut node = replication.lock();
+    node.tick();
+    let history = node.history();
+    for replica in node.replicas() {
+        let unsent_bytes = replica.unsent_bytes(history.end().offset) as usize;
+        Peer::of(&replica.client).output_bytes.store(unsent_bytes, Relaxed);
+    }
     // What slow replicas hold beyond the backlog must not evict keys, or the DELs would add to it.
-    replication.engine.memory.set_overhead(kept_bytes.min(settings.repl_backlog_size));
-
-    // Whoever pauses writes may be waiting for the offsets to meet.
-    let may_ping = state.following.is_none() && !replication.pause.is_on();
-    if !state.replicas.iter().any(Replica::takes_stream) {
-        state.pinged = Instant::now();
-    } else if may_ping && state.pinged.elapsed().as_secs() >= settings.repl_ping_replica_period {
-        state.pinged = Instant::now();
-        state.history.ping();
-        state.stream_has_grown(replication);
-    }
-
-    if !state.has_unused_backlog() {
-        state.needed = Instant::now();
-    } else if (1..=state.needed.elapsed().as_secs()).contains(&settings.repl_backlog_ttl) {
-        state.needed = Instant::now();
-        replication
-            .loops
-            .submit(Reach::Barrier, Box::new(move |db| free_unused_backlog(replication, db)));
-    }
-}
-
-impl State {
-    fn has_unused_backlog(&self) -> bool {
-        self.history.backlog().is_some() && self.following.is_none() && self.replicas.is_empty()
-    }
-}
-
-fn free_unused_backlog(replication: &Replication, db: &mut Keyspace) {
-    let mut state = replication.lock();
-    if state.has_unused_backlog() {
-        log::info!("Freeing the replication backlog, which no replica has used for a while");
-        state.history.stop(new_id());
-    }
-    drop(state);
-    replication.update_logging(db);
-}
-
-/// For a shutdown, with writes paused.
-pub fn replicas_have_caught_up(replication: &'static Replication) -> bool {
-    let state = &mut *replication.lock();
-    state.check_replicas(replication);
-    let last_change = state.history.last_change();
-    let lags = |replica: &Replica| replica.takes_stream() && !replica.has_been_given(last_change);
-    let has_laggard = state.replicas.iter().any(lags);
-    if has_laggard {
-        state.ask_for_acks();
-    }
-    !has_laggard
+    let kept_bytes = history.backlog().map_or(0, |backlog| backlog.heap_bytes());
+    let backlog_bytes = replication.settings.get().repl_backlog_size;
+    replication.engine.memory.set_overhead(kept_bytes.min(backlog_bytes));
 }

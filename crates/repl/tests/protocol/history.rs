@@ -50,7 +50,6 @@ fn the_stream_selects_its_database_again_after_a_cut() {
     record(&mut history, &[(0, 3, "DEL b")]);
     assert_eq!(recorded(&history), resp("SELECT 3; DEL a; SELECT 3; DEL b"));
     assert_eq!(cut, Cut { point: point(b'a', 100 + resp("SELECT 3; DEL a").len() as u64), db: 3 });
-    assert_eq!(Cut::from_fields(cut.point, &cut.fields()), cut);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 use crate::{point, resp};
-use shardwell_repl::{Ack, AckReader, Checkpoints, Error, Greeting, Handshake, Payload, Progress};
+use shardwell_repl::{Ack, AckReader, Acknowledger, Error, Greeting, Handshake, Payload, Progress, Upstream};
 use std::io::{BufReader, Read};
+use std::time::Instant;
 
 /// What the replica sends when it hears these lines, and how that ends.
 fn converse(greeting: &Greeting, lines: &[&str]) -> (Vec<u8>, Result<Progress, Error>) {
@@ -21,7 +22,7 @@ fn a_new_replica_logs_in_and_asks_for_everything() {
     let full = format!("+FULLRESYNC {} 42", "a".repeat(40));
     let (sent, outcome) = converse(&greeting, &["-NOAUTH", "+OK", "+OK", "+OK", "-ERR", "", &full]);
     let expected = "PING; AUTH copy secret; REPLCONF listening-port 7000; \
-        REPLCONF capa eof capa psync2; REPLCONF version 9.0.0; PSYNC ? -1";
+        REPLCONF capa eof capa psync2 capa shardwell; REPLCONF version 9.1.0; PSYNC ? -1";
     assert_eq!(sent, resp(expected));
     assert_eq!(outcome, Ok(Progress::FullSync(point(b'a', 42))));
 }
@@ -93,9 +94,15 @@ fn acknowledgements_are_read_from_among_keepalives() {
 
 #[test]
 fn an_offset_is_on_disk_once_its_log_position_is() {
-    let mut checkpoints = Checkpoints::default();
-    for (position, offset) in [(1, 10), (1, 20), (3, 30)] {
-        checkpoints.add(position, offset);
-    }
-    assert_eq!([0, 1, 2, 3].map(|at| checkpoints.synced(at)), [None, Some(20), Some(20), Some(30)]);
+    let (now, mut upstream) = (Instant::now(), Upstream::new(&crate::pair::COMMANDS, 16, 0));
+    let mut acknowledger = Acknowledger::new(10, 1, now);
+    let request = resp("REPLCONF GETACK *");
+    let synced = [(1, 0), (3, 1), (4, 2), (4, 3)].map(|(appended, on_disk)| {
+        upstream.receive(&request);
+        acknowledger.has_applied(&upstream.next_run().unwrap().unwrap(), appended, now);
+        acknowledger.poll(Some(on_disk), now).unwrap().synced
+    });
+    let after = |runs| Some(10 + runs * request.len() as u64);
+    assert_eq!(synced, [None, after(1), after(1), after(2)]);
+    assert_eq!(acknowledger.poll(Some(3), now), None);
 }

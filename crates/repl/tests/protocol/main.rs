@@ -2,6 +2,9 @@
 
 mod history;
 mod link;
+mod nodes;
+mod pair;
+mod screen;
 mod upstream;
 
 use shardwell_repl::{Cut, History, Point, StreamId};
@@ -10,7 +13,7 @@ use shardwell_repl::{Cut, History, Point, StreamId};
 fn resp(commands: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
     for command in commands.split(';') {
-        shardwell_resp::write_command(&mut bytes, command.split_whitespace().collect::<Vec<_>>());
+        shardwell_resp::write_command(&mut bytes, command.trim().split(' ').collect::<Vec<_>>());
     }
     bytes
 }

@@ -219,7 +219,7 @@ fn unblock(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Repl
     let client = find_client(server, args.int()?);
     let error = error.as_ref();
     let was_blocked = client.is_some_and(|client| {
-        db.unblock(&client, error) || server.replication.unblock(&client, error)
+        db.unblock(&client, error) || server.replication.lock().unblock(&client, error)
     });
     reply.int(was_blocked.into());
     Ok(())

@@ -2,26 +2,14 @@
 
 use super::{AdminCommand, Server};
 use crate::net::peer::Peer;
-use crate::replication::failover::{self, Failover};
-use crate::replication::replicas::Wants;
-use crate::replication::role::{self, Following, Progress};
-use crate::replication::sync::attach;
-use crate::replication::{handover, uplink};
-use crate::settings::Primary;
+use crate::replication::Node;
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Caller, Command, Error, Executor, Result, Scope};
-use shardwell_repl::{Point, StreamId};
+use shardwell_engine::{Args, Caller, Command, Error, Is, Executor, Result, Scope};
+use shardwell_repl::{Address, Failover, Psync, parse_host};
 use shardwell_resp::Reply;
+use std::time::Duration;
 
 pub const COMMANDS: &[AdminCommand] = &[FAILOVER, REPLICAOF, ROLE, SLAVEOF, PSYNC, REPLCONF, SYNC];
-
-const MAX_HOST_BYTES: usize = 255;
-
-/// A host's name or address. Nothing in it needs quoting in INFO or in a configuration file.
-fn host(text: &[u8]) -> Option<String> {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(byte);
-    (!text.is_empty() && text.iter().all(is_plain)).then(|| text.escape_ascii().to_string())
-}
 
 const REPLICAOF: AdminCommand = Command::bound("replicaof", 3, replicaof)
     .flags(&[Admin, NoScript, Stale, NoAsyncLoading])
@@ -35,24 +23,23 @@ const SLAVEOF: AdminCommand = Command::bound("slaveof", 3, replicaof)
 
 fn replicaof(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     const BAD_PORT: Error = Error::fixed("ERR Invalid master port");
-    let state = server.replication.lock();
-    if state.failover.is_some() {
+    let replication = server.replication;
+    if replication.lock().is_failing_over() {
         return Err(Error::fixed("ERR REPLICAOF not allowed while failing over."));
     }
-    let current = state.following.as_ref().map(|following| following.primary.clone());
-    drop(state);
+    let current = replication.lock().following().map(|following| following.primary.clone());
     let named = args.bytes()?;
     if named.eq_ignore_ascii_case(b"NO") && args.eat("ONE") {
-        role::promote(server.replication, db);
+        replication.in_barrier(db, Node::promote);
         reply.ok();
         return Ok(());
     }
     let port = args.int_or(BAD_PORT)?.try_into().or(Err(BAD_PORT))?;
-    let host = host(named).ok_or(Error::fixed("ERR Invalid master host"))?;
+    let host = parse_host(named).ok_or(Error::fixed("ERR Invalid master host"))?;
     if current.is_some_and(|it| it.host.eq_ignore_ascii_case(&host) && it.port == port) {
         reply.status("OK Already connected to specified master");
     } else {
-        uplink::follow(server.replication, db, Primary { host, port })?;
+        replication.in_barrier(db, |node| node.follow(Address { host, port }));
         reply.ok();
     }
     Ok(())
@@ -64,30 +51,7 @@ const ROLE: AdminCommand = Command::bound("role", 1, role)
     .doc("2.8.12", "", "Says whether the server is a primary or a replica, and of whom.");
 
 fn role(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let state = server.replication.lock();
-    let offset = state.history.end().offset as i64;
-    if let Some(Following { primary, progress, .. }) = &state.following {
-        reply.array(5);
-        reply.bulk("slave");
-        reply.bulk(&primary.host);
-        reply.int(primary.port.into());
-        reply.bulk(match progress {
-            Progress::Down => "connect",
-            Progress::Handshake => "handshake",
-            Progress::Loading { .. } => "sync",
-            Progress::Streaming => "connected",
-        });
-        reply.int(if *progress == Progress::Streaming { offset } else { -1 });
-        return Ok(());
-    }
-    let online: Vec<_> = state.replicas.iter().filter(|replica| replica.is_online()).collect();
-    reply.array(3);
-    reply.bulk("master");
-    reply.int(offset);
-    reply.array(online.len());
-    for replica in online {
-        reply.bulks([replica.ip.clone(), replica.port.to_string(), replica.applied().to_string()]);
-    }
+    server.replication.lock().reply_role(reply);
     Ok(())
 }
 
@@ -101,28 +65,26 @@ const FAILOVER: AdminCommand = Command::bound("failover", -1, failover)
     );
 
 fn failover(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let replication = server.replication;
     if args.remaining() == 1 && args.eat("ABORT") {
-        if server.replication.lock().failover.is_none() {
-            return Err(Error::fixed("ERR No failover in progress."));
-        }
-        failover::abort(server.replication, db, "FAILOVER ABORT");
+        replication.in_barrier(db, |node| node.abort_failover("FAILOVER ABORT"))?;
     } else {
-        let failover = parse_failover(args, db.now())?;
-        handover::begin(server.replication, db, failover)?;
+        let failover = parse_failover(args)?;
+        replication.in_barrier(db, |node| node.begin_failover(failover))?;
     }
     reply.ok();
     Ok(())
 }
 
-fn parse_failover(args: &mut Args, now_ms: i64) -> Result<Failover> {
+fn parse_failover(args: &mut Args) -> Result<Failover> {
     let mut failover = Failover::default();
     while let Some(option) = args.keyword() {
         match &*option {
-            b"TIMEOUT" if failover.deadline_ms.is_none() => {
+            b"TIMEOUT" if failover.timeout.is_none() => {
                 let timeout_ms @ 1.. = args.int()? else {
                     return Err(Error::fixed("ERR FAILOVER timeout must be greater than 0"));
                 };
-                failover.deadline_ms = Some(now_ms.saturating_add(timeout_ms));
+                failover.timeout = Some(Duration::from_millis(timeout_ms as u64));
             }
             b"TO" if failover.target.is_none() => {
                 failover.target = Some((args.bytes()?.to_vec(), args.int()?));
@@ -145,51 +107,22 @@ fn replconf(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -
     }
     let mut announced = Peer::of(db.client()).announced.lock();
     let announced = announced.get_or_insert_default();
-    while let Some(option) = args.next() {
+    while let (Some(option), Some(value)) = (args.next(), args.next()) {
         match &*option.to_ascii_lowercase() {
-            b"listening-port" => announced.port = args.between(0, u16::MAX.into())? as u16,
-            b"ip-address" => announced.ip = Some(announced_host(args.bytes()?)?),
-            b"capa" => announced.takes_new_id |= args.bytes()?.eq_ignore_ascii_case(b"psync2"),
-            b"rdb-only" => announced.is_snapshot_only = args.between(0, 1)? == 1,
-            b"rdb-filter-only" => {
-                announced.keyless_with_functions = Some(has_functions(args.bytes()?)?)
-            }
             // These are never answered, but a transaction or a run needs a reply in their place.
             b"ack" | b"getack" if db.caller() == Caller::Client && !db.is_replay() => return Ok(()),
             b"ack" | b"getack" => break,
-            b"version" => _ = args.next(),
-            _ => return Err(Error::quoting("ERR Unrecognized REPLCONF option: ", option, "")),
+            _ => announced.hear(option, value)?,
         }
     }
     reply.ok();
     Ok(())
 }
 
-fn announced_host(text: &[u8]) -> Result<String> {
-    if text.len() > MAX_HOST_BYTES {
-        return Err(Error::new(format!(
-            "ERR REPLCONF ip-address provided by replica instance is too long: {} bytes",
-            text.len()
-        )));
-    }
-    host(text).ok_or(Error::fixed("ERR REPLCONF ip-address is not a host's name or address"))
-}
-
-fn has_functions(filter: &[u8]) -> Result<bool> {
-    let mut words = filter.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    let has_functions = words.clone().next().is_some();
-    match words.find(|word| !word.eq_ignore_ascii_case(b"functions")) {
-        Some(word) => Err(Error::quoting("ERR Unsupported rdb-filter-only option: ", word, "")),
-        None => Ok(has_functions),
-    }
-}
-
-const SYNC: AdminCommand = Command::bound("sync", 1, |server: &Server, db, _, _| {
-    attach(server.replication, db, Wants::Sync, None, false)
-})
-.flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
-.scope(Scope::Barrier)
-.doc("1.0.0", "", "Sends a snapshot, and then every change.");
+const SYNC: AdminCommand = Command::bound("sync", 1, |server: &Server, db, _, _| attach(server, db, None))
+    .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
+    .scope(Scope::Barrier)
+    .doc("1.0.0", "", "Sends a snapshot, and then every change.");
 
 const PSYNC: AdminCommand = Command::bound("psync", -3, psync)
     .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
@@ -197,20 +130,22 @@ const PSYNC: AdminCommand = Command::bound("psync", -3, psync)
     .doc("2.8.0", "replicationid offset", "Sends a replica what it lacks, and then every change.");
 
 fn psync(server: &Server, db: &mut Executor, args: &mut Args, _: &mut Reply) -> Result<()> {
-    let (named, next_byte) = (args.bytes()?, args.int()?);
-    let id = StreamId::parse(named);
-    if args.eat("FAILOVER") {
-        let state = server.replication.lock();
-        if state.following.is_none() {
-            return Err(Error::fixed("ERR PSYNC FAILOVER can't be sent to a master."));
-        }
-        if id != Some(state.history.end().id) {
-            return Err(Error::fixed("ERR PSYNC FAILOVER replid must match my replid."));
-        }
-        drop(state);
-        role::promote(server.replication, db);
+    let (id, next_byte) = (args.bytes()?, args.int()?);
+    attach(server, db, Some(Psync { id, next_byte, is_failover: args.eat("FAILOVER") }))
+}
+
+/// Lists the connection as a replica. Its loop then hands it over to replication.
+fn attach(server: &Server, db: &mut Executor, psync: Option<Psync>) -> Result<()> {
+    let (client, mode) = (db.client().clone(), db.mode());
+    if [Is::Subscribed, Is::Tracking, Is::Monitor].into_iter().any(|fact| mode.is(fact)) {
+        return Err(Error::fixed("ERR A connection that gets pushes cannot become a replica"));
     }
-    let offset = u64::try_from(next_byte).ok().and_then(|next| next.checked_sub(1));
-    let point = id.zip(offset).map(|(id, offset)| Point { id, offset });
-    attach(server.replication, db, Wants::Psync, point, named != b"?")
+    let peer = Peer::of(&client);
+    let announced = peer.announced.lock().clone().unwrap_or_default();
+    let ip = peer.address.rsplit_once(':').map_or("?", |(ip, _)| ip.trim_matches(['[', ']']));
+    server
+        .replication
+        .in_barrier(db, |node| node.attach(&client, ip, &announced, psync))?;
+    db.set_mode(mode.with(Is::Detaching, true));
+    Ok(())
 }

@@ -1,9 +1,9 @@
 //! WAIT and WAITAOF.
 
 use super::{AdminCommand, Server};
-use crate::replication::waits::{Demand, NO_LOG, begin};
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
+use shardwell_repl::Demand;
 use shardwell_resp::Reply;
 
 pub const COMMANDS: &[AdminCommand] = &[
@@ -29,7 +29,7 @@ fn wait(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) 
     }
     let demand = Demand { replicas: args.int()?, counts_disks: false, needs_own_log: false };
     let deadline_ms = args.timeout_millis(db.now())?;
-    begin(server.replication, db, demand, deadline_ms, reply);
+    server.replication.wait(db, demand, deadline_ms, reply);
     Ok(())
 }
 
@@ -44,14 +44,9 @@ fn waitaof(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Repl
         ));
     }
     if needs_own_log && !server.persistence.needs_effects() {
-        return Err(NO_LOG);
+        return Err(Demand::NO_LOG);
     }
-    begin(
-        server.replication,
-        db,
-        Demand { replicas, counts_disks: true, needs_own_log },
-        deadline_ms,
-        reply,
-    );
+    let demand = Demand { replicas, counts_disks: true, needs_own_log };
+    server.replication.wait(db, demand, deadline_ms, reply);
     Ok(())
 }

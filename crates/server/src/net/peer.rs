@@ -8,6 +8,7 @@ use crate::observe::Origin;
 use crate::observe::now_ms;
 use parking_lot::Mutex;
 use shardwell_engine::{Client, Line};
+use shardwell_repl::Announcement;
 use socket2::SockAddr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
@@ -23,17 +24,6 @@ pub struct Names {
     pub library_version: Box<[u8]>,
 }
 
-/// What a connection has said with REPLCONF.
-#[derive(Default)]
-pub struct Announced {
-    pub ip: Option<String>,
-    pub port: u16,
-    pub takes_new_id: bool,
-    pub is_snapshot_only: bool,
-    /// Set if it wants a snapshot without keys: whether that is to hold the functions.
-    pub keyless_with_functions: Option<bool>,
-}
-
 pub struct Peer {
     loops: &'static Loops,
     /// `ip:port`, or `path:0` for a Unix socket.
@@ -46,7 +36,7 @@ pub struct Peer {
     pub login: Login,
     pub names: Mutex<Names>,
     /// Few connections send REPLCONF, so it takes little room until then.
-    pub announced: Mutex<Option<Box<Announced>>>,
+    pub announced: Mutex<Option<Box<Announcement>>>,
     pub no_evict: AtomicBool,
     /// Kept current by its loop.
     pub active_ms: AtomicI64,

@@ -8,7 +8,6 @@ use crate::net::pause::{Paused, Purpose};
 use crate::observe::threads::spawn;
 use crate::persistence;
 use crate::process::launch;
-use crate::replication;
 use crossbeam_channel::{Receiver, Sender};
 use shardwell_engine::{Client, Reach};
 use shardwell_resp::Reply;
@@ -84,7 +83,7 @@ fn wait_for_replicas(
     askers: &mut Vec<Arc<Client>>,
 ) -> Result<(), String> {
     let began = Instant::now();
-    while began.elapsed() < patience && !replication::replicas_have_caught_up(server.replication) {
+    while began.elapsed() < patience && !server.replication.lock().replicas_have_caught_up() {
         match later.recv_timeout(Duration::from_millis(20)) {
             Ok(Request::Abort(client)) => {
                 client.resume(Reply::ok);

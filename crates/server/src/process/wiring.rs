@@ -85,8 +85,8 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     log::info!("Server initialized");
     launch::announce_listening(&initial);
     metrics::start(server)?;
-    persistence::start(persistence, |outcome| after_load(server, outcome))?;
     replication::start(replication, Applier::new(runtime))?;
+    persistence::start(persistence, |outcome| after_load(server, outcome))?;
     let accept =
         || server.listeners.accept_forever(|socket, kind| welcome(runtime, tls, socket, kind));
     spawn("acceptor", accept).map_err(fail)?;

@@ -3,6 +3,7 @@
 //! Its files have no names, so a crash leaves nothing behind. Each is freed once it has been read.
 
 use crate::replication::Replication;
+use shardwell_repl::CHUNK_BYTES;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
@@ -28,15 +29,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn bytes(&self) -> u64 {
-        self.files.iter().map(|(_, length)| length).sum::<u64>() - self.read_bytes
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.bytes() == 0
-    }
-
-    /// Adds all of `bytes`, or none.
+    /// Adds all of a piece of `CHUNK_BYTES`, or none of it.
     pub fn push(&mut self, replication: &Replication, bytes: &[u8]) -> io::Result<()> {
         if self.files.back().is_none_or(|(_, length)| *length >= FILE_BYTES) {
             self.files.push_back((scratch_file(replication)?, 0));
@@ -47,10 +40,10 @@ impl Spool {
         Ok(())
     }
 
-    /// Replaces the contents of `out` with up to `most` of the oldest bytes.
-    pub fn pop(&mut self, most: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    /// Replaces the contents of `out` with the oldest piece.
+    pub fn pop(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         let Some((file, length)) = self.files.front() else { return Ok(()) };
-        out.resize(most.min((length - self.read_bytes) as usize), 0);
+        out.resize(CHUNK_BYTES, 0);
         file.read_exact_at(out, self.read_bytes)?;
         self.read_bytes += out.len() as u64;
         if self.read_bytes == *length {
