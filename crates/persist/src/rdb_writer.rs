@@ -31,10 +31,9 @@ impl Records {
         Self { out: Output::new(compress), db: None, version: Version::PLAIN }
     }
 
-    /// For a replica that is known to load `reader`. One from before Redis 7.0 could not follow the
-    /// commands that come next, so it is not let in by an older version.
-    pub fn for_replica(compress: bool, reader: Version) -> Self {
-        let mut records = Self { version: Version::PORTABLE, ..Self::new(compress) };
+    /// For a replica that loads `reader`, in no older version than `least`.
+    pub fn for_replica(compress: bool, reader: Version, least: Version) -> Self {
+        let mut records = Self { version: least, ..Self::new(compress) };
         records.out.reader = reader;
         records
     }

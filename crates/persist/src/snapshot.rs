@@ -45,13 +45,15 @@ impl Snapshot {
         Self::of(shards, || Records::new(compress))
     }
 
-    /// As [`Snapshot::new`], for a full sync of replicas that are known to load `reader`.
+    /// As [`Snapshot::new`], for a full sync of replicas that load `reader`. The file has no
+    /// older version than `least`.
     pub fn for_replicas(
         shards: usize,
         compress: bool,
         reader: Version,
+        least: Version,
     ) -> (Self, Vec<Box<dyn SnapshotSink>>) {
-        Self::of(shards, || Records::for_replica(compress, reader))
+        Self::of(shards, || Records::for_replica(compress, reader, least))
     }
 
     fn of(shards: usize, records: impl Fn() -> Records) -> (Self, Vec<Box<dyn SnapshotSink>>) {

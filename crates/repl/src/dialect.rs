@@ -4,6 +4,7 @@
 //! such a command, and may count only on what a replica has shown.
 
 use shardwell_engine::Command;
+use shardwell_engine::rdb::Version;
 use shardwell_resp::parse_int;
 use std::fmt;
 
@@ -27,15 +28,23 @@ impl Release {
 }
 
 /// Each RDB version, with the first Redis that reads it.
-const REDIS_FORMATS: [(u16, Release); 6] = [
-    (10, Release::OLDEST),
-    (11, Release(7, 2)),
-    (12, Release(7, 4)),
-    (13, Release(8, 6)),
-    (14, Release(8, 8)),
-    (15, Release(8, 10)),
+const REDIS_FORMATS: [(Version, Release); 6] = [
+    (Version::PORTABLE, Release::OLDEST),
+    (Version::ACTIVE_TIMES, Release(7, 2)),
+    (Version::FIELD_DEADLINES, Release(7, 4)),
+    (Version::PRODUCERS, Release(8, 6)),
+    (Version::ARRAYS, Release(8, 8)),
+    (Version::NEWEST, Release(8, 10)),
 ];
-const VALKEY_FORMAT: u16 = 80;
+
+/// How a replica's snapshot is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format {
+    /// Streams' bookkeeping that this version lacks is left out. Other data may need a later one.
+    pub reader: Version,
+    /// The file has no older version than this.
+    pub least: Version,
+}
 
 /// What a replica is known to be, at the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +58,17 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    pub(crate) fn format(self) -> Format {
+        let reader = match self {
+            Self::Redis(Release(..8, _)) => Version::PORTABLE,
+            Self::Valkey(Release(..9, _)) => Version::ACTIVE_TIMES,
+            Self::Valkey(_) => Version::VALKEY,
+            Self::Redis(_) | Self::Shardwell | Self::Tool => Version::NEWEST,
+        };
+        // A server from before Redis 7.0 could not follow the stream, so it is not let in.
+        Format { reader, least: Version::PORTABLE }
+    }
+
     pub(crate) fn meets(self, needs: Needs) -> bool {
         match self {
             Self::Shardwell | Self::Tool => true,
@@ -78,16 +98,16 @@ impl Needs {
         Self { valkey: Some(release), ..self }
     }
 
-    pub fn of_format(version: u16) -> Self {
+    pub fn of_format(version: Version) -> Self {
         match REDIS_FORMATS.iter().find(|(known, _)| version <= *known) {
             Some((_, release)) => Self::redis(*release),
-            None if version == VALKEY_FORMAT => Self::VALKEY_9,
+            None if version == Version::VALKEY => Self::VALKEY_9,
             None => Self { redis: None, valkey: None },
         }
     }
 
     /// The oldest RDB version that only a Redis which meets these needs can load.
-    pub fn proving_format(self) -> Option<u16> {
+    pub fn proving_format(self) -> Option<Version> {
         let needed = self.redis?;
         REDIS_FORMATS.iter().find(|(_, release)| needed <= *release).map(|(version, _)| *version)
     }
@@ -145,7 +165,9 @@ impl Needs {
     /// A DUMP payload ends in its version and a checksum.
     fn of_payload(payload: Option<&&[u8]>) -> Self {
         let end = payload.and_then(|payload| payload.last_chunk::<10>());
-        end.map_or(Self::NOTHING, |end| Self::of_format(u16::from_le_bytes([end[0], end[1]])))
+        end.map_or(Self::NOTHING, |end| {
+            Self::of_format(Version(u16::from_le_bytes([end[0], end[1]])))
+        })
     }
 }
 

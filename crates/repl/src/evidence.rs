@@ -3,7 +3,8 @@
 //! Redis never says its version, and 7.0 greets exactly as 7.4 does. The one proof of a later release
 //! is that it has loaded a snapshot in that release's format.
 
-use crate::dialect::{Dialect, Needs, Release};
+use crate::dialect::{Dialect, Format, Needs, Release};
+use shardwell_engine::rdb::Version;
 use std::collections::VecDeque;
 
 const MAX_ADDRESSES: usize = 256;
@@ -22,7 +23,7 @@ pub(crate) struct Evidence {
 struct Record {
     shown: Option<Release>,
     stops: u32,
-    trial_format: Option<u16>,
+    trial_format: Option<Version>,
 }
 
 impl Evidence {
@@ -65,28 +66,16 @@ impl Evidence {
         self.obstacles.iter().all(is_clear).then_some(dialect)
     }
 
-    /// What a replica is if it loads a snapshot of this format, and the later format to send that
-    /// in, if any. `None` if it is known that it cannot.
-    pub fn on_snapshot(
-        &mut self,
-        address: String,
-        said: Dialect,
-        format: u16,
-    ) -> Option<(Dialect, Option<u16>)> {
-        let needs = Needs::of_format(format);
-        match said {
-            Dialect::Redis(said) => {
-                let record = self.record(address);
-                record.shown = None;
-                let is_due = record.stops >= STOPS_BEFORE_TRIAL;
-                let trial = is_due.then(|| std::mem::take(record).trial_format).flatten();
-                let trial = trial.filter(|trial| *trial > format);
-                let shown = trial.map_or(needs, Needs::of_format).redis?;
-                Some((Dialect::Redis(said.max(shown)), trial))
-            }
-            // Shardwell 0.1.0 goes by this version, and reads Redis's formats too.
-            Dialect::Valkey(Release(9, 0)) => Some((said, None)),
-            _ => said.meets(needs).then_some((said, None)),
-        }
+    /// How to write the snapshot for a replica that needs a full sync.
+    pub fn on_full_sync(&mut self, address: String, said: Dialect) -> Format {
+        let (Dialect::Redis(release), usual) = (said, said.format()) else { return said.format() };
+        let record = self.record(address);
+        record.shown = None;
+        let is_due = record.stops >= STOPS_BEFORE_TRIAL;
+        let trial = is_due.then(|| std::mem::take(record).trial_format).flatten();
+        // Redis 8 says that it is, unless it has been told not to.
+        let trial =
+            trial.filter(|trial| release >= Release(8, 0) || *trial <= Version::FIELD_DEADLINES);
+        trial.map_or(usual, |least| Format { reader: usual.reader.max(least), least })
     }
 }

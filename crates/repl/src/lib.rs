@@ -24,7 +24,7 @@ pub use ack::{Ack, AckReader, Acknowledger};
 pub use announcement::{Announcement, parse_host};
 pub use backlog::Backlog;
 pub use config::Config;
-pub use dialect::{Dialect, Release};
+pub use dialect::{Dialect, Format, Release};
 pub use following::{Address, Following, LinkId, LinkState};
 pub use handshake::{Greeting, Handshake, Progress};
 pub use history::{Change, Cut, Fields, History, Point};

@@ -20,6 +20,7 @@ pub use sync::Psync;
 pub use waits::Demand;
 
 use crate::config::Config;
+use crate::dialect::Format;
 use crate::evidence::Evidence;
 use crate::following::{Address, Following, LinkId, LinkState};
 use crate::history::{Change, Cut, Fields, History};
@@ -91,8 +92,8 @@ pub struct Node<F> {
 
     replicas: Vec<Replica<F>>,
     evidence: Evidence,
-    /// Whether a snapshot has been asked for that replicas can still join.
-    is_cut_pending: bool,
+    /// The snapshots that have been asked for, and that replicas can still join.
+    pending_cuts: Vec<Format>,
     /// Where the last request for acknowledgements ends.
     asked_at: Option<u64>,
     pinged: Instant,
@@ -123,7 +124,7 @@ impl<F: Clone> Node<F> {
             needed: now,
             replicas: Vec::new(),
             evidence: Evidence::default(),
-            is_cut_pending: false,
+            pending_cuts: Vec::new(),
             asked_at: None,
             pinged: now,
             waits: waits::Waits::default(),
@@ -189,7 +190,8 @@ impl<F: Clone> Node<F> {
             commit.upstream.iter().for_each(|bytes| self.history.relay(bytes));
         } else {
             self.record(commit);
-            self.waits.log_position = log_position;
+            let offset = self.history.last_change();
+            commit.writers().for_each(|client| client.set_last_write(offset, log_position));
         }
         self.is_being_demoted = false;
         if self.history.end().offset != before {

@@ -5,7 +5,7 @@
 use crate::ack::{Ack, AckReader};
 use crate::announcement::Announcement;
 use crate::backlog::Backlog;
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Format};
 use crate::history::Point;
 use shardwell_engine::Client;
 use std::ops::Range;
@@ -19,9 +19,6 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 /// During a full sync, the backlog is moved to the spool while a replica lacks this much of it.
 const SPILL_FROM_BYTES: u64 = 1 << 20;
-const HEADER_BYTES: u64 = 9;
-/// To a reader of RDB files, this means that there is no checksum.
-const NO_CHECKSUM: [u8; 8] = [0; 8];
 
 /// What a connection asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,13 +34,12 @@ pub enum Wants {
 }
 
 pub(crate) enum Phase<F> {
-    AwaitingCut,
+    AwaitingCut(Format),
     AwaitingFile,
     /// Several replicas may share the file.
     Transfer {
         file: F,
         unsent: Range<u64>,
-        trailer: &'static [u8],
     },
     Online,
 }
@@ -108,14 +104,15 @@ impl<F: Clone> Replica<F> {
             None if is_psync => Wants::Psync,
             None => Wants::Sync,
         };
+        let dialect = if wants == Wants::Psync { announced.dialect() } else { Dialect::Tool };
         Self {
             client,
             ip: announced.ip.clone().unwrap_or_else(|| ip.into()),
             port: announced.port,
             wants,
-            dialect: if wants == Wants::Psync { announced.dialect() } else { Dialect::Tool },
+            dialect,
             expects_point: is_psync,
-            phase: Phase::AwaitingCut,
+            phase: Phase::AwaitingCut(dialect.format()),
             notice: Vec::new(),
             taken: None,
             spooled_bytes: 0,
@@ -191,22 +188,9 @@ impl<F: Clone> Replica<F> {
         self.wake();
     }
 
-    /// With `as_format`, it is sent the file under that later RDB version.
-    pub(crate) fn begin_transfer(
-        &mut self,
-        (file, length): (F, u64),
-        as_format: Option<u16>,
-        now: Instant,
-    ) {
+    pub(crate) fn begin_transfer(&mut self, file: F, length: u64, now: Instant) {
         self.notice.extend(format!("${length}\r\n").bytes());
-        self.phase = match as_format {
-            None => Phase::Transfer { file, unsent: 0..length, trailer: &[] },
-            Some(version) => {
-                self.notice.extend(format!("REDIS{version:04}").bytes());
-                let unsent = HEADER_BYTES..length - NO_CHECKSUM.len() as u64;
-                Phase::Transfer { file, unsent, trailer: &NO_CHECKSUM }
-            }
-        };
+        self.phase = Phase::Transfer { file, unsent: 0..length };
         self.heard = now;
         self.wake();
     }
@@ -246,7 +230,7 @@ impl<F: Clone> Replica<F> {
             return Output::Notice;
         }
         match &mut self.phase {
-            Phase::AwaitingCut | Phase::AwaitingFile => {
+            Phase::AwaitingCut(_) | Phase::AwaitingFile => {
                 if now - self.reassured < KEEPALIVE_INTERVAL {
                     return Output::Waiting;
                 }
@@ -254,13 +238,12 @@ impl<F: Clone> Replica<F> {
                 out.push(b'\n');
                 Output::Notice
             }
-            Phase::Transfer { file, unsent, .. } if !unsent.is_empty() => {
+            Phase::Transfer { file, unsent } if !unsent.is_empty() => {
                 let piece = unsent.start..unsent.end.min(unsent.start + CHUNK_BYTES as u64);
                 (unsent.start, self.heard) = (piece.end, now);
                 Output::Snapshot(file.clone(), piece)
             }
-            Phase::Transfer { trailer, .. } => {
-                out.extend_from_slice(trailer);
+            Phase::Transfer { .. } => {
                 log::info!("The replica {} has been sent its snapshot", self.name());
                 self.phase = Phase::Online;
                 if self.takes_stream() { Output::Notice } else { Output::Finished }

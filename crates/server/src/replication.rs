@@ -211,7 +211,7 @@ impl Replication {
         let mut node = self.lock();
         node.log = self.log_state();
         if !db.may_block() {
-            return node.answer_now(demand, !db.has_uncommitted_effects(), reply);
+            return node.answer_now(db.client(), demand, !db.has_uncommitted_effects(), reply);
         }
         let timeout = until_ms.map(|until_ms| Duration::from_millis(until_ms.abs_diff(db.now())));
         node.wait(db.suspend(), demand, timeout);

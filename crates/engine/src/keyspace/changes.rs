@@ -150,6 +150,7 @@ impl Keyspace<'_> {
                 targets,
                 end: 0,
             };
+            self.held.side_effects.effects.add_writer(&self.context.client);
             let renames = &self.held.common.renames;
             if !renames.is_empty() {
                 // The log must replay whatever `rename-command` says then, and on any replica.

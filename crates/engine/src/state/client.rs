@@ -16,7 +16,7 @@ use shardwell_resp::Reply;
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 /// One fact about a connection.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +89,7 @@ pub struct Client {
     pub id: u64,
     mode: AtomicU32,
     closed: AtomicBool,
+    last_write: [AtomicU64; 2],
     pub(crate) pushes: PushQueue,
     pub(crate) wait: Mutex<Option<Wait>>,
     /// For CLIENT LIST: the id of the last command, the queued commands or -1, the watched keys.
@@ -104,6 +105,7 @@ impl Client {
             id,
             mode: mode.0.into(),
             closed: false.into(),
+            last_write: Default::default(),
             pushes: PushQueue::default(),
             wait: None.into(),
             last_command: (-1).into(),
@@ -135,6 +137,17 @@ impl Client {
     /// From here on it is sent nothing, and takes nothing that it was blocked for.
     pub fn close(&self) {
         self.closed.store(true, Release);
+    }
+
+    /// Where its last write ends: in the replication stream, and in the log. The sink keeps it,
+    /// under a lock of its own.
+    pub fn last_write(&self) -> (u64, u64) {
+        (self.last_write[0].load(Relaxed), self.last_write[1].load(Relaxed))
+    }
+
+    pub fn set_last_write(&self, offset: u64, log_position: u64) {
+        self.last_write[0].store(offset, Relaxed);
+        self.last_write[1].store(log_position, Relaxed);
     }
 
     pub fn is_blocked(&self) -> bool {

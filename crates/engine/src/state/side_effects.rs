@@ -23,6 +23,7 @@ pub(crate) struct SideEffects {
 impl SideEffects {
     pub fn clear(&mut self) {
         self.effects.marks.clear();
+        self.effects.writers.clear();
         self.events.clear();
         self.outgoing.list.clear();
         self.outgoing.bytes.clear(KEEP_BYTES);
@@ -108,6 +109,8 @@ pub(crate) struct EffectMark {
 pub struct Effects {
     bytes: Vec<u8>,
     marks: Vec<EffectMark>,
+    /// The clients whose commands caused them.
+    writers: Vec<Arc<Client>>,
 }
 
 #[derive(Clone, Copy)]
@@ -130,6 +133,13 @@ impl Effects {
     ) {
         write_command(&mut self.bytes, args);
         self.marks.push(EffectMark { end: self.bytes.len(), ..mark });
+    }
+
+    #[inline]
+    pub(crate) fn add_writer(&mut self, client: &Arc<Client>) {
+        if self.writers.last().is_none_or(|last| !Arc::ptr_eq(last, client)) {
+            self.writers.push(Arc::clone(client));
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -160,6 +170,11 @@ pub struct Commit<'a> {
 }
 
 impl Commit<'_> {
+    /// The clients whose commands had effects, some perhaps several times.
+    pub fn writers(&self) -> impl Iterator<Item = &Client> {
+        self.parts.iter().flat_map(|(_, effects)| &effects.writers).map(Arc::as_ref)
+    }
+
     /// All effects, in the order in which one thread would have produced them.
     pub fn merged(&self) -> Vec<Effect<'_>> {
         let mut effects =

@@ -52,7 +52,7 @@ impl<F: Clone> Node<F> {
         }
         for (index, replica) in self.replicas.iter().enumerate() {
             let (phase, lag) = match replica.phase {
-                Phase::AwaitingCut | Phase::AwaitingFile => ("wait_bgsave", 0),
+                Phase::AwaitingCut(_) | Phase::AwaitingFile => ("wait_bgsave", 0),
                 Phase::Transfer { .. } => ("send_bulk", 0),
                 Phase::Online => ("online", (self.now - replica.heard).as_secs()),
             };

@@ -126,7 +126,7 @@ impl<F: Clone> Node<F> {
         self.drop_for_output(|replica| replica.over_soft_limit.is_some_and(has_lingered));
         self.drop_replicas("it timed out", |replica| {
             let should_stir = match replica.phase {
-                Phase::AwaitingCut | Phase::AwaitingFile => false,
+                Phase::AwaitingCut(_) | Phase::AwaitingFile => false,
                 Phase::Transfer { .. } => true,
                 Phase::Online => replica.wants == Wants::Psync,
             };

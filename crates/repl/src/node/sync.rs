@@ -6,11 +6,12 @@
 use super::Node;
 use super::replicas::find;
 use crate::announcement::Announcement;
-use crate::dialect::Needs;
+use crate::dialect::{Dialect, Format, Needs};
 use crate::following::LinkState;
 use crate::history::{Fields, Point};
 use crate::id::StreamId;
 use crate::replica::{Phase, Replica, Wants};
+use shardwell_engine::rdb::Version;
 use shardwell_engine::{Client, Error, Result};
 use shardwell_resp::parse_int;
 use std::sync::Arc;
@@ -24,8 +25,12 @@ pub struct Psync<'a> {
     pub is_failover: bool,
 }
 
-fn awaits_cut<F>(replica: &Replica<F>) -> bool {
-    matches!(replica.phase, Phase::AwaitingCut) && !matches!(replica.wants, Wants::Keyless { .. })
+fn awaited_format<F>(replica: &Replica<F>) -> Option<Format> {
+    match (&replica.phase, replica.wants) {
+        (_, Wants::Keyless { .. }) => None,
+        (Phase::AwaitingCut(format), _) => Some(*format),
+        _ => None,
+    }
 }
 
 fn awaits_file<F>(replica: &Replica<F>) -> bool {
@@ -80,43 +85,51 @@ impl<F: Clone> Node<F> {
             if replica.takes_stream() && self.history.backlog().is_none() {
                 self.history.start(StreamId::random(&mut self.rng));
             }
+            let format = self.evidence.on_full_sync(replica.name(), replica.dialect);
+            replica.phase = Phase::AwaitingCut(format);
             log::info!("The replica {} needs a full sync", replica.name());
         }
         self.replicas.push(replica);
         Ok(())
     }
 
-    /// Whether the caller must now see to a snapshot: a [`Node::cut`], and then a [`Node::offer`].
-    /// Replicas that come before the cut share it. Snapshots are taken one at a time.
-    pub fn claim_snapshot(&mut self) -> bool {
-        self.replicas.iter().any(awaits_cut) && !std::mem::replace(&mut self.is_cut_pending, true)
+    /// The snapshot that the caller must now see to for a replica, if any: a [`Node::cut`], and then
+    /// a [`Node::offer`]. Replicas that come before the cut share it, if its format suits them.
+    /// Snapshots are taken one at a time.
+    pub fn claim_snapshot(&mut self, id: u64) -> Option<Format> {
+        let format = awaited_format(find(&mut self.replicas, id)?)?;
+        let is_new = !self.pending_cuts.contains(&format);
+        is_new.then_some(format).inspect(|format| self.pending_cuts.push(*format))
     }
 
     /// Returns the snapshot's auxiliary fields. The caller holds every shard.
-    pub fn cut(&mut self) -> Fields {
+    pub fn cut(&mut self, format: Format) -> Fields {
+        let awaits_cut = |replica: &Replica<F>| awaited_format(replica) == Some(format);
         if self.has_diverged {
             self.drop_replicas("this server needs a full sync itself", awaits_cut);
         }
         let cut = self.history.cut();
         let waiting = self.replicas.iter_mut().filter(|replica| awaits_cut(replica));
         waiting.for_each(|replica| replica.announce_cut(cut.point));
-        (self.is_cut_pending, self.asked_at) = (false, None);
+        self.pending_cuts.retain(|pending| *pending != format);
+        self.asked_at = None;
         cut.fields()
     }
 
     /// The snapshot is a whole RDB file of `length` bytes, which starts with `header`.
     pub fn offer(&mut self, file: &F, length: u64, header: &[u8; 9]) {
         let digits = header.iter().position(|byte| matches!(byte, b'1'..=b'9')).unwrap_or(0);
-        let format = parse_int(&header[digits..]).and_then(|it| it.try_into().ok()).unwrap_or(0);
+        let version = parse_int(&header[digits..]).and_then(|number| number.try_into().ok());
+        let needs = Needs::of_format(Version(version.unwrap_or(0)));
         for replica in self.replicas.iter_mut().filter(|replica| awaits_file(replica)) {
-            if let Some((dialect, as_format)) =
-                self.evidence.on_snapshot(replica.name(), replica.dialect, format)
-            {
-                replica.dialect = dialect;
-                replica.begin_transfer((file.clone(), length), as_format, self.now);
+            // A Redis that is older never comes to read the stream.
+            if let (Dialect::Redis(known), Some(needed)) = (&mut replica.dialect, needs.redis) {
+                *known = needed.max(*known);
+            }
+            if replica.dialect.meets(needs) {
+                replica.begin_transfer(file.clone(), length, self.now);
             }
         }
-        let needs = Needs::of_format(format);
         self.drop_replicas(&format!("it cannot load the data, which needs {needs}"), awaits_file);
     }
 
@@ -128,6 +141,6 @@ impl<F: Clone> Node<F> {
     pub fn offer_keyless(&mut self, id: u64, file: F, length: u64) {
         let Some(replica) = find(&mut self.replicas, id) else { return };
         replica.announce_cut(self.history.end());
-        replica.begin_transfer((file, length), None, self.now);
+        replica.begin_transfer(file, length, self.now);
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a wait covers its client's writes so far, and no later batch of another client. Those
 //! of its own batch have their place in the stream and the log only when that commits, so the wait
-//! gets its goal then.
+//! starts then.
 
 use super::{Action, Node};
 use shardwell_engine::{Client, Error, Is, Result};
@@ -25,7 +25,6 @@ pub struct Demand {
 pub(super) struct Waits {
     list: Vec<Wait>,
     has_unplaced: bool,
-    pub log_position: u64,
     /// When the owner will next settle them.
     alarm: Option<Instant>,
 }
@@ -34,8 +33,7 @@ struct Wait {
     client: Arc<Client>,
     is_silent: bool,
     demand: Demand,
-    /// An offset in the stream, and a position in the log.
-    goal: Option<(u64, u64)>,
+    is_placed: bool,
     deadline: Option<Instant>,
 }
 
@@ -75,9 +73,15 @@ impl<F: Clone> Node<F> {
     }
 
     /// Answers a client that may not block. Nobody has writes that are not yet committed.
-    pub fn answer_now(&self, demand: Demand, is_committed: bool, reply: &mut Reply) {
+    pub fn answer_now(
+        &self,
+        client: &Client,
+        demand: Demand,
+        is_committed: bool,
+        reply: &mut Reply,
+    ) {
         demand.answer(
-            if is_committed { self.count(self.goal(), demand) } else { Count::default() },
+            if is_committed { self.count(client, demand) } else { Count::default() },
             reply,
         );
     }
@@ -87,15 +91,14 @@ impl<F: Clone> Node<F> {
     pub fn wait(&mut self, client: Arc<Client>, demand: Demand, timeout: Option<Duration>) {
         let is_silent = client.mode().is(Is::RepliesOff) || client.mode().is(Is::SkippingReply);
         let deadline = timeout.and_then(|timeout| self.now.checked_add(timeout));
-        self.waits.list.push(Wait { client, is_silent, demand, goal: None, deadline });
+        self.waits.list.push(Wait { client, is_silent, demand, is_placed: false, deadline });
         self.waits.has_unplaced = true;
     }
 
-    fn goal(&self) -> (u64, u64) {
-        (self.history.last_change(), self.waits.log_position)
-    }
-
-    fn count(&self, (offset, log_position): (u64, u64), demand: Demand) -> Count {
+    fn count(&self, client: &Client, demand: Demand) -> Count {
+        let (offset, log_position) = client.last_write();
+        // Its last write may date from before the data came from another primary.
+        let offset = offset.min(self.history.last_change());
         let has_it = self.replicas.iter().filter(|replica| match demand.counts_disks {
             true => replica.has_synced(offset),
             false => replica.has_applied(offset),
@@ -109,8 +112,7 @@ impl<F: Clone> Node<F> {
         if !std::mem::take(&mut self.waits.has_unplaced) {
             return;
         }
-        let goal = self.goal();
-        self.waits.list.iter_mut().for_each(|wait| _ = wait.goal.get_or_insert(goal));
+        self.waits.list.iter_mut().for_each(|wait| wait.is_placed = true);
         self.settle_waits();
         if self.waits.list.iter().any(|wait| wait.demand.needs_own_log) {
             self.actions.push_back(Action::SyncLog);
@@ -126,8 +128,10 @@ impl<F: Clone> Node<F> {
     pub(super) fn settle_waits(&mut self) {
         let mut list = std::mem::take(&mut self.waits.list);
         list.retain(|wait| {
-            let Some(goal) = wait.goal else { return true };
-            let (demand, count) = (wait.demand, self.count(goal, wait.demand));
+            if !wait.is_placed {
+                return true;
+            }
+            let (demand, count) = (wait.demand, self.count(&wait.client, wait.demand));
             let is_met = count.replicas >= demand.replicas && count.own_log >= demand.needs_own_log;
             if demand.needs_own_log && !self.log.is_on {
                 wait.end(Err(&Demand::NO_LOG));
@@ -149,7 +153,7 @@ impl<F: Clone> Node<F> {
     }
 
     fn next_due(&self) -> Option<Instant> {
-        let placed = self.waits.list.iter().filter(|wait| wait.goal.is_some());
+        let placed = self.waits.list.iter().filter(|wait| wait.is_placed);
         let watches_log = placed.clone().any(|wait| wait.demand.needs_own_log);
         let deadlines = placed.filter_map(|wait| wait.deadline);
         deadlines.chain(watches_log.then_some(self.now + SYNC_POLL)).min()
@@ -165,7 +169,7 @@ impl<F: Clone> Node<F> {
             return false;
         };
         let wait = self.waits.list.swap_remove(at);
-        let count = wait.goal.map(|goal| self.count(goal, wait.demand)).unwrap_or_default();
+        let count = if wait.is_placed { self.count(client, wait.demand) } else { Count::default() };
         wait.end(error.map_or(Ok(count), Err));
         true
     }

@@ -1,5 +1,7 @@
 use crate::{point, resp};
-use shardwell_repl::{Ack, AckReader, Acknowledger, Error, Greeting, Handshake, Payload, Progress, Upstream};
+use shardwell_repl::{
+    Ack, AckReader, Acknowledger, Error, Greeting, Handshake, Payload, Progress, Upstream,
+};
 use std::io::{BufReader, Read};
 use std::time::Instant;
 

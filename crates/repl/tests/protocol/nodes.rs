@@ -80,7 +80,9 @@ fn writes_during_a_full_sync_leave_the_backlog_for_the_spool() {
     let mut replica = replica_of(&primary, 2);
     let mut wire = Wire::connect(&mut primary, &mut replica).unwrap();
     wire.snapshot(&mut primary);
-    (0..20).for_each(|key| _ = primary.call(&format!("SET {} {}", key % 2, "x".repeat(100_000 + key))));
+    (0..20).for_each(|key| {
+        _ = primary.call(&format!("SET {} {}", key % 2, "x".repeat(100_000 + key)))
+    });
     assert_eq!(wire.spill(&mut primary), 4);
     wire.settle(&mut primary, &mut replica);
     assert_same(&mut primary, &mut replica);
@@ -105,9 +107,11 @@ fn a_replica_is_dropped_over_its_limits_or_when_silent() {
 
 #[test]
 fn writes_need_replicas_that_have_been_heard_lately() {
-    let (mut primary, mut replica, mut wire) = linked(Config { min_replicas: 1, ..Config::default() });
+    let (mut primary, mut replica, mut wire) =
+        linked(Config { min_replicas: 1, ..Config::default() });
     assert!(!primary.node().restrictions().lacks_replicas);
-    [&mut primary, &mut replica].map(|server| server.advance(Duration::from_secs(11)));
+    primary.advance(Duration::from_secs(11));
+    replica.advance(Duration::from_secs(11));
     assert!(primary.node().restrictions().lacks_replicas);
     wire.settle(&mut primary, &mut replica);
     assert!(!primary.node().restrictions().lacks_replicas);

@@ -2,9 +2,9 @@
 
 use crate::resp;
 use shardwell_engine::{
-    Args, BlockingWorker, BoundHandler, Call, Client, Command, CommandTable, Commit, Dataset, Engine,
-    Executor, Family, Flag, Group, Host, Is, ManualClock, Mode, Reach, Rules, Scope, Session, Sink,
-    Unrestricted, command_table,
+    Args, BlockingWorker, BoundHandler, Call, Client, Command, CommandTable, Commit, Dataset,
+    Engine, Executor, Family, Flag, Group, Host, Is, ManualClock, Mode, Reach, Rules, Scope,
+    Session, Sink, Unrestricted, command_table,
 };
 use shardwell_repl::{
     Acknowledger, Action, Address, Announcement, Config, Cut, Demand, Fields, Greeting, Handshake,
@@ -67,7 +67,7 @@ impl Sink for ToNode<'_> {
 
 pub struct Server {
     pub port: u16,
-    /// The RDB version that its snapshots claim.
+    /// The RDB version that its data needs.
     pub format: u16,
     /// What it says in place of `capa shardwell` and its version, to pass for another server.
     pub disguise: Option<&'static str>,
@@ -166,7 +166,8 @@ impl Server {
 
     pub fn info(&self, wanted: &str) -> String {
         let mut found = String::new();
-        self.node().info(&mut |name, value| found.extend((name == wanted).then(|| value.to_string())));
+        self.node()
+            .info(&mut |name, value| found.extend((name == wanted).then(|| value.to_string())));
         found
     }
 
@@ -221,7 +222,8 @@ impl Wire {
         let greeting = Greeting { port: replica.port, ..Greeting::default() };
         let greeting = replica.node().link(link).unwrap().greet(greeting);
         let (mut handshake, mut request) = Handshake::begin(&greeting);
-        let (client, mut announced) = (session(Mode::default()).client().clone(), Announcement::default());
+        let (client, mut announced) =
+            (session(Mode::default()).client().clone(), Announcement::default());
         loop {
             let text = String::from_utf8(request).unwrap();
             let mut words: Vec<_> = text.split("\r\n").skip(2).step_by(2).collect();
@@ -229,7 +231,8 @@ impl Wire {
                 ("PSYNC", ..) => {
                     let (id, next_byte) = (words[1].as_bytes(), words[2].parse().unwrap());
                     let psync = Psync { id, next_byte, is_failover: words.contains(&"FAILOVER") };
-                    let attach = |node: &mut Node| node.attach(&client, "host", &announced, Some(psync));
+                    let attach =
+                        |node: &mut Node| node.attach(&client, "host", &announced, Some(psync));
                     if let Err(error) = primary.barrier(attach) {
                         replica.node().link(link).unwrap().end(Some(error.to_string()));
                         replica.carry_out();
@@ -275,11 +278,9 @@ impl Wire {
 
     /// Takes the snapshot that the replica awaits, if any.
     pub fn snapshot(&mut self, primary: &mut Server) {
-        if !primary.node().claim_snapshot() {
-            return;
-        }
-        self.fields = primary.node().cut();
-        let header = format!("REDIS{:04}", primary.format).into_bytes();
+        let Some(format) = primary.node().claim_snapshot(self.client.id) else { return };
+        self.fields = primary.node().cut(format);
+        let header = format!("REDIS{:04}", primary.format.max(format.least.0)).into_bytes();
         let file: Arc<[u8]> = [&header, &primary.contents(), &b"checksum"[..]].concat().into();
         primary.node().offer(&file, file.len() as u64, header.first_chunk().unwrap());
     }
@@ -355,7 +356,8 @@ impl Wire {
         let connect = |db| session(mode.with_db(db)).client().clone();
         let (client, cut) = replica.node().link(self.link)?.begin_stream(connect);
         let acknowledger = Acknowledger::new(cut.point.offset, 0, replica.now);
-        self.stream = Some((Session::new(client), Upstream::new(&COMMANDS, 16, cut.db), acknowledger));
+        self.stream =
+            Some((Session::new(client), Upstream::new(&COMMANDS, 16, cut.db), acknowledger));
         Some(())
     }
 

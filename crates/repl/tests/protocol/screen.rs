@@ -34,7 +34,10 @@ fn a_command_passes_from_the_first_release_that_knows_it() {
         ("GEOSEARCHSTORE a b BYPOLYGON 3 0 0 0 1 1 1", (None, Some((9, 0)))),
     ] {
         let first = |releases: &[(u16, u16)], kind: fn(Release) -> Dialect| {
-            releases.iter().copied().find(|(major, minor)| passes(command, kind(Release(*major, *minor))))
+            releases
+                .iter()
+                .copied()
+                .find(|(major, minor)| passes(command, kind(Release(*major, *minor))))
         };
         assert_eq!((first(&redis, Redis), first(&valkey, Valkey)), expected, "{command}");
         assert!(passes(command, Dialect::Shardwell) && passes(command, Dialect::Tool));

@@ -86,7 +86,8 @@ fn a_failed_command_is_found_among_the_replies() {
     let mut upstream = Upstream::new(&COMMANDS, 16, 0);
     upstream.receive(&resp("MULTI; INCR a; DECR b; EXEC"));
     let run = upstream.next_run().unwrap().unwrap();
-    let check = |replies: &str| run.check(replies.as_bytes(), false).map_err(|error| error.to_string());
+    let check =
+        |replies: &str| run.check(replies.as_bytes(), false).map_err(|error| error.to_string());
     assert_eq!(check("+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:-1\r\n$4\r\n-ERR\r\n"), Ok(()));
     assert_eq!(
         check("+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:1\r\n-WRONGTYPE no\r\n").unwrap_err(),

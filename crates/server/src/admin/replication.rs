@@ -4,7 +4,7 @@ use super::{AdminCommand, Server};
 use crate::net::peer::Peer;
 use crate::replication::Node;
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Caller, Command, Error, Is, Executor, Result, Scope};
+use shardwell_engine::{Args, Caller, Command, Error, Executor, Is, Result, Scope};
 use shardwell_repl::{Address, Failover, Psync, parse_host};
 use shardwell_resp::Reply;
 use std::time::Duration;
@@ -119,10 +119,11 @@ fn replconf(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -
     Ok(())
 }
 
-const SYNC: AdminCommand = Command::bound("sync", 1, |server: &Server, db, _, _| attach(server, db, None))
-    .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
-    .scope(Scope::Barrier)
-    .doc("1.0.0", "", "Sends a snapshot, and then every change.");
+const SYNC: AdminCommand =
+    Command::bound("sync", 1, |server: &Server, db, _, _| attach(server, db, None))
+        .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
+        .scope(Scope::Barrier)
+        .doc("1.0.0", "", "Sends a snapshot, and then every change.");
 
 const PSYNC: AdminCommand = Command::bound("psync", -3, psync)
     .flags(&[Admin, NoScript, NoAsyncLoading, NoMulti, AltersMode])
@@ -143,9 +144,7 @@ fn attach(server: &Server, db: &mut Executor, psync: Option<Psync>) -> Result<()
     let peer = Peer::of(&client);
     let announced = peer.announced.lock().clone().unwrap_or_default();
     let ip = peer.address.rsplit_once(':').map_or("?", |(ip, _)| ip.trim_matches(['[', ']']));
-    server
-        .replication
-        .in_barrier(db, |node| node.attach(&client, ip, &announced, psync))?;
+    server.replication.in_barrier(db, |node| node.attach(&client, ip, &announced, psync))?;
     db.set_mode(mode.with(Is::Detaching, true));
     Ok(())
 }

@@ -3,6 +3,7 @@
 use crate::observe::now_ms;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use shardwell_engine::Keyspace;
+use shardwell_engine::rdb::Version;
 use shardwell_persist::Aux;
 use std::collections::VecDeque;
 use std::fs::File;
@@ -30,6 +31,9 @@ pub enum Listener {
 pub struct Transfer {
     /// Empty. It is a valid file only once `done` is called.
     pub file: File,
+    /// The version that the replicas load, and the oldest that the file may have.
+    pub reader: Version,
+    pub least: Version,
     /// Runs in the cut's task, and returns auxiliary fields for the file.
     pub at_cut: Box<dyn FnOnce(&mut Keyspace) -> Aux + Send>,
     /// Gets the file's length.

@@ -7,14 +7,16 @@ use super::folder::{claim_folder, places};
 use super::jobs::{Outcome, Purpose, Transfer};
 use crate::observe::now_ms;
 use crate::persistence::Persistence;
-use shardwell_engine::{Keyspace, Reach};
+use shardwell_engine::{Keyspace, Reach, SnapshotSink};
 use shardwell_persist::{Preface, SLICE_BUDGET, Snapshot};
 use std::io;
 use std::time::{Duration, Instant};
 
 impl Transfer {
     pub(super) fn run(self, persistence: &'static Persistence) {
-        let (snapshot, mut preface, aux) = cut(persistence, self.at_cut);
+        let begin =
+            |shards, compress| Snapshot::for_replicas(shards, compress, self.reader, self.least);
+        let (snapshot, mut preface, aux) = cut(persistence, begin, self.at_cut);
         preface.aux.extend(aux);
         let written =
             snapshot.write_merged(&self.file, &preface, |shard| next_slice(persistence, shard));
@@ -65,7 +67,7 @@ fn write_and_adopt(
     };
     let (store, jobs) = (log.store(), &persistence.jobs);
     let set = store.new_file_set(persistence.engine.shards);
-    let (snapshot, preface, (is_logging, changes)) = cut(persistence, move |_| {
+    let (snapshot, preface, (is_logging, changes)) = cut(persistence, Snapshot::new, move |_| {
         let is_logging = persistence.needs_effects();
         if is_logging {
             log.begin_segment(set);
@@ -91,10 +93,11 @@ fn write_and_adopt(
 
 fn cut<T: Send + 'static>(
     persistence: &'static Persistence,
+    begin: impl FnOnce(usize, bool) -> (Snapshot, Vec<Box<dyn SnapshotSink>>),
     at_cut: impl FnOnce(&mut Keyspace) -> T + Send + 'static,
 ) -> (Snapshot, Preface, T) {
     let (snapshot, sinks) =
-        Snapshot::new(persistence.engine.shards, persistence.settings.get().rdbcompression);
+        begin(persistence.engine.shards, persistence.settings.get().rdbcompression);
     let (libraries, result) = persistence.loops.run(Reach::Everything, |db| {
         db.begin_snapshot(sinks);
         (persistence.engine.scripts.libraries(), at_cut(db))

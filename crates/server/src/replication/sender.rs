@@ -12,9 +12,9 @@ use crate::observe::threads::spawn;
 use crate::persistence::jobs::Transfer;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
-use shardwell_engine::{Client, Executor, Reach};
+use shardwell_engine::{Client, Keyspace, Reach};
 use shardwell_persist::{Preface, Snapshot};
-use shardwell_repl::{CHUNK_BYTES, KEEPALIVE_INTERVAL, Output, Screen, Wants};
+use shardwell_repl::{CHUNK_BYTES, Format, KEEPALIVE_INTERVAL, Output, Screen, Wants};
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
@@ -39,8 +39,8 @@ impl Replication {
         spawn("replica", move || serve().unwrap_or_else(end)).unwrap_or_else(end);
     }
 
-    /// Sees to it that the replicas that await a snapshot get one.
-    fn request_snapshot(&'static self) -> io::Result<()> {
+    /// Sees to it that a replica gets its snapshot.
+    fn request_snapshot(&'static self, id: u64) -> io::Result<()> {
         let file = scratch_file(self)?;
         let shared = Arc::new(file.try_clone()?);
         let done = move |length: io::Result<u64>| {
@@ -50,10 +50,12 @@ impl Replication {
                 Err(error) => self.lock().snapshot_failed(&error.to_string()),
             }
         };
-        if self.lock().claim_snapshot() {
-            let at_cut = Box::new(|_: &mut Executor| self.lock().cut());
-            self.persistence.request_transfer(Transfer { file, at_cut, done: Box::new(done) });
-        }
+        let Some(format @ Format { reader, least }) = self.lock().claim_snapshot(id) else {
+            return Ok(());
+        };
+        let (at_cut, done) =
+            (Box::new(move |_: &mut Keyspace| self.lock().cut(format)), Box::new(done));
+        self.persistence.request_transfer(Transfer { file, reader, least, at_cut, done });
         Ok(())
     }
 
@@ -159,7 +161,7 @@ impl Sender {
                 self.replication.offer_keyless_snapshot(self.client.id, has_functions)
             }
             _ if is_online => Ok(()),
-            _ => self.replication.request_snapshot(),
+            _ => self.replication.request_snapshot(self.client.id),
         }
     }
 

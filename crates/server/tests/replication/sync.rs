@@ -15,7 +15,7 @@ fn tap(primary: &Server, request: &str) -> Client {
     }
     let mut snapshot = vec![0; header.trim()[1..].parse().unwrap()];
     client.stream().read_exact(&mut snapshot).unwrap();
-    assert!(snapshot.starts_with(b"REDIS0009"));
+    assert!(snapshot.starts_with(b"REDIS0010"));
     client
 }
 
