@@ -230,7 +230,7 @@ fn a_link_is_not_confined_to_the_core_of_the_loop_that_set_it_up() {
     let cores = |status: &str| {
         status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap().to_owned()
     };
-    for (server, name) in [(primary, "Name:\treplica\n"), (replica, "Name:\tprimary\n")] {
+    for (server, name) in [(&primary, "Name:\treplica\n"), (&replica, "Name:\tprimary\n")] {
         let process = std::path::PathBuf::from(format!("/proc/{}", server.pid()));
         let tasks = process.join("task").read_dir().unwrap().flatten();
         let mut threads = tasks.flat_map(|task| read_to_string(task.path().join("status")));
