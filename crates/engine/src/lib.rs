@@ -22,7 +22,7 @@ pub use data::value::{Value, ValueRef};
 pub use exec::admission::{AccessPolicy, Call, Unrestricted};
 pub use exec::command::{Access, Command, Control, Family, Flag, Group, Keys, Scope, Search};
 pub use exec::executor::{BoundHandler, Executor};
-pub use exec::host::{Clock, Host, Sink};
+pub use exec::host::{Clock, Host, Measured, Sink};
 pub use exec::table::CommandTable;
 pub use keyspace::{DbStats, Keyspace, ShardStats};
 pub use order::{

@@ -29,23 +29,17 @@ const fn subscription(name: &'static str, arity: i32, run: Handler) -> Command {
 }
 
 const SUBSCRIBE: Command =
-    subscription("subscribe", -2, |db, args, reply| subscribe(db, args, reply, Channel)).doc(
-        "2.0.0",
-        "channel [channel ...]",
-        "Listens to channels.",
-    );
+    subscription("subscribe", -2, |db, args, reply| subscribe(db, args, reply, Channel))
+        .flags(&[DenyOom])
+        .doc("2.0.0", "channel [channel ...]", "Listens to channels.");
 const PSUBSCRIBE: Command =
-    subscription("psubscribe", -2, |db, args, reply| subscribe(db, args, reply, Pattern)).doc(
-        "2.0.0",
-        "pattern [pattern ...]",
-        "Listens to every channel that matches a pattern.",
-    );
+    subscription("psubscribe", -2, |db, args, reply| subscribe(db, args, reply, Pattern))
+        .flags(&[DenyOom])
+        .doc("2.0.0", "pattern [pattern ...]", "Listens to every channel that matches a pattern.");
 const SSUBSCRIBE: Command =
-    subscription("ssubscribe", -2, |db, args, reply| subscribe(db, args, reply, ShardChannel)).doc(
-        "7.0.0",
-        "shardchannel [shardchannel ...]",
-        "Listens to shard channels.",
-    );
+    subscription("ssubscribe", -2, |db, args, reply| subscribe(db, args, reply, ShardChannel))
+        .flags(&[DenyOom])
+        .doc("7.0.0", "shardchannel [shardchannel ...]", "Listens to shard channels.");
 
 fn subscribe(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
     if topic == ShardChannel && db.caller() == Caller::Exec {

@@ -8,8 +8,10 @@ mod entry;
 mod expires;
 mod prefetch;
 mod segment;
+mod sizes;
 mod slab;
 mod table;
 
 pub use entry::{ACCESS_BITS, Entry, Marks};
+pub use sizes::{Footprint, Sizes};
 pub use table::{BURST_KEYS, Hint, Place, Table, search_ahead};

@@ -146,6 +146,16 @@ macro_rules! define_handles {
                 }
             }
 
+            /// A string's bytes, or a collection's items.
+            #[inline]
+            pub(crate) fn size(self) -> usize {
+                match self {
+                    Self::Int(int) => int.unsigned_abs().max(1).ilog10() as usize + 1 + usize::from(int < 0),
+                    Self::Text(text) => text.len(),
+                    $(Self::$variant(handle) => Collection::len(handle)),*
+                }
+            }
+
             /// The memory held outside the entry.
             #[inline]
             pub fn heap_bytes(self) -> usize {

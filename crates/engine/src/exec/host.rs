@@ -11,6 +11,15 @@ pub trait Clock {
     fn nanos(&self) -> u64;
 }
 
+/// What is known of a call that was timed.
+#[derive(Clone, Copy)]
+pub struct Measured {
+    pub nanos: u64,
+    /// How many calls it stands for.
+    pub weight: u64,
+    pub reply_bytes: u64,
+}
+
 pub trait Sink {
     /// Takes a batch's effects. It is called in stamp order, for every batch while logging is on.
     /// Returns the log position that must be durable before the batch's replies leave.
@@ -19,8 +28,7 @@ pub trait Sink {
     /// Frees something large, off the loop.
     fn dispose(&mut self, garbage: Box<dyn Send>);
 
-    /// A command took this long. A sampled call stands for `weight` calls.
-    fn timed(&mut self, call: &Call, nanos: u64, weight: u64);
+    fn timed(&mut self, call: &Call, measured: Measured);
 
     /// What MONITOR shows for a command.
     fn monitor_line(&self, call: &Call) -> Option<Vec<u8>>;

@@ -7,7 +7,7 @@ use super::{Keyspace, Purpose};
 use crate::data::error::{Error, Result};
 use crate::data::key::Key;
 use crate::data::notify::Class;
-use crate::data::store::Place;
+use crate::data::store::{Footprint, Place};
 use crate::data::value::{Stored, Type, Value, ValueRef};
 use crate::state::client::Caller;
 use shardwell_resp::Shared;
@@ -23,7 +23,7 @@ pub(crate) struct Edit<'k, 'a, T: Stored> {
     db: &'k mut Keyspace<'a>,
     key: Key<'k>,
     place: Place,
-    old_heap_bytes: usize,
+    before: Footprint,
     /// The key was added for this edit, and nobody has been told yet.
     is_new: bool,
     is_discarded: bool,
@@ -85,20 +85,11 @@ impl<'a> Keyspace<'a> {
     ) -> Result<Edit<'k, 'a, T>> {
         let db = self.mode.db();
         let shard = self.shard(key);
-        let Some(value) = T::from_ref(shard.dbs[db].entry(place).value()) else {
-            return Err(Error::WRONG_TYPE);
-        };
-        let old_heap_bytes = value.heap_bytes();
+        let value = shard.dbs[db].entry(place).value();
+        T::from_ref(value).ok_or(Error::WRONG_TYPE)?;
+        let before = Footprint::of(value);
         shard.save_before_change(db, place);
-        Ok(Edit {
-            db: self,
-            key,
-            place,
-            old_heap_bytes,
-            is_new,
-            is_discarded: false,
-            value: PhantomData,
-        })
+        Ok(Edit { db: self, key, place, before, is_new, is_discarded: false, value: PhantomData })
     }
 }
 
@@ -204,7 +195,7 @@ impl<T: Stored> DerefMut for Edit<'_, '_, T> {
 impl<T: Stored> Drop for Edit<'_, '_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.db.table_mut(self.key).edited(self.place, self.old_heap_bytes);
+        self.db.table_mut(self.key).edited(self.place, self.before);
         if self.is_new {
             self.db.remove_at(self.key, self.place);
         } else if self.is_discarded

@@ -7,7 +7,7 @@ use crate::data::args::Args;
 use crate::data::error::{Error, Result};
 use crate::data::key::{Key, shard_of};
 use crate::data::notify::Class;
-use crate::data::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
+use crate::data::store::{BURST_KEYS, Entry, Footprint, Hint, Place, search_ahead};
 use crate::data::types::Collection;
 use crate::data::types::hash::Hash;
 use crate::data::value::{Stored, Str, ValueRef};
@@ -276,10 +276,10 @@ impl Keyspace<'_> {
         let (db, now) = (self.mode.db(), self.now());
         self.shard(key).save_before_change(db, place);
         let table = self.table_mut(key);
+        let before = Footprint::of(table.entry(place).value());
         let hash = table.handle_mut(place).and_then(Hash::from_mut)?;
-        let old_heap_bytes = hash.heap_bytes();
         let (fields, is_empty) = (hash.take_due(now), hash.len() == 0);
-        table.edited(place, old_heap_bytes);
+        table.edited(place, before);
 
         self.held.stats.expired_fields.add(fields.len() as u64);
         let command: Vec<&[u8]> =

@@ -2,19 +2,20 @@
 
 use super::{Keyspace, Purpose};
 use crate::data::key::Key;
-use crate::data::store::Table;
+use crate::data::store::{Sizes, Table};
 use crate::state::shard::Shard;
 
 /// What a key takes in its table.
 const SLOT_BYTES: usize = 8;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct DbStats {
     pub keys: usize,
     pub expires: usize,
     pub average_ttl_ms: i64,
     /// The memory of the hash tables themselves.
     pub index_bytes: usize,
+    pub sizes: Sizes,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,6 +81,7 @@ impl Keyspace<'_> {
             expires,
             average_ttl_ms: (average_deadline as i64).saturating_sub(self.now()).max(0),
             index_bytes: tables().map(Table::index_bytes).sum(),
+            sizes: tables().map(Table::sizes).fold(Sizes::default(), Sizes::and),
         }
     }
 

@@ -65,10 +65,14 @@ impl Keyspace<'_> {
         let next = shard.dbs[db].take_due(first, now, |entry| due.push(entry.key()));
         shard.sweep = next.map_or((db + 1, 0), |hash| (db, hash));
         shard.found_due.0 += due.spans.len();
+        let stats = self.held.stats;
+        let (keys, fields) = (stats.expired_keys.get(), stats.expired_fields.get());
         for key in due.iter() {
             self.unit += 1;
             self.in_db(db, |view| view.locate(view.key(key), Purpose::Read));
         }
+        stats.swept_keys.add(stats.expired_keys.get() - keys);
+        stats.swept_fields.add(stats.expired_fields.get() - fields);
         true
     }
 

@@ -3,7 +3,9 @@
 use super::batch::{Batch, Keep, Op};
 use super::engine::Engine;
 use super::session::{Session, State};
-use crate::state::client::Position;
+use crate::data::args::Args;
+use crate::exec::admission::Call;
+use crate::state::client::{Caller, Position};
 use shardwell_resp::Reply;
 use std::ops::Range;
 
@@ -31,6 +33,41 @@ impl Batch {
         let needs_stamp =
             session.has_pushes() || self.rules.monitoring || segment.upstream.is_some();
         (is_answered && !needs_stamp && !segment.may_wait).then(|| self.segments.len() - 1)
+    }
+
+    /// The bytes of all its requests.
+    pub fn request_bytes(&self) -> usize {
+        self.requests().len()
+    }
+
+    /// Visits each command of a segment that has run, with the length of its reply. A command that
+    /// was split is put together again.
+    #[cold]
+    pub fn review(&mut self, segment: usize, engine: &Engine, mut visit: impl FnMut(&Call, usize)) {
+        let ops = self.segments[segment].ops.clone();
+        let lengths: Vec<_> = ops.clone().map(|index| self.reply_of(index).1.len()).collect();
+        let mut lengths = lengths.into_iter();
+        let header = |count: usize| count.ilog10() as usize + ARRAY_OF_ONE;
+        for pieces in self.ops[ops].chunk_by(|_, next| next.command.is_some() && !next.counts) {
+            let (first, sum): (_, usize) = (&pieces[0], lengths.by_ref().take(pieces.len()).sum());
+            let Some(command) = first.command else { continue };
+            let reply_bytes = match first.keep {
+                Keep::Element => header(pieces.len()) + sum - pieces.len() * ARRAY_OF_ONE,
+                _ => sum / pieces.len(),
+            };
+            let after_name = |op: &Op| op.spans.start + 1..op.spans.end;
+            let spans =
+                std::iter::once(first.spans.start).chain(pieces.iter().flat_map(after_name));
+            let spans: Vec<_> = spans.map(|at| self.spans[at as usize]).collect();
+            let (args, context) = (
+                Args::new(self.requests(), &spans, &engine.hasher),
+                &self.contexts[first.context as usize],
+            );
+            visit(
+                &Call::new(&context.client, context.mode, Caller::Client, command, &args),
+                reply_bytes,
+            );
+        }
     }
 
     pub fn drop_last_segment(&mut self) {

@@ -7,6 +7,7 @@ use super::session::Session;
 use crate::commands::command_table;
 use crate::exec::admission::{Call, Unrestricted};
 use crate::exec::executor::Executor;
+use crate::exec::host::Measured;
 use crate::exec::host::{Clock, Host, Sink};
 use crate::exec::table::CommandTable;
 use crate::state::client::{Client, Is, Mode};
@@ -52,7 +53,7 @@ impl Sink for Vec<u8> {
 
     fn dispose(&mut self, _: Box<dyn Send>) {}
 
-    fn timed(&mut self, _: &Call, _: u64, _: u64) {}
+    fn timed(&mut self, _: &Call, _: Measured) {}
 
     fn monitor_line(&self, _: &Call) -> Option<Vec<u8>> {
         None

@@ -57,6 +57,7 @@ pub struct Planned {
     /// Where the first request that was not planned starts.
     pub end: usize,
     pub stop: Stop,
+    pub requests: usize,
 }
 
 pub struct Worker {
@@ -187,7 +188,7 @@ impl Worker {
     ) -> Planned {
         let (first_op, mut at) = (batch.ops.len(), range.start);
         let most_ops = first_op + if batch.is_barrier { 1 } else { SEGMENT_OPS };
-        let (mut last_command, mut may_wait) = (None, false);
+        let (mut last_command, mut may_wait, mut requests) = (None, false, 0);
         self.is_restricted = planning.restricted;
         push_context(batch, session);
         let mut is_ordinary = self.is_ordinary(session);
@@ -196,6 +197,7 @@ impl Worker {
             if is_ordinary {
                 let before = batch.ops.len();
                 at = self.plan_plain(batch, at..range.end, most_ops, limits);
+                requests += batch.ops.len() - before;
                 last_command =
                     batch.ops[before..].last().and_then(|op| op.command).or(last_command);
             }
@@ -245,6 +247,7 @@ impl Worker {
             match self.admit(batch, session, spans, has_earlier_ops, host) {
                 Err(stop) => break stop,
                 Ok(admitted) => {
+                    requests += 1;
                     (at, last_command, may_wait) =
                         (end, admitted.command.or(last_command), admitted.may_wait);
                     if admitted.ends_segment || session.mode.is(Is::Closing) {
@@ -278,7 +281,7 @@ impl Worker {
                 Relaxed,
             );
         }
-        Planned { end: at, stop }
+        Planned { end: at, stop, requests }
     }
 
     /// The short way for an ordinary session's commands on one key. Returns where the first other

@@ -25,8 +25,13 @@ impl Counter {
         self.0.load(Relaxed)
     }
 
+    #[inline]
+    pub fn set(&self, count: u64) {
+        self.0.store(count, Relaxed);
+    }
+
     pub fn reset(&self) {
-        self.0.store(0, Relaxed);
+        self.set(0);
     }
 }
 
@@ -37,6 +42,8 @@ pub struct CommandStats {
     pub failed: Counter,
     /// The time of all calls. For quick commands it is estimated from a sample.
     pub nanos: Counter,
+    /// For a quick command, the count of calls at which the next is timed.
+    pub(crate) next_timed: Counter,
 }
 
 #[derive(Default)]
@@ -48,6 +55,9 @@ pub struct Stats {
     pub misses: Counter,
     pub expired_keys: Counter,
     pub expired_fields: Counter,
+    /// Those of them that the sampler found.
+    pub swept_keys: Counter,
+    pub swept_fields: Counter,
     pub evicted_keys: Counter,
     /// Keys with a TTL that a plain SET, GETSET or MSET made permanent.
     pub ttl_overwrites: Counter,
@@ -90,13 +100,16 @@ impl Stats {
 
     /// For CONFIG RESETSTAT, which is a barrier, so that no thread is counting.
     pub fn reset(&self) {
-        let of_commands =
-            self.commands.iter().flat_map(|of| [&of.calls, &of.rejected, &of.failed, &of.nanos]);
+        let of_commands = self
+            .commands
+            .iter()
+            .flat_map(|of| [&of.calls, &of.rejected, &of.failed, &of.nanos, &of.next_timed]);
         let expiry =
             [&self.expired_keys, &self.expired_fields, &self.evicted_keys, &self.ttl_overwrites];
         of_commands
             .chain(expiry)
             .chain([&self.hits, &self.misses, &self.error_replies])
+            .chain([&self.swept_keys, &self.swept_fields])
             .for_each(Counter::reset);
         self.error_codes.lock().clear();
     }

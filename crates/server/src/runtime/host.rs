@@ -5,7 +5,7 @@ use crate::net::loops::Message;
 use crate::net::peer::Peer;
 use crate::observe::{self, Recorder, now_ms};
 use crate::runtime::Runtime;
-use shardwell_engine::{AccessPolicy, Call, Clock, Commit, Host, Is, Result, Sink};
+use shardwell_engine::{AccessPolicy, Call, Clock, Commit, Host, Is, Measured, Result, Sink};
 
 /// One thread's.
 pub struct ServerSink<'a> {
@@ -72,7 +72,7 @@ impl Sink for ServerSink<'_> {
         self.runtime.lazy_free.dispose(garbage);
     }
 
-    fn timed(&mut self, call: &Call, nanos: u64, weight: u64) {
+    fn timed(&mut self, call: &Call, Measured { nanos, weight, .. }: Measured) {
         self.runtime.observer.timed(self.recorder, call, Peer::of(call.client), nanos, weight);
     }
 

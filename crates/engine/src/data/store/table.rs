@@ -15,6 +15,7 @@ use super::entry::{Entry, Layout, Marks};
 use super::expires::Expires;
 use super::prefetch::prefetch;
 use super::segment::{Segment, Slot};
+use super::sizes::{Footprint, Sizes};
 use super::slab::{self, Slab};
 use crate::data::key::{Key, KeyHasher};
 use crate::data::value::{Value, ValueMut};
@@ -45,6 +46,7 @@ pub struct Table {
     handle_bytes: usize,
     /// Entries that own memory outside the slab.
     owners: usize,
+    sizes: Sizes,
 }
 
 impl Table {
@@ -63,6 +65,7 @@ impl Table {
             earliest: i64::MAX,
             handle_bytes: 0,
             owners: 0,
+            sizes: Sizes::default(),
         }
     }
 
@@ -72,6 +75,10 @@ impl Table {
 
     pub fn volatile(&self) -> usize {
         self.volatile
+    }
+
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
     }
 
     pub fn deadline_sum(&self) -> i128 {
@@ -203,13 +210,14 @@ impl Table {
         unsafe { self.entry(place).handle_mut() }
     }
 
-    /// Accounts for a change to a handle that held `old_heap_bytes` before.
+    /// Accounts for a change to a handle.
     #[inline]
-    pub fn edited(&mut self, place: Place, old_heap_bytes: usize) {
-        let value = self.entry(place).value();
-        let (heap_bytes, has_timed_fields) = (value.heap_bytes(), value.field_deadline().is_some());
-        self.handle_bytes = self.handle_bytes + heap_bytes - old_heap_bytes;
-        if has_timed_fields || self.is_timed(place) {
+    pub fn edited(&mut self, place: Place, before: Footprint) {
+        let after = Footprint::of(self.entry(place).value());
+        self.handle_bytes = self.handle_bytes + after.heap_bytes - before.heap_bytes;
+        self.sizes.count(before, -1);
+        self.sizes.count(after, 1);
+        if after.has_timed_fields || self.is_timed(place) {
             self.link(place, self.entry(place).start(), None);
         }
     }
@@ -373,7 +381,21 @@ impl Table {
     }
 
     #[inline(always)]
+    fn count_size(&mut self, entry: Entry, change: isize) {
+        #[inline(never)]
+        fn count_other(sizes: &mut Sizes, entry: Entry, change: isize) {
+            sizes.count(Footprint::of(entry.value()), change);
+        }
+
+        match entry.text() {
+            Some(text) => self.sizes.count_string(text.len(), change),
+            None => count_other(&mut self.sizes, entry, change),
+        }
+    }
+
+    #[inline(always)]
     fn count_in(&mut self, entry: Entry) {
+        self.count_size(entry, 1);
         if let Some(deadline) = entry.deadline() {
             self.volatile += 1;
             self.deadline_sum += i128::from(deadline);
@@ -386,6 +408,7 @@ impl Table {
 
     #[inline(always)]
     fn count_out(&mut self, entry: Entry) {
+        self.count_size(entry, -1);
         if let Some(deadline) = entry.deadline() {
             self.volatile -= 1;
             self.deadline_sum -= i128::from(deadline);

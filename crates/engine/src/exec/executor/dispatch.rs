@@ -9,11 +9,14 @@ use crate::data::error::{Error, Result};
 use crate::data::key::Key;
 use crate::data::store::Hint;
 use crate::exec::command::{Command, Flag, Group};
+use crate::exec::host::Measured;
 use crate::keyspace::Running;
 use crate::state::client::{Caller, Is, Mode};
+use crate::state::stats::CommandStats;
 use shardwell_resp::Reply;
 
-/// One in this many calls of a quick command is timed.
+/// One in this many calls of a quick command is timed. The gaps vary, or a client that goes round
+/// a few keys would only ever be seen with one of them.
 const TIMING_SAMPLE: u64 = 64;
 
 impl Executor<'_> {
@@ -58,7 +61,7 @@ impl Executor<'_> {
         counts: bool,
     ) {
         let calls = &self.stats().commands[command.id].calls;
-        if counts && !self.goes_unobserved(command, calls.get()) {
+        if counts && !self.goes_unobserved(command) {
             return self.execute_observed_op(command, args, reply);
         }
         drop(self.run_handler(command, args, reply, Caller::Client));
@@ -78,8 +81,8 @@ impl Executor<'_> {
         if !self.is_sampled(command) || mode.is(Is::Tracking) || self.must_settle() {
             return 0;
         }
-        let calls_made = &self.stats().commands[command.id].calls;
-        let until_timed = calls_made.get().wrapping_neg() % TIMING_SAMPLE;
+        let CommandStats { calls: calls_made, next_timed, .. } = &self.stats().commands[command.id];
+        let until_timed = next_timed.get().saturating_sub(calls_made.get());
         let count = self.reply_strings(mode, calls, until_timed as usize, reply);
         calls_made.add(count as u64);
         count
@@ -103,8 +106,9 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    fn goes_unobserved(&self, command: &Command, calls: u64) -> bool {
-        !calls.is_multiple_of(TIMING_SAMPLE) && self.is_sampled(command)
+    fn goes_unobserved(&self, command: &Command) -> bool {
+        let stats = &self.stats().commands[command.id];
+        stats.calls.get() < stats.next_timed.get() && self.is_sampled(command)
     }
 
     #[inline(always)]
@@ -116,7 +120,7 @@ impl Executor<'_> {
         caller: Caller,
     ) -> Result<()> {
         let calls = &self.stats().commands[command.id].calls;
-        let result = if self.goes_unobserved(command, calls.get()) {
+        let result = if self.goes_unobserved(command) {
             self.run_handler(command, args, reply, caller)
         } else {
             let weight =
@@ -141,13 +145,17 @@ impl Executor<'_> {
         if !shown_after && caller != Caller::Waiter {
             self.show_to_monitors(command, args, caller);
         }
+        let (stats, start) = (&self.stats().commands[command.id], reply.position());
+        let gap = fastrand::Rng::with_seed(stats.calls.get()).u64(1..2 * TIMING_SAMPLE);
+        stats.next_timed.set(stats.calls.get() + gap);
         let began = self.host.clock.nanos();
         let result = self.run_handler(command, &mut args.clone(), reply, caller);
         let nanos = self.host.clock.nanos() - began;
         if !self.running.blocked {
-            self.stats().commands[command.id].nanos.add(nanos * weight);
+            stats.nanos.add(nanos * weight);
             let call = self.describe(command, args, caller);
-            self.host.sink.timed(&call, nanos, weight);
+            let reply_bytes = (reply.position() - start) as u64;
+            self.host.sink.timed(&call, Measured { nanos, weight, reply_bytes });
         }
         if shown_after {
             self.show_to_monitors(command, args, caller);
