@@ -9,10 +9,18 @@ pub fn hide_user_data(hides: bool) {
     HIDES_USER_DATA.store(hides, Relaxed);
 }
 
-/// The start of a key, a value or an error that may quote one, fit for a message.
+/// The start of a key or a value, fit for a message.
 pub fn user_data(bytes: &[u8]) -> String {
     if HIDES_USER_DATA.load(Relaxed) {
         return "*redacted*".into();
     }
     bytes[..bytes.len().min(200)].escape_ascii().to_string()
+}
+
+/// A command's error, or as much as comes before the first argument that it quotes.
+pub fn error_text(error: &str) -> String {
+    match error.split_once(['\'', '"']) {
+        Some((start, _)) if HIDES_USER_DATA.load(Relaxed) => format!("{start}*redacted*"),
+        _ => error.into(),
+    }
 }

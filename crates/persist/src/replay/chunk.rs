@@ -5,6 +5,7 @@
 //! leaves such commands there, and they change nothing.
 
 use crate::error::{Error, WayOut};
+use crate::privacy::{error_text, user_data};
 use shardwell_engine::{Command, CommandTable};
 use shardwell_resp::{Frame, Parsed, RequestLimits, Span, parse_request};
 use std::path::Path;
@@ -76,9 +77,9 @@ impl Chunk {
     }
 
     fn blame(&self, command: &Cursor, cause: &str, origin: Origin) -> Error {
-        let words = command.spans.iter().take(2).map(|span| span.of(&self.commands));
-        let words: Vec<_> =
-            words.map(|word| word[..word.len().min(200)].escape_ascii().to_string()).collect();
+        let mut words = command.spans.iter().map(|span| span.of(&self.commands));
+        let name = words.next().map(|name| name[..name.len().min(200)].escape_ascii().to_string());
+        let words: Vec<_> = name.into_iter().chain(words.next().map(user_data)).collect();
         let place = self.places.partition_point(|(from, ..)| *from <= command.start);
         let (_, file, offset) = self.places[place - 1];
         let way_out = match origin {
@@ -86,6 +87,7 @@ impl Chunk {
             Origin::Own => WayOut::Restore,
             Origin::Redis => WayOut::RemoveAtSource,
         };
+        let cause = error_text(cause);
         let problem = format!("cannot replay \"{}\": {cause}", words.join(" "));
         Error::at(&self.files[file], offset, problem, way_out)
     }
