@@ -8,6 +8,7 @@ mod blocking;
 mod changes;
 mod databases;
 mod edit;
+mod expiry;
 mod export;
 mod lookup;
 mod observers;
@@ -25,7 +26,6 @@ use crate::data::args::{Args, OwnedArgs};
 use crate::data::key::{Key, shard_of};
 use crate::data::store::{Hint, Table};
 use crate::data::types::Limits;
-use crate::data::types::hash::Hash;
 use crate::state::client::{Caller, Client, Context, Is, Mode};
 use crate::state::common::Common;
 use crate::state::globals::Globals;
@@ -123,8 +123,6 @@ pub struct Keyspace<'a> {
     targets: Targets,
     rng: fastrand::Rng,
     pub(crate) unsettled: Unsettled,
-    /// On a replica, the last hash that was read, without its expired fields.
-    live_fields: Hash,
     /// Scratch space.
     evicted_key: Vec<u8>,
 }
@@ -142,7 +140,6 @@ impl<'a> Keyspace<'a> {
             hint: Hint::NONE,
             targets: Targets::BOTH,
             unsettled: Unsettled::default(),
-            live_fields: Hash::default(),
             evicted_key: Vec::new(),
         }
     }

@@ -42,7 +42,7 @@ fn setbit(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut string = db.edit_string(key)?;
     let (old, grows) = (bits::get(&string, offset), offset / 8 >= string.len());
     if grows || old != bit {
-        bits::set(string.bytes(offset / 8 + 1), offset, bit);
+        bits::set(string.overwrite(offset / 8..offset / 8 + 1), offset, bit);
         string.changed("setbit");
     }
     reply.int(old.into());

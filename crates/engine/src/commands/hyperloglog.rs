@@ -31,7 +31,7 @@ fn read<'a>(db: &'a mut Keyspace, key: Key) -> Result<Option<Sketch<&'a [u8]>>> 
 /// Replaces the key's bytes, and keeps its TTL.
 fn write(db: &mut Keyspace, key: Key, sketch: Sketch<Vec<u8>>) -> Result<()> {
     let mut string = db.edit_string(key)?;
-    *string.bytes(0) = sketch.into_bytes();
+    *string.bytes() = sketch.into_bytes();
     string.changed_quietly(1);
     Ok(())
 }
@@ -48,7 +48,7 @@ fn pfadd(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut changed = stored.is_none();
     if stored.is_some_and(|sketch| sketch.is_dense()) {
         let mut string = db.edit_string(key)?;
-        let mut sketch = Sketch::new(string.bytes(0)).ok_or(NOT_A_SKETCH)?;
+        let mut sketch = Sketch::new(string.bytes()).ok_or(NOT_A_SKETCH)?;
         observations.for_each(|seen| changed |= sketch.add_to_dense(seen));
         if changed {
             sketch.forget_estimate();
@@ -106,7 +106,7 @@ fn estimate_and_cache(db: &mut Keyspace, key: Key) -> Result<u64> {
     }
     let estimate = sketch.estimate()?;
     let mut string = db.edit_string(key)?;
-    Sketch::new(string.bytes(0)).ok_or(NOT_A_SKETCH)?.cache_estimate(estimate);
+    Sketch::new(string.bytes()).ok_or(NOT_A_SKETCH)?.cache_estimate(estimate);
     string.changed_quietly(1);
     Ok(estimate)
 }

@@ -3,8 +3,8 @@
 use super::Keyspace;
 use crate::data::store::Table;
 use crate::state::dataset::Dataset;
-use crate::state::shard::Shard;
 use crate::state::shard::snapshot::SnapshotSink;
+use crate::state::shard::{Databases, Shard};
 use std::ops::Range;
 
 impl Keyspace<'_> {
@@ -15,7 +15,8 @@ impl Keyspace<'_> {
     pub fn flush(&mut self, dbs: Range<usize>) {
         let (hasher, mut removed) = (&self.held.common.hasher, 0);
         for shard in self.held.shards.iter_mut() {
-            for db in dbs.start..dbs.end.min(shard.dbs_in_use) {
+            let in_use = shard.dbs.in_use_from(dbs.start).take_while(|db| *db < dbs.end);
+            for db in in_use.collect::<Vec<_>>() {
                 removed += shard.dbs[db].len();
                 shard.watchers.touch_all(db, &shard.dbs[db], self.held.stamp.now_ms);
                 shard.replace_db(db, Table::new(hasher));
@@ -59,7 +60,8 @@ impl Keyspace<'_> {
         let mut dataset = self.held.common.empty_dataset(self.now());
         for (shard, dbs) in self.held.shards.iter_mut().zip(&mut dataset.shards) {
             assert!(!shard.epoch, "a dataset's entries bear no snapshot's mark");
-            std::mem::swap(&mut shard.dbs, dbs.get_mut());
+            let empty = Databases::new(std::mem::take(dbs.get_mut()));
+            *dbs.get_mut() = std::mem::replace(&mut shard.dbs, empty).into_tables();
         }
         dataset
     }

@@ -12,7 +12,7 @@ use crate::data::value::{Stored, Type, Value, ValueRef};
 use crate::state::client::Caller;
 use shardwell_resp::Shared;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
 /// A string that grows gets this much room to spare at most.
@@ -88,7 +88,14 @@ impl<'a> Keyspace<'a> {
         let value = shard.dbs[db].entry(place).value();
         T::from_ref(value).ok_or(Error::WRONG_TYPE)?;
         let before = Footprint::of(value);
-        shard.save_before_change(db, place);
+        match T::TYPE {
+            // That waits until it is known which bytes change.
+            Type::String => {}
+            _ => shard.save_before_change(db, place),
+        }
+        if T::TYPE == Type::Hash {
+            self.before_hash_edit(key, place);
+        }
         Ok(Edit { db: self, key, place, before, is_new, is_discarded: false, value: PhantomData })
     }
 }
@@ -148,6 +155,9 @@ impl<T: Stored> Edit<'_, '_, T> {
 
     #[inline]
     fn announce(&mut self) {
+        if T::TYPE == Type::Hash {
+            self.db.after_hash_edit(self.key, self.place);
+        }
         if std::mem::take(&mut self.is_new) {
             self.db.notify(Class::New, "new", self.key);
         }
@@ -155,8 +165,17 @@ impl<T: Stored> Edit<'_, '_, T> {
 }
 
 impl Edit<'_, '_, Shared> {
-    /// The string's bytes, padded with zeros to at least `len`.
-    pub fn bytes(&mut self, len: usize) -> &mut Vec<u8> {
+    /// The string's bytes, to be changed in any way.
+    pub fn bytes(&mut self) -> &mut Vec<u8> {
+        let db = self.db.mode.db();
+        self.db.shard(self.key).save_before_change(db, self.place);
+        Arc::make_mut(self).to_mut()
+    }
+
+    /// The string's bytes, padded with zeros up to the end of `range`. Only those in it may change.
+    pub fn overwrite(&mut self, range: Range<usize>) -> &mut [u8] {
+        let (db, len) = (self.db.mode.db(), range.end);
+        self.db.shard(self.key).save_before_overwrite(db, self.place, range);
         let bytes = Arc::make_mut(self).to_mut();
         if len > bytes.capacity() {
             let slack = if bytes.is_empty() {

@@ -7,9 +7,7 @@ use crate::data::args::Args;
 use crate::data::error::{Error, Result};
 use crate::data::key::{Key, shard_of};
 use crate::data::notify::Class;
-use crate::data::store::{BURST_KEYS, Entry, Footprint, Hint, Place, search_ahead};
-use crate::data::types::Collection;
-use crate::data::types::hash::Hash;
+use crate::data::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
 use crate::data::value::{Stored, Str, ValueRef};
 use crate::state::client::{Is, Mode};
 use crate::state::shard::access;
@@ -125,9 +123,6 @@ impl Keyspace<'_> {
     /// A value of any type.
     #[inline(always)]
     pub(crate) fn value(&mut self, key: Key) -> Option<ValueRef<'_>> {
-        if self.is_frozen() {
-            return self.value_while_frozen(key);
-        }
         self.use_entry(key, Purpose::Read).map(|(_, entry)| entry.value())
     }
 
@@ -190,10 +185,6 @@ impl Keyspace<'_> {
     /// nothing, if it holds another type.
     #[inline(always)]
     pub(crate) fn reply_string(&mut self, key: Key, reply: &mut Reply) -> bool {
-        if self.is_frozen() && self.has_hidden_fields(key) {
-            reply.null();
-            return true;
-        }
         reply_entry(self.use_entry(key, Purpose::Read).map(|(_, entry)| entry), reply)
     }
 
@@ -233,15 +224,6 @@ impl Keyspace<'_> {
         count
     }
 
-    /// Whether the key is a hash of which a frozen server shows no field.
-    #[inline(never)]
-    fn has_hidden_fields(&mut self, key: Key) -> bool {
-        let table = self.table(key);
-        table.may_be_due_at(key.hash, self.now())
-            && table.lookup(key).is_some_and(|(_, entry)| entry.value().field_deadline().is_some())
-            && self.value_while_frozen(key).is_none()
-    }
-
     /// Whether this server must not delete keys of its own accord.
     #[inline]
     pub(super) fn is_frozen(&self) -> bool {
@@ -252,60 +234,5 @@ impl Keyspace<'_> {
     #[inline]
     pub(crate) fn is_past(&self, deadline: i64) -> bool {
         deadline <= self.now() && !self.is_replay()
-    }
-
-    #[cold]
-    fn expire(&mut self, key: Key, place: Place, purpose: Purpose) -> Option<Place> {
-        if self.is_replay() {
-            return Some(place);
-        }
-        let whole_key =
-            self.table(key).entry(place).deadline().is_some_and(|deadline| deadline < self.now());
-        if purpose == Purpose::Read && self.is_frozen() {
-            return (!whole_key).then_some(place);
-        }
-        if whole_key {
-            self.held.stats.expired_keys.add(1);
-            self.drop_key(key, place, Class::Expired, "expired");
-            return None;
-        }
-        self.expire_fields(key, place)
-    }
-
-    fn expire_fields(&mut self, key: Key, place: Place) -> Option<Place> {
-        let (db, now) = (self.mode.db(), self.now());
-        self.shard(key).save_before_change(db, place);
-        let table = self.table_mut(key);
-        let before = Footprint::of(table.entry(place).value());
-        let hash = table.handle_mut(place).and_then(Hash::from_mut)?;
-        let (fields, is_empty) = (hash.take_due(now), hash.len() == 0);
-        table.edited(place, before);
-
-        self.held.stats.expired_fields.add(fields.len() as u64);
-        let command: Vec<&[u8]> =
-            [b"HDEL", key.bytes].into_iter().chain(fields.iter().map(Vec::as_slice)).collect();
-        self.log_own_effect(&command);
-        self.signal(key, None);
-        self.notify(Class::Hash, "hexpired", key);
-        if is_empty {
-            self.remove_at(key, place);
-            self.notify(Class::Generic, "del", key);
-        }
-        (!is_empty).then_some(place)
-    }
-
-    /// A frozen server may not delete due fields, so it shows a copy without them.
-    #[inline(never)]
-    fn value_while_frozen(&mut self, key: Key) -> Option<ValueRef<'_>> {
-        let place = self.visit(key, Purpose::Read)?;
-        let (value, now) = (self.table(key).entry(place).value(), self.now());
-        let has_due_fields =
-            value.field_deadline().is_some_and(|deadline| deadline < now) && !self.is_replay();
-        let Some(hash) = Hash::from_ref(value).filter(|_| has_due_fields) else {
-            return Some(self.table(key).entry(place).value());
-        };
-        self.live_fields = hash.clone();
-        self.live_fields.take_due(now);
-        (self.live_fields.len() > 0).then_some(ValueRef::Hash(&self.live_fields))
     }
 }

@@ -12,6 +12,8 @@ use crate::data::store::Entry;
 const CURSOR_BITS: u32 = 46;
 /// A step spans at most this many keys, so that its entries stay in the cache.
 const STEP_KEYS: usize = 1024;
+/// RANDOMKEY looks at about a hundred keys, eight at a time, before it settles for an expired one.
+const MAX_STEPS_AMONG_EXPIRED: usize = 13;
 
 impl Keyspace<'_> {
     /// Visits about `count` keys from `cursor` on, and returns the next cursor, or 0 at the end.
@@ -44,15 +46,28 @@ impl Keyspace<'_> {
     }
 
     pub(crate) fn random_key(&mut self) -> Option<Vec<u8>> {
-        let (mut rng, mut keys) = (self.rng(), Vec::new());
+        let (mut rng, mut keys, db) = (self.rng(), Vec::new(), self.mode.db());
+        // Expired keys that may not be removed could be all that there is to find.
+        let mut tables = self.held.shards.iter().map(|shard| &shard.dbs[db]);
+        let may_all_be_hidden = self.is_frozen() && tables.all(|it| it.volatile() == it.len());
+        let mut steps = 0..if may_all_be_hidden { MAX_STEPS_AMONG_EXPIRED } else { usize::MAX };
         // The keys near a random point, and failing that the first ones.
-        for cursor in [rng.u64(..1 << CURSOR_BITS), 0] {
+        let start = rng.u64(..1 << CURSOR_BITS);
+        for cursor in [start, 0] {
             let mut next = Some(cursor);
-            while let Some(cursor) = next.filter(|_| keys.is_empty()) {
+            while let Some(cursor) = next.filter(|_| keys.is_empty() && steps.next().is_some()) {
                 next = Some(self.scan(cursor, 8, |entry| keys.push(entry.key().to_vec())))
                     .filter(|next| *next > 0);
             }
         }
-        rng.choice(keys)
+        // As in Redis, an expired key is then the answer.
+        rng.choice(keys).or_else(|| {
+            let first_from = |first| {
+                let tables = self.held.shards.iter().map(|shard| &shard.dbs[db]);
+                let near = tables.flat_map(|table| table.range(first, u64::MAX).take(8));
+                near.map(|(key, _)| (key.hash, key.bytes)).min().map(|(_, key)| key.to_vec())
+            };
+            first_from(start << (64 - CURSOR_BITS)).or_else(|| first_from(0))
+        })
     }
 }

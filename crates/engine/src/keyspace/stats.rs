@@ -4,6 +4,7 @@ use super::{Keyspace, Purpose};
 use crate::data::key::Key;
 use crate::data::store::{Sizes, Table};
 use crate::state::shard::Shard;
+use std::collections::BTreeSet;
 
 /// What a key takes in its table.
 const SLOT_BYTES: usize = 8;
@@ -66,8 +67,8 @@ impl Keyspace<'_> {
 
     /// The databases that have keys, by index.
     pub fn databases_in_use(&self) -> Vec<(usize, DbStats)> {
-        let used = self.held.shards.iter().map(|shard| shard.dbs_in_use).max().unwrap_or(0);
-        let all = (0..used).map(|db| (db, self.db_stats(db)));
+        let used = self.held.shards.iter().flat_map(|shard| shard.dbs.in_use_from(0));
+        let all = BTreeSet::from_iter(used).into_iter().map(|db| (db, self.db_stats(db)));
         all.filter(|(_, stats)| stats.keys > 0).collect()
     }
 
@@ -88,7 +89,7 @@ impl Keyspace<'_> {
     pub fn shard_stats(&self) -> Vec<ShardStats> {
         let stats = |shard: &Shard| ShardStats {
             keys: shard.keys(),
-            expires: shard.tables().map(Table::volatile).sum(),
+            expires: shard.dbs.totals().volatile,
             bytes: shard.bytes(),
             idle_bytes: shard.idle_bytes(),
             commands: shard.commands,

@@ -2,12 +2,15 @@
 //!
 //! Invariant: each piece is bounded, by the write that caused it or by a slice of time.
 
-use super::{Keyspace, Purpose};
-use crate::data::args::OwnedArgs;
+use super::Keyspace;
 use crate::data::notify::Class;
+use crate::state::shard::MemoryUsage;
 
-/// Beyond its own growth, a write evicts this much towards a limit that was lowered.
+/// How much a step evicts towards a limit that was lowered, and a write beyond its own growth.
 const CATCH_UP_BYTES: usize = 16 << 10;
+const CATCH_UP_BYTES_PER_WRITE: usize = 512;
+/// A write that is the first to overrun the limit leaves any more victims than this to later steps.
+const MAX_VICTIMS_PER_WRITE: usize = 1024;
 /// Entries are moved to free pages when one part in this many of a table is idle: in the
 /// background, and inside writes once memory is near its limit.
 const TOLERATED_IDLE: usize = 8;
@@ -21,7 +24,7 @@ impl Keyspace<'_> {
             watchers.purge();
         }
         let chores: [fn(&mut Self) -> bool; 4] = [
-            |view| view.evict(CATCH_UP_BYTES),
+            |view| view.evict(CATCH_UP_BYTES, usize::MAX),
             Self::sweep,
             |view| view.held.shards[0].has_abandoned_snapshot() && !view.save_some(64 << 10),
             |view| view.held.shards[0].compact(TOLERATED_IDLE),
@@ -36,44 +39,9 @@ impl Keyspace<'_> {
         })
     }
 
-    /// Whether the sampler's last round over the shard in view found anything.
-    pub fn has_met_due_keys(&self) -> bool {
-        self.held.shards[0].found_due.1 > 0
-    }
-
     /// Gives back all the memory that the shards in view can spare.
     pub fn purge_memory(&mut self) {
-        for shard in self.held.shards.iter_mut() {
-            while shard.compact(usize::MAX) {}
-        }
-    }
-
-    /// One step of the sampler. Returns false at the end of a round over the shard.
-    fn sweep(&mut self) -> bool {
-        if self.is_frozen() || !self.held.rules.active_expiry {
-            return false;
-        }
-        let (now, shard, mut due) = (self.now(), &mut self.held.shards[0], OwnedArgs::default());
-        let (from_db, mut first) = shard.sweep;
-        let Some(db) = (from_db..shard.dbs_in_use).find(|db| shard.dbs[*db].may_be_due(now)) else {
-            (shard.sweep, shard.found_due) = ((0, 0), (0, shard.found_due.0));
-            return false;
-        };
-        if db != from_db {
-            first = 0;
-        }
-        let next = shard.dbs[db].take_due(first, now, |entry| due.push(entry.key()));
-        shard.sweep = next.map_or((db + 1, 0), |hash| (db, hash));
-        shard.found_due.0 += due.spans.len();
-        let stats = self.held.stats;
-        let (keys, fields) = (stats.expired_keys.get(), stats.expired_fields.get());
-        for key in due.iter() {
-            self.unit += 1;
-            self.in_db(db, |view| view.locate(view.key(key), Purpose::Read));
-        }
-        stats.swept_keys.add(stats.expired_keys.get() - keys);
-        stats.swept_fields.add(stats.expired_fields.get() - fields);
-        true
+        self.held.shards.iter_mut().for_each(|shard| shard.compact_fully());
     }
 
     /// Whether this view has to evict what the shards could not evict alone.
@@ -86,19 +54,26 @@ impl Keyspace<'_> {
         self.unsettled.has_changed && self.held.rules.maxmemory > 0
     }
 
-    /// Evicts for what the last command added.
+    /// Evicts for what the last command added. Without a change it takes a step towards the limit.
     pub(crate) fn make_room(&mut self) {
-        self.unsettled.has_changed = false;
+        let has_changed = std::mem::take(&mut self.unsettled.has_changed);
         let mut growth = 0;
         for shard in self.held.shards.iter_mut() {
             let bytes = shard.bytes();
             growth += bytes.saturating_sub(std::mem::replace(&mut shard.settled_bytes, bytes));
         }
-        self.evict(growth + CATCH_UP_BYTES);
+        let (used, rules) = (self.used_memory(), &*self.held.rules);
+        if used > rules.maxmemory {
+            let was_overrun = used.saturating_sub(growth) > MemoryUsage::overrun_from(rules);
+            self.evict(
+                growth + if has_changed { CATCH_UP_BYTES_PER_WRITE } else { CATCH_UP_BYTES },
+                if was_overrun { usize::MAX } else { MAX_VICTIMS_PER_WRITE },
+            );
+        }
     }
 
     /// Evicts towards the limit, but not much over `most_bytes`. Returns whether to go on.
-    fn evict(&mut self, most_bytes: usize) -> bool {
+    fn evict(&mut self, most_bytes: usize, most_victims: usize) -> bool {
         let (limit, policy, common) =
             (self.held.rules.maxmemory, self.held.rules.policy, self.held.common);
         let excess = self.used_memory().saturating_sub(limit);
@@ -113,7 +88,10 @@ impl Keyspace<'_> {
             common.memory.evictable() / common.shards * 3 / 4
         };
         let (mut freed, mut key_bytes) = (0, std::mem::take(&mut self.evicted_key));
-        while freed < excess.min(most_bytes) {
+        for _ in 0..most_victims {
+            if freed >= excess.min(most_bytes) {
+                break;
+            }
             let shards = self.held.shards.iter_mut().map(|shard| (shard.evictable(policy), shard));
             let Some((_, shard)) =
                 shards.max_by_key(|(keys, _)| *keys).filter(|(keys, _)| *keys >= fair_share)
@@ -125,15 +103,16 @@ impl Keyspace<'_> {
             else {
                 break;
             };
-            let entry = shard.dbs[db].entry(place);
-            freed += entry.bytes();
-            shard.settled_bytes = shard.settled_bytes.saturating_sub(entry.bytes());
+            let bytes_before = shard.bytes();
             key_bytes.clear();
-            key_bytes.extend_from_slice(entry.key());
+            key_bytes.extend_from_slice(shard.dbs[db].entry(place).key());
+            let key = self.key(&key_bytes);
             self.held.stats.evicted_keys.add(1);
-            self.in_db(db, |view| {
-                view.drop_key(view.key(&key_bytes), place, Class::Evicted, "evicted")
-            });
+            self.in_db(db, |view| view.drop_key(key, place, Class::Evicted, "evicted"));
+            // The table shrinks along with its keys.
+            let shard = self.shard(key);
+            shard.settled_bytes = shard.bytes();
+            freed += bytes_before.saturating_sub(shard.settled_bytes);
         }
         self.evicted_key = key_bytes;
         freed >= most_bytes
@@ -146,12 +125,12 @@ impl Keyspace<'_> {
             rules.maxmemory > 0 && common.memory.bytes() > rules.maxmemory - rules.maxmemory / 8;
         for shard in self.held.shards.iter_mut() {
             shard.report(&common.memory, rules, common.shards);
+            shard.settled_bytes = shard.bytes();
             if is_near_limit && shard.idle_bytes() > shard.bytes() / TOLERATED_IDLE_AT_LIMIT {
                 (0..8).take_while(|_| shard.compact(TOLERATED_IDLE_AT_LIMIT)).for_each(drop);
             }
-            if !shard.spent_tables.is_empty() {
-                let tables = std::mem::take(&mut shard.spent_tables);
-                self.unsettled.garbage.push(Box::new(tables));
+            if !shard.garbage.is_empty() {
+                self.unsettled.garbage.push(Box::new(std::mem::take(&mut shard.garbage)));
             }
         }
     }

@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 /// Values that hold more than this are freed off the loop.
 const FREE_IN_PLACE_BYTES: usize = 64 << 10;
+/// A string is one allocation, and slow to free only if its pages go back to the system.
+const FREE_STRING_IN_PLACE_BYTES: usize = 4 << 20;
 
 /// What becomes of a key's deadline when its value is replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,7 +118,7 @@ impl Keyspace<'_> {
     pub(crate) fn set_deadline(&mut self, key: Key, deadline: Option<i64>) {
         let (db, Some(place)) = (self.mode.db(), self.visit(key, Purpose::Write)) else { return };
         let shard = self.shard(key);
-        shard.save_before_change(db, place);
+        shard.save_before_overwrite(db, place, 0..0);
         shard.dbs[db].set_deadline(place, deadline);
         let type_now = shard.dbs[db].entry(place).value().type_of();
         self.changed(key, Some(type_now), 1);
@@ -156,8 +158,8 @@ impl Keyspace<'_> {
         if policy == Policy::AllKeysS3Fifo {
             access |= shard.enqueue(db, key.hash);
         }
-        shard.dbs_in_use = shard.dbs_in_use.max(db + 1);
-        shard.dbs[db].insert(key, value, deadline, Marks { epoch: shard.epoch, access })
+        let marks = Marks { epoch: shard.epoch, access };
+        shard.dbs[db].insert(key, value, deadline, marks)
     }
 
     /// Removes a key, and tells nobody.
@@ -180,10 +182,10 @@ impl Keyspace<'_> {
 
     #[inline]
     fn free(&mut self, old: Option<Value<'static>>) {
-        // A string is one allocation, however long.
         if let Some(value) = old
-            && value.as_ref().type_of() != Type::String
-            && value.as_ref().heap_bytes() > FREE_IN_PLACE_BYTES
+            && let is_string = value.as_ref().type_of() == Type::String
+            && value.as_ref().heap_bytes()
+                > if is_string { FREE_STRING_IN_PLACE_BYTES } else { FREE_IN_PLACE_BYTES }
         {
             self.dispose(Box::new(value));
         }

@@ -3,41 +3,47 @@
 //! Invariant: one thread at a time has a shard, so nothing in it is locked.
 
 pub(crate) mod access;
+mod databases;
 mod s3fifo;
 pub(crate) mod snapshot;
 mod usage;
 mod victims;
 mod watchers;
 
+pub use databases::Databases;
 pub use usage::MemoryUsage;
 
 use crate::data::key::{KeyHasher, KeyMap};
 use crate::data::store::Table;
 use crate::state::client::Waiters;
+use arrayvec::ArrayVec;
 use watchers::Watchers;
+
+/// How many tables a step of compaction tries.
+const TABLES_PER_STEP: usize = 32;
 
 pub(crate) struct Shard {
     pub number: usize,
-    pub dbs: Vec<Table>,
-    /// Databases from this index on have never held a key, so sums skip them.
-    pub dbs_in_use: usize,
+    pub dbs: Databases,
     pub watchers: Watchers,
     pub waiters: KeyMap<Waiters>,
     pub has_overlooked_waiters: bool,
     /// The mark of entries that no snapshot needs.
     pub epoch: bool,
     pub snapshot: Option<snapshot::Snapshot>,
-    /// Tables that nothing needs any more, to be freed off the loop.
-    pub spent_tables: Vec<Table>,
+    /// What nothing needs any more, to be freed off the loop.
+    pub garbage: Vec<Box<dyn Send>>,
     pub victims: victims::Victims,
     pub queues: s3fifo::Queues,
     /// Where the sampler goes on: a database and a hash.
     pub sweep: (usize, u64),
     /// The due keys that the running sweep has found, and that the last whole one found.
     pub found_due: (usize, usize),
+    /// The database at which compaction goes on.
+    compacting: usize,
     /// What the usage counter was last told.
     published: usage::Usage,
-    /// The memory in use after the last write.
+    /// The memory in use after the last write or part.
     pub settled_bytes: usize,
     /// The commands run here, and the time spent on them and on upkeep.
     pub commands: u64,
@@ -46,22 +52,23 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub fn new(number: usize, dbs: Vec<Table>) -> Self {
+        let dbs = Databases::new(dbs);
         Self {
             number,
-            dbs_in_use: dbs.iter().rposition(|table| table.len() > 0).unwrap_or(0) + 1,
+            settled_bytes: dbs.totals().bytes,
             dbs,
             watchers: Watchers::default(),
             waiters: KeyMap::default(),
             has_overlooked_waiters: false,
             epoch: false,
             snapshot: None,
-            spent_tables: Vec::new(),
+            garbage: Vec::new(),
             victims: victims::Victims::default(),
             queues: s3fifo::Queues::default(),
             sweep: (0, 0),
             found_due: (0, 0),
             published: usage::Usage::default(),
-            settled_bytes: 0,
+            compacting: 0,
             commands: 0,
             busy_nanos: 0,
         }
@@ -72,28 +79,36 @@ impl Shard {
     }
 
     #[inline]
-    pub fn tables(&self) -> impl Iterator<Item = &Table> + Clone {
-        self.dbs[..self.dbs_in_use].iter()
+    pub fn bytes(&self) -> usize {
+        self.dbs.totals().bytes + self.queues.bytes()
     }
 
     #[inline]
-    pub fn bytes(&self) -> usize {
-        self.tables().map(Table::bytes).sum::<usize>() + self.queues.bytes()
-    }
-
     pub fn keys(&self) -> usize {
-        self.tables().map(Table::len).sum()
+        self.dbs.totals().keys
     }
 
     pub fn idle_bytes(&self) -> usize {
-        self.tables().map(Table::idle_bytes).sum()
+        self.dbs.totals().idle_bytes
     }
 
     /// Gives one page back to the system. Entries are moved for it only in a table whose idle
     /// memory is over one part in `tolerance` of its size. Returns whether a page was freed.
     pub fn compact(&mut self, tolerance: usize) -> bool {
-        self.dbs[..self.dbs_in_use]
-            .iter_mut()
-            .any(|table| table.compact(table.idle_bytes() > table.bytes() / tolerance))
+        let earlier = self.dbs.in_use_from(0).take_while(|db| *db < self.compacting);
+        let in_turn = self.dbs.in_use_from(self.compacting).chain(earlier);
+        let dbs: ArrayVec<_, TABLES_PER_STEP> = in_turn.take(TABLES_PER_STEP).collect();
+        dbs.into_iter().any(|db| {
+            self.compacting = db;
+            let table = &mut self.dbs[db];
+            table.compact(table.idle_bytes() > table.bytes() / tolerance)
+        })
+    }
+
+    /// Gives back every page that can be spared.
+    pub fn compact_fully(&mut self) {
+        for db in self.dbs.in_use_from(0).collect::<Vec<_>>() {
+            while self.dbs[db].compact(true) {}
+        }
     }
 }

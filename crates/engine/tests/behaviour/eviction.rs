@@ -108,3 +108,36 @@ fn one_growing_key_displaces_keys_of_every_shard() {
         "{used} bytes, {stats:?}"
     );
 }
+
+#[test]
+fn a_limit_that_is_set_late_is_approached_in_steps_and_not_undercut() {
+    for policy in [Policy::AllKeysLru, Policy::AllKeysS3Fifo] {
+        let mut cli = Cli::new();
+        for first in (0..40_000).step_by(1000) {
+            cli.call(
+                (first..first + 1000).fold("MSET".into(), |line, n| format!("{line} key:{n} v")),
+            );
+        }
+        cli.configure(move |rules| (rules.maxmemory, rules.policy) = (LIMIT, policy));
+        assert_eq!(set(&mut cli, "one", ""), "OK");
+        let evicted = cli.task(|db| db.stats().evicted_keys.get());
+        assert!((1..5000).contains(&evicted), "{policy}: {evicted} keys went at once");
+        // Shards that are ahead of the others wait for them.
+        (0..30).for_each(|_| cli.upkeep());
+        let used = cli.task(|db| db.used_memory());
+        assert!((LIMIT * 97 / 100..LIMIT * 102 / 100).contains(&used), "{policy}: {used} bytes");
+    }
+}
+
+#[test]
+fn one_huge_write_leaves_most_of_its_evictions_to_later_steps_but_a_second_does_not() {
+    let mut cli = Cli::new();
+    cli.call("EVAL \"for n = 1, 15000 do redis.call('SETEX', n, 9, string.rep('v', 50)) end\" 0");
+    let limit = cli.task(|db| db.used_memory());
+    cli.configure(move |rules| (rules.maxmemory, rules.policy) = (limit, Policy::VolatileLru));
+    let huge = |name| format!("EVAL \"redis.call('SETRANGE', '{name}', 250000, 'x')\" 0");
+    cli.call(huge("first"));
+    assert!(cli.task(|db| db.stats().evicted_keys.get()) < 2000);
+    ["second", "third", "fourth"].into_iter().for_each(|name| drop(cli.call(huge(name))));
+    assert!(cli.task(|db| db.used_memory()) < limit + 270_000);
+}

@@ -87,3 +87,85 @@ fn making_an_expiring_key_permanent_by_overwriting_is_counted() {
     }
     assert_eq!(cli.task(|db| db.stats().ttl_overwrites.get()), 1);
 }
+
+/// A hash whose fields `f0` to `f999` are due, with these others.
+fn with_many_due_fields(others: &str) -> Cli {
+    let (mut cli, fields) = (Cli::new(), (0..1000).map(|n| format!("f{n} ")));
+    cli.call(format!("HSET h {others} {}", fields.clone().map(|f| f + "7 ").collect::<String>()));
+    cli.call(format!("HPEXPIRE h 10 FIELDS 1000 {}", fields.collect::<String>()));
+    cli.advance(Duration::from_millis(11));
+    cli
+}
+
+const ONLY_LASTING: &str = r#"
+    > HLEN h
+    (integer) 1
+    > HMGET h f1 lasting
+    [(nil), "v"]
+    > HGETALL h
+    ["lasting", "v"]
+    > HRANDFIELD h -2
+    ["lasting", "lasting"]
+    > HSCAN h 0 COUNT 5000
+    ["0", ["lasting", "v"]]
+    > HTTL h FIELDS 1 f1
+    [(integer) -2]
+"#;
+
+#[test]
+fn many_due_fields_are_hidden_at_once_and_removed_in_slices() {
+    let mut cli = with_many_due_fields("lasting v");
+    cli.effects();
+    cli.check(ONLY_LASTING);
+    assert!(cli.effects().is_empty());
+    cli.upkeep();
+    let removed: Vec<_> = cli.effects().iter().map(|hdel| hdel.matches(" f").count()).collect();
+    assert!(removed.iter().sum::<usize>() == 1000 && removed.iter().all(|count| *count <= 64));
+    cli.check(ONLY_LASTING);
+
+    let mut cli = with_many_due_fields("");
+    cli.effects();
+    assert_eq!((cli.call("EXISTS h"), cli.effects()), ("(integer) 0".into(), vec!["DEL h".into()]));
+}
+
+#[test]
+fn a_replica_follows_writes_to_a_hash_that_hides_due_fields() {
+    for (writes, fields) in [
+        ("HSETNX h f1 new;HINCRBY h f2 1;HPERSIST h FIELDS 1 f3", r#"["v", "new", "1", (nil)]"#),
+        ("HDEL h f1 lasting;HSETNX h f2 new", r#"[(nil), (nil), "new", (nil)]"#),
+    ] {
+        let mut cli = with_many_due_fields("lasting v");
+        writes.split(';').for_each(|write| drop(cli.call(write)));
+        let mut replica = cli.replica();
+        for cli in [&mut cli, &mut replica] {
+            assert_eq!(cli.call("HMGET h lasting f1 f2 f3"), fields, "{writes}");
+        }
+    }
+}
+
+#[test]
+fn under_a_pause_due_fields_and_keys_are_hidden_and_nothing_is_removed() {
+    let (mut cli, mut all_due) = (with_many_due_fields("lasting v"), with_many_due_fields(""));
+    all_due.call("SET k v PX 1");
+    for cli in [&mut cli, &mut all_due] {
+        cli.configure(|rules| rules.paused = true);
+        cli.advance(Duration::from_millis(2));
+        cli.effects();
+    }
+    cli.check(ONLY_LASTING);
+    all_due.check("> EXISTS h k\n(integer) 0\n> HLEN h\n(integer) 0\n> DBSIZE\n(integer) 2");
+    assert!(cli.effects().is_empty() && all_due.effects().is_empty());
+}
+
+#[test]
+fn randomkey_settles_for_an_expired_key_only_if_it_may_not_remove_them() {
+    for keys in [1, 500] {
+        let mut cli = Cli::new();
+        (0..keys).for_each(|n| drop(cli.call(format!("SET k{n} v PX 1"))));
+        cli.advance(Duration::from_millis(2));
+        cli.configure(|rules| rules.paused = true);
+        assert!(cli.call("RANDOMKEY").starts_with("\"k"));
+        cli.configure(|rules| rules.paused = false);
+        assert_eq!(cli.call("RANDOMKEY"), "(nil)");
+    }
+}

@@ -10,6 +10,7 @@ mod hash;
 mod hyperloglog;
 mod keys;
 mod list;
+mod pauses;
 mod pubsub;
 mod script;
 mod set;

@@ -173,10 +173,10 @@ fn run(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, may_write: bool) -
 
     let mut string = db.edit_string(key)?;
     let (grows, mut changes) = (len > string.len(), 0);
-    let bytes = string.bytes(len);
+    string.overwrite(len..len);
     reply.array(steps.len());
     for (field, action) in steps {
-        let old = field.get(bytes);
+        let old = field.get(&string);
         let new = match action {
             Action::Get => {
                 reply.int(old);
@@ -189,7 +189,8 @@ fn run(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, may_write: bool) -
             reply.null();
             continue;
         };
-        field.set(bytes, new);
+        field
+            .set(string.overwrite(field.offset / 8..(field.offset + field.width).div_ceil(8)), new);
         changes += usize::from(grows || new != old);
         reply.int(if matches!(action, Action::Set(..)) { old } else { new });
     }

@@ -122,7 +122,7 @@ fn write_at(
         return Err(Error::STRING_TOO_LONG);
     }
     let mut string = db.edit_string(key)?;
-    string.bytes(end)[offset..end].copy_from_slice(bytes);
+    string.overwrite(offset..end)[offset..end].copy_from_slice(bytes);
     string.changed(event);
     Ok(string.len())
 }

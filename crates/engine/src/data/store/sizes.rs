@@ -26,7 +26,8 @@ impl Footprint {
             heap_bytes: value.heap_bytes(),
             has_timed_fields,
             kind: value.type_of(),
-            size: value.size(),
+            // Hiding a hash's due fields is no edit, and so must not move it to another row.
+            size: if let ValueRef::Hash(hash) = value { hash.stored_len() } else { value.size() },
         }
     }
 }

@@ -245,13 +245,8 @@ impl Hash {
         self.timed()?.earliest
     }
 
-    /// Removes the fields whose deadlines are before `now`, and returns them.
-    pub fn take_due(&mut self, now: i64) -> Vec<Vec<u8>> {
-        self.take_some_due(now, usize::MAX)
-    }
-
     /// Removes up to `most` of the fields whose deadlines are before `now`, and returns them.
-    pub fn take_some_due(&mut self, now: i64, most: usize) -> Vec<Vec<u8>> {
+    pub fn take_due(&mut self, now: i64, most: usize) -> Vec<Vec<u8>> {
         let Some(boxed) = self.timed() else { return Vec::new() };
         let first = boxed.count_far();
         let ranks = first..first + boxed.count_before(now).min(most);

@@ -23,6 +23,12 @@ const SMALL_SHARE: usize = 16;
 const GHOSTS_PER_KEY: usize = 4;
 /// A hand that has met no unused key after this many takes the next.
 const MAX_HAND_STEPS: usize = 512;
+/// If this many at the head of the small queue were used or are gone, the hand chooses instead.
+const MAX_QUEUE_STEPS: usize = 512;
+/// A new table of ghosts is cleared by this much for each eviction.
+const GHOSTS_PER_STEP: usize = 4 << 10;
+/// The hand stays in a database for about this many evictions, since drawing one takes a pass.
+const EVICTIONS_PER_DB: usize = 16;
 
 #[derive(Default)]
 pub struct Queues {
@@ -30,6 +36,10 @@ pub struct Queues {
     small: Queue,
     /// Fingerprints, by hash. A later ghost overwrites an earlier one.
     ghosts: Vec<u8>,
+    /// The length that `ghosts` has, or is growing to.
+    ghost_slots: usize,
+    /// The database that the hand is in.
+    db: usize,
 }
 
 impl Queues {
@@ -39,7 +49,7 @@ impl Queues {
     }
 
     fn ghost(&mut self, hash: u64) -> Option<(&mut u8, u8)> {
-        let index = (u128::from(hash) * self.ghosts.len() as u128) >> 64;
+        let index = (u128::from(hash) * self.ghost_slots as u128) >> 64;
         Some((self.ghosts.get_mut(index as usize)?, ((hash >> 16) as u8).max(1)))
     }
 }
@@ -71,7 +81,7 @@ impl Shard {
         if let Some(ahead) = self.queues.small.get(4) {
             self.dbs[(ahead & SHARD_BITS) as usize].prefetch_entry(ahead);
         }
-        let table = &mut self.dbs[(head & SHARD_BITS) as usize];
+        let table = &self.dbs[(head & SHARD_BITS) as usize];
         let is_head = |entry: Entry| {
             entry.marks().access & ON_PROBATION != 0
                 && (table.key_of(entry).hash ^ head) <= SHARD_BITS
@@ -84,10 +94,15 @@ impl Shard {
 
     pub(super) fn next_fifo_victim(&mut self, rng: &mut fastrand::Rng) -> Option<(usize, Place)> {
         let keys = self.keys();
-        if !(keys / 2..=keys * 2).contains(&(self.queues.ghosts.len() / GHOSTS_PER_KEY)) {
-            self.queues.ghosts = vec![0; keys * GHOSTS_PER_KEY];
+        let Queues { ghosts, ghost_slots, .. } = &mut self.queues;
+        if !(keys / 2..=keys * 2).contains(&(*ghost_slots / GHOSTS_PER_KEY)) {
+            *ghost_slots = keys * GHOSTS_PER_KEY;
+            let old = std::mem::replace(ghosts, Vec::with_capacity(*ghost_slots));
+            self.garbage.extend((old.capacity() > 0).then(|| Box::new(old) as _));
         }
-        while self.queues.small.len() > keys / SMALL_SHARE {
+        ghosts.resize((ghosts.len() + GHOSTS_PER_STEP).min(*ghost_slots), 0);
+        let surplus = self.queues.small.len().saturating_sub(keys / SMALL_SHARE);
+        for _ in 0..surplus.min(MAX_QUEUE_STEPS) {
             if let Some((head, place)) = self.end_probation() {
                 if let Some((ghost, fingerprint)) = self.queues.ghost(head) {
                     *ghost = fingerprint;
@@ -96,8 +111,10 @@ impl Shard {
             }
         }
 
-        let db = self.draw_db(Policy::AllKeysS3Fifo, rng)?;
-        let table = &mut self.dbs[db];
+        if self.dbs[self.queues.db].len() == 0 || rng.usize(..EVICTIONS_PER_DB) == 0 {
+            self.queues.db = self.draw_db(Policy::AllKeysS3Fifo, rng)?;
+        }
+        let (db, table) = (self.queues.db, &self.dbs[self.queues.db]);
         let mut passed = Vec::new();
         let mut places =
             table.places_from(self.victims.hand, false).chain(table.places_from(0, false));

@@ -4,7 +4,7 @@
 //! So the total is close enough to decide on, and shards seldom write to the shared counters.
 
 use super::Shard;
-use crate::data::store::Table;
+use super::databases::Totals;
 use crate::state::rules::{Policy, Rules};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -50,26 +50,32 @@ impl MemoryUsage {
         rules.maxmemory > 0 && self.bytes() > rules.maxmemory && self.evictable() == 0
     }
 
+    pub(crate) fn overrun_from(rules: &Rules) -> usize {
+        rules.maxmemory.saturating_add(rules.maxmemory / 128)
+    }
+
     /// Whether the shards, each evicting for itself, have let memory get well past the limit.
     pub(crate) fn is_overrun(&self, rules: &Rules) -> bool {
         rules.maxmemory > 0
             && !rules.replica
-            && self.bytes() > rules.maxmemory.saturating_add(rules.maxmemory / 128)
+            && self.bytes() > Self::overrun_from(rules)
             && self.evictable() > 0
     }
 }
 
 impl Shard {
-    pub fn evictable_in(table: &Table, policy: Policy) -> usize {
+    #[inline]
+    pub(super) fn evictable_in(totals: Totals, policy: Policy) -> usize {
         match policy {
             Policy::NoEviction => 0,
-            _ if policy.is_volatile() => table.volatile(),
-            _ => table.len(),
+            _ if policy.is_volatile() => totals.volatile,
+            _ => totals.keys,
         }
     }
 
+    #[inline]
     pub fn evictable(&self, policy: Policy) -> usize {
-        self.tables().map(|table| Self::evictable_in(table, policy)).sum()
+        Self::evictable_in(self.dbs.totals(), policy)
     }
 
     /// The bytes that this shard has gained since it last reported. It may wrap.

@@ -4,6 +4,7 @@
 //! window that it passes, the worst one in `maxmemory-samples` go. Ranking a whole window finds
 //! better victims than as many separate draws, and its entries are prefetched together.
 
+use super::databases::Totals;
 use super::{Shard, access};
 use crate::data::store::{Entry, Place};
 use crate::state::rules::{Policy, Rules};
@@ -49,8 +50,9 @@ impl Shard {
     /// A database, with a chance that follows its number of evictable keys.
     pub(super) fn draw_db(&self, policy: Policy, rng: &mut fastrand::Rng) -> Option<usize> {
         let mut ticket = rng.usize(..=self.evictable(policy).checked_sub(1)?);
-        self.tables().position(|table| {
-            let (rest, reached) = ticket.overflowing_sub(Self::evictable_in(table, policy));
+        self.dbs.in_use_from(0).find(|db| {
+            let keys = Self::evictable_in(Totals::of(&self.dbs[*db]), policy);
+            let (rest, reached) = ticket.overflowing_sub(keys);
             ticket = rest;
             reached
         })
@@ -74,7 +76,7 @@ impl Shard {
     fn rank_window(&mut self, db: usize, rules: &Rules, now_seconds: u32) {
         let (table, policy) = (&self.dbs[db], rules.policy);
         let volatile = policy.is_volatile();
-        let size = WINDOW.min(Self::evictable_in(table, policy));
+        let size = WINDOW.min(Self::evictable_in(Totals::of(table), policy));
         let places =
             table.places_from(self.victims.hand, volatile).chain(table.places_from(0, volatile));
         let entries = places

@@ -81,7 +81,10 @@ fn the_sampler_finds_every_due_key_among_many_that_are_not() {
     }
     let (mut found, mut cursor) = (BTreeSet::new(), Some(0));
     while let Some(first) = cursor {
-        cursor = table.take_due(first, 10, |entry| assert!(found.insert(entry.key().to_vec())));
+        cursor = table.take_due(first, 10, |entry| {
+            assert!(found.insert(entry.key().to_vec()));
+            found.len() % 2 == 0
+        });
     }
     assert_eq!(found, wanted);
     table.take_due(0, 10, |_| panic!("reported twice"));

@@ -65,9 +65,15 @@ impl Table {
 
     /// Finds the next segment from `first` on that may have deadlines before `now`, and visits the
     /// entries that do. The caller must remove each, or report it as [`Table::edited`].
+    /// Once `due` has returned false, it is only shown the rest of that group.
     ///
     /// Returns where to go on, or `None` at the end of the table.
-    pub fn take_due(&mut self, first: u64, now: i64, mut due: impl FnMut(Entry)) -> Option<u64> {
+    pub fn take_due(
+        &mut self,
+        first: u64,
+        now: i64,
+        mut due: impl FnMut(Entry) -> bool,
+    ) -> Option<u64> {
         let mut hashes =
             std::iter::successors(Some(first), |hash| self.segment_end(*hash).checked_add(1));
         let Some(hash) =
@@ -78,25 +84,33 @@ impl Table {
         };
         let number = self.segment_of(hash);
         let mut expires = std::mem::take(&mut self.segments[number].expires);
-        let groups = expires.due_groups(now);
+        let (groups, earliest) = (expires.due_groups(now), expires.earliest());
         expires.reset_due(now);
 
         let segment = &self.segments[number];
-        let timed = (0..GROUPS).filter(|group| groups >> group & 1 == 1).flat_map(|group| {
+        let groups = (0..GROUPS).filter(|group| groups >> group & 1 == 1);
+        let timed_in = |group| {
             let slots = segment.occupied_from(Expires::first_tag_of(group)).map(|(_, slot)| slot);
             slots
                 .take_while(move |slot| Expires::group_of(slot.tag()) == group)
                 .filter(|slot| slot.is_timed())
-        });
-        timed.clone().for_each(|slot| prefetch(slot.address()));
-        for slot in timed {
-            match self.entry_in(slot).next_deadline() {
-                Some(deadline) if deadline < now => due(self.entry_in(slot)),
-                Some(deadline) => expires.lower(Expires::group_of(slot.tag()), deadline),
-                None => {}
+        };
+        groups.clone().flat_map(timed_in).for_each(|slot| prefetch(slot.address()));
+        let mut wants_more = true;
+        for group in groups {
+            if !wants_more {
+                expires.lower(group, earliest);
+                continue;
+            }
+            for entry in timed_in(group).map(|slot| self.entry_in(slot)) {
+                match entry.next_deadline() {
+                    Some(deadline) if deadline < now => wants_more &= due(entry),
+                    Some(deadline) => expires.lower(group, deadline),
+                    None => {}
+                }
             }
         }
         self.segments[number].expires = expires;
-        self.segment_end(hash).checked_add(1)
+        if wants_more { self.segment_end(hash).checked_add(1) } else { Some(hash) }
     }
 }

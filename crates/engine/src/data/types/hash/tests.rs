@@ -28,7 +28,7 @@ fn every_form_behaves_like_a_map_with_deadlines() {
                 (7, _) => {
                     let due = model.extract_if(.., |_, entry| entry.1.is_some_and(|at| at < now));
                     let due: BTreeSet<_> = due.map(|(field, _)| field).collect();
-                    assert_eq!(BTreeSet::from_iter(hash.take_due(now)), due);
+                    assert_eq!(BTreeSet::from_iter(hash.take_due(now, usize::MAX)), due);
                 }
                 (8 | 9, _) => {
                     let is_new = hash.insert_keeping_deadline(&field, &value, &limits);
@@ -75,7 +75,7 @@ fn hidden_fields_are_absent_until_they_are_taken_or_displaced() {
         assert!(!hash.remove(b"1") && !hash.clear_deadline(b"1"));
         assert!(hash.insert_keeping_deadline(b"1", b"new", &limits));
         assert_eq!((hash.take_displaced(), hash.deadline(b"1")), (vec![field(1)], None));
-        assert_eq!(hash.take_some_due(20, 2).len(), 2);
+        assert_eq!(hash.take_due(20, 2).len(), 2);
         assert_eq!((hash.len(), hash.stored_len()), (live.len() + 1, len - 2));
         hash.hide_before(i64::MIN);
         assert_eq!(hash.len(), len - 2);
