@@ -29,7 +29,7 @@ pub use order::{
     Batch, BlockingWorker, Engine, ManualClock, Planned, Planning, Progress, Reach, Session,
     Standalone, Stop, Task, Worker,
 };
-pub use script::{BusyScript, Scripts};
+pub use script::Scripts;
 pub use state::client::{Caller, Client, Is, Line, Mode};
 pub use state::common::Common;
 pub use state::dataset::{Dataset, DuplicateKey, Loader};

@@ -1,66 +1,98 @@
 //! Lua scripts and functions.
 //!
-//! Invariant: a script runs with every shard and the globals, so it is atomic and may use any key. It
-//! reaches data only by running ordinary commands, whose effects are logged as usual.
+//! Invariant: a script is atomic and may use any key. One that is *confined*, proved to keep to its
+//! `KEYS`, holds only their shards; any other holds every shard and the globals. It reaches data
+//! only by running ordinary commands, whose effects are logged as usual.
 //!
-//! From the bottom up: `vm` drives Lua, `sandbox`, `libraries` and `api` furnish it, `cache` and
-//! `functions` hold compiled code, and `session` joins a running script to the keyspace.
+//! From the bottom up: `vm` drives Lua; `sandbox`, `libraries` and `api` furnish it; `confinement`
+//! examines bytecode; `cache` and `functions` hold the code; `runner` is a thread's interpreter; and
+//! `session` joins a running script to the keyspace.
 
 mod api;
 mod arguments;
 mod busy;
+mod bytecode;
 mod cache;
+mod common;
+mod confinement;
 mod convert;
 mod declarations;
+mod declared_keys;
 mod error;
 mod flags;
 mod functions;
 mod interpreter;
 mod libraries;
 mod register;
+mod runner;
 mod sandbox;
+mod seal;
 mod session;
 #[cfg(test)]
 mod tests;
 mod vm;
 
-pub(crate) use api::{Digest, parse_digest};
-pub use busy::BusyScript;
+pub(crate) use api::parse_digest;
+pub(crate) use cache::Name;
+pub(crate) use confinement::Verdict;
 pub(crate) use flags::parse_library;
-pub(crate) use functions::Library;
+pub(crate) use functions::{Library, Policy};
 pub(crate) use interpreter::Inputs;
 pub(crate) use session::Invocation;
 
+use crate::data::args::Args;
 use crate::data::error::{Error, Result};
+use crate::exec::command::Command;
 use crate::exec::executor::Executor;
 use crate::exec::host::Clock;
+use crate::exec::table::CommandTable;
+use api::Digest;
 use busy::Busy;
 use cache::Cache;
+use common::CommonState;
 use declarations::Declarations;
 use error::ScriptError;
-use functions::Functions;
+use functions::{Callable, Functions};
 use parking_lot::{Mutex, MutexGuard};
-use session::Buffers;
+use runner::Runner;
+use session::{Buffers, Program};
 use shardwell_resp::Reply;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use thread_local::ThreadLocal;
 
 pub(crate) const NO_SCRIPT: Error = Error::fixed("NOSCRIPT No matching script. Please use EVAL.");
 
 /// An engine's scripts and functions.
-#[derive(Default)]
 pub struct Scripts {
+    commands: &'static CommandTable,
+    pub busy: Busy,
     pub(crate) declarations: Declarations,
-    busy: Busy,
-    /// Only a command or task that holds the globals takes this lock, so changes keep their order.
-    compiled: Mutex<Compiled>,
+    /// All libraries, in the interpreter that runs the functions which are not confined. Only a
+    /// command or task that holds the globals takes this lock.
+    functions: Mutex<Functions>,
+    function_bytes: AtomicUsize,
+    of_scripts: CommonState,
+    of_functions: CommonState,
+    threads: ThreadLocal<PerThread>,
 }
 
-/// The cached scripts and the function libraries. Each has a Lua state once it is first used.
 #[derive(Default)]
-pub(crate) struct Compiled {
-    cache: Option<Box<Cache>>,
-    functions: Option<Box<Functions>>,
+#[repr(align(128))]
+struct PerThread {
+    /// Other threads take this lock only in a barrier.
+    interpreters: Mutex<Interpreters>,
+    script_bytes: AtomicUsize,
+    function_bytes: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Interpreters {
+    scripts: Option<Runner>,
+    /// Copies of the libraries whose confined functions the thread has run.
+    functions: Functions,
     buffers: Buffers,
-    evicted: u64,
+    lower_case_name: Vec<u8>,
 }
 
 /// What INFO reports.
@@ -73,79 +105,120 @@ pub struct ScriptStats {
     pub function_vm_bytes: usize,
 }
 
-/// What loading libraries does about those that are there.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Policy {
-    /// Fails if one has the same name.
-    Append,
-    /// Replaces those of the same names.
-    Replace,
-    /// Replaces them all.
-    Flush,
-}
-
-impl Compiled {
-    pub(crate) fn has_script(&self, digest: &Digest) -> bool {
-        self.cache.as_ref().is_some_and(|cache| cache.flags(digest).is_some())
-    }
-
-    pub(crate) fn has_library(&self, name: &[u8]) -> bool {
-        self.functions.as_ref().is_some_and(|functions| functions.libraries().contains_key(name))
-    }
-
-    pub(crate) fn named_libraries(&self) -> impl Iterator<Item = (&Vec<u8>, &Library)> + Clone {
-        self.functions.iter().flat_map(|functions| functions.libraries())
-    }
-}
-
-/// Call these while holding the globals.
 impl Scripts {
-    pub(crate) fn compiled(&self) -> MutexGuard<'_, Compiled> {
-        self.compiled.lock()
+    pub(crate) fn new(commands: &'static CommandTable) -> Self {
+        let generator = Arc::new(AtomicU64::new(fastrand::u64(..)));
+        Self {
+            commands,
+            busy: Busy::default(),
+            declarations: Declarations::default(),
+            functions: Mutex::default(),
+            function_bytes: 0.into(),
+            of_scripts: CommonState::new(generator.clone()),
+            of_functions: CommonState::new(generator),
+            threads: ThreadLocal::new(),
+        }
     }
 
     pub fn stats(&self) -> ScriptStats {
+        let (cached_scripts, evicted_scripts) = self.cache().counts();
         let (libraries, functions) = self.declarations.counts();
-        let scripts = self.compiled();
+        let sum = |bytes: fn(&PerThread) -> &AtomicUsize| -> usize {
+            self.threads.iter().map(|thread| bytes(thread).load(Relaxed)).sum()
+        };
         ScriptStats {
-            cached_scripts: scripts.cache.as_deref().map_or(0, Cache::len),
-            evicted_scripts: scripts.evicted,
+            cached_scripts,
+            evicted_scripts,
             libraries,
             functions,
-            script_vm_bytes: scripts.cache.as_deref().map_or(0, Cache::used_bytes),
-            function_vm_bytes: scripts.functions.as_deref().map_or(0, Functions::used_bytes),
+            script_vm_bytes: sum(|thread| &thread.script_bytes),
+            function_vm_bytes: sum(|thread| &thread.function_bytes)
+                + self.function_bytes.load(Relaxed),
         }
     }
 
     pub fn reset_stats(&self) {
-        self.compiled().evicted = 0;
+        self.cache().reset_stats();
     }
 
-    /// Compiles a script unless it is cached. Unless told to `keep` it, the cache may drop it later.
-    pub(crate) fn add_script(&self, source: &[u8], keep: bool) -> Result<Digest> {
-        let (declarations, scripts) = (&self.declarations, &mut *self.compiled());
-        let digest = api::digest(source);
-        let cache = scripts.cache.get_or_insert_default();
-        if !cache.refresh(&digest, keep) {
-            declarations.set_script(digest, cache.add(digest, source, keep)?);
-            if let Some(evicted) = cache.evict() {
-                declarations.set_script(evicted, None);
-                scripts.evicted += 1;
-            }
+    /// Whether a call that is being planned needs only the shards of its keys. Ask once.
+    #[inline]
+    pub fn is_confined(&self, command: &Command, args: &Args) -> bool {
+        self.declarations.is_confined(command, &args[1])
+    }
+
+    #[inline]
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.declarations.cache
+    }
+}
+
+/// Scripts.
+impl Scripts {
+    #[inline]
+    fn with_runner<T>(&self, work: impl FnOnce(&mut Runner, &mut Buffers) -> T) -> T {
+        let thread = self.threads.get_or_default();
+        let Interpreters { scripts, buffers, .. } = &mut *thread.interpreters.lock();
+        let runner = scripts.get_or_insert_with(|| Runner::new(self.of_scripts.clone()));
+        let result = work(runner, buffers);
+        thread.script_bytes.store(runner.used_bytes(), Relaxed);
+        result
+    }
+
+    /// Caches a script until the next flush.
+    pub(crate) fn load_script(&self, source: &[u8]) -> Result<Digest> {
+        let (name, digest) = (Name::Source(source), api::digest(source));
+        while !self.cache().keep(&digest) {
+            self.with_runner(|runner, _| {
+                runner.find(name, self.cache(), self.commands, true).map(drop)
+            })?;
         }
         Ok(digest)
     }
 
-    pub(crate) fn flush_scripts(&self, db: &mut Executor) {
-        self.declarations.clear_scripts();
-        if let Some(cache) = self.compiled().cache.take() {
-            db.dispose(cache);
-        }
+    pub(crate) fn run_script(
+        &self,
+        db: &mut Executor,
+        name: Name,
+        call: &Invocation,
+        reply: &mut Reply,
+    ) -> Result<()> {
+        self.with_runner(|runner, buffers| {
+            let compiled =
+                runner.find(name, self.cache(), self.commands, false)?.ok_or(NO_SCRIPT)?;
+            let script = compiled.script;
+            self.cache().note_use(script);
+            let program = Program {
+                flags: script.flags,
+                function: None,
+                is_confined: script.verdict.is_ok(),
+            };
+            session::run(db, (&self.busy, buffers), call, program, |session| {
+                compiled.run(&call.inputs, session, reply)
+            })
+        })
     }
 
-    /// The source of each function library.
+    /// Only in a barrier.
+    pub(crate) fn flush_scripts(&self, db: &mut Executor) {
+        db.dispose(Box::new(self.declarations.flush_scripts()));
+        self.of_scripts.reset_json_settings();
+        for thread in &self.threads {
+            db.dispose(Box::new(thread.interpreters.lock().scripts.take()));
+            thread.script_bytes.store(0, Relaxed);
+        }
+    }
+}
+
+/// Functions. Libraries are read while holding the globals, and changed only in a barrier.
+impl Scripts {
+    pub(crate) fn functions(&self) -> MutexGuard<'_, Functions> {
+        self.functions.lock()
+    }
+
+    /// The source of each library.
     pub fn libraries(&self) -> Vec<Vec<u8>> {
-        self.compiled().named_libraries().map(|(_, library)| library.source.clone()).collect()
+        self.functions().libraries().values().map(|library| library.source.to_vec()).collect()
     }
 
     /// Takes the libraries of a snapshot in place of the present ones. If one fails, nothing changes.
@@ -160,69 +233,65 @@ impl Scripts {
         policy: Policy,
         limit: Option<(&dyn Clock, u64)>,
     ) -> Result<()> {
-        let declarations = &self.declarations;
-        let is_flush = policy == Policy::Flush;
-        let mut functions = self.compiled().functions.take_if(|_| !is_flush);
         let deadline = limit.map(|(clock, nanos)| (clock, clock.nanos() + nanos));
         let is_overdue = &mut || deadline.is_some_and(|(clock, deadline)| clock.nanos() > deadline);
-        let compiled = (!sources.is_empty())
-            .then(|| {
-                functions.get_or_insert_default().compile(
-                    sources,
-                    policy == Policy::Replace,
-                    is_overdue,
-                )
-            })
-            .transpose();
-        if is_flush && compiled.is_ok() {
-            declarations.clear_functions();
+        let (mut functions, environment) = (self.functions(), (&self.of_functions, self.commands));
+        functions.load(sources, policy, environment, &self.declarations, is_overdue)?;
+        if policy == Policy::Flush {
+            self.of_functions.reset_json_settings();
         }
-        let slot = &mut self.compiled().functions;
-        if !is_flush || compiled.is_ok() {
-            *slot = functions;
-        }
-        if let (Some(libraries), Some(functions)) = (compiled?, slot) {
-            functions.install(libraries, declarations);
+        self.function_bytes.store(functions.used_bytes(), Relaxed);
+        if policy != Policy::Append {
+            self.drop_copies();
         }
         Ok(())
     }
 
     /// Says whether there was such a library.
     pub(crate) fn delete_library(&self, name: &[u8]) -> bool {
-        let (declarations, scripts) = (&self.declarations, &mut *self.compiled());
-        scripts.functions.as_mut().is_some_and(|functions| functions.delete(name, declarations))
+        let existed = self.functions().delete(name, &self.declarations);
+        self.drop_copies();
+        existed
     }
-}
 
-pub(crate) fn run_script(
-    scripts: &Scripts,
-    db: &mut Executor,
-    digest: &Digest,
-    call: Invocation,
-    reply: &mut Reply,
-) -> Result<()> {
-    let Compiled { cache, buffers, .. } = &mut *scripts.compiled();
-    let cache = cache.as_mut().ok_or(NO_SCRIPT)?;
-    let flags = cache.flags(digest).ok_or(NO_SCRIPT)?;
-    session::run(db, (&scripts.busy, buffers), &call, flags, None, |session| {
-        cache.run(digest, &call.inputs, session, reply)
-    })
-}
+    fn drop_copies(&self) {
+        for thread in &self.threads {
+            thread.interpreters.lock().functions = Functions::default();
+            thread.function_bytes.store(0, Relaxed);
+        }
+    }
 
-/// The invocation is asked for only once the function is found, as that error comes first.
-pub(crate) fn run_function<'a>(
-    scripts: &Scripts,
-    db: &mut Executor,
-    name: &[u8],
-    call: impl FnOnce() -> Result<Invocation<'a>>,
-    reply: &mut Reply,
-) -> Result<()> {
-    const NOT_FOUND: Error = Error::fixed("ERR Function not found");
-    let Compiled { functions, buffers, .. } = &mut *scripts.compiled();
-    let functions = functions.as_mut().ok_or(NOT_FOUND)?;
-    let (named, call) = (functions.find(name).ok_or(NOT_FOUND)?, call()?);
-    let (flags, name) = (Some(named.1.flags), Some(&named.0[..]));
-    session::run(db, (&scripts.busy, buffers), &call, flags, name, |session| {
-        functions.run(&named, &call.inputs, session, reply)
-    })
+    /// The invocation is asked for only once the function is found, as that error comes first.
+    pub(crate) fn run_function<'a>(
+        &self,
+        db: &mut Executor,
+        name: &[u8],
+        call: impl FnOnce() -> Result<Invocation<'a>>,
+        reply: &mut Reply,
+    ) -> Result<()> {
+        const NOT_FOUND: Error = Error::fixed("ERR Function not found");
+        let thread = self.threads.get_or_default();
+        let Interpreters { functions: copies, buffers, lower_case_name, .. } =
+            &mut *thread.interpreters.lock();
+        let name = flags::lower_case(name, lower_case_name);
+        let run = |callable: Callable, bytes: &AtomicUsize| {
+            let (call, (name, function)) = (call()?, callable.named);
+            let is_confined = function.verdict.is_ok();
+            let program =
+                Program { flags: Some(function.flags), function: Some(name), is_confined };
+            session::run(db, (&self.busy, buffers), &call, program, |session| {
+                callable.run(&call.inputs, session, reply, bytes)
+            })
+        };
+        if let Some(copy) = copies.find(name) {
+            return run(copy, &thread.function_bytes);
+        }
+        match self.declarations.function(name).ok_or(NOT_FOUND)?.confined_source {
+            Some(source) => {
+                copies.copy(&source, (&self.of_functions, self.commands))?;
+                run(copies.find(name).ok_or(NOT_FOUND)?, &thread.function_bytes)
+            }
+            None => run(self.functions().find(name).ok_or(NOT_FOUND)?, &self.function_bytes),
+        }
+    }
 }

@@ -3,7 +3,8 @@
 mod function;
 
 use super::prelude::*;
-use crate::script::{self, Inputs, Invocation, NO_SCRIPT, Scripts, parse_digest};
+use crate::script::{Inputs, Invocation, NO_SCRIPT, Name, Scripts, Verdict, parse_digest};
+use crate::state::client::Is;
 
 type ScriptCommand = Command<BoundHandler<Scripts>>;
 
@@ -71,9 +72,13 @@ fn eval<const READ_ONLY: bool>(
     reply: &mut Reply,
 ) -> Result<()> {
     let source = args.bytes()?;
-    let call = invocation(args, READ_ONLY, Error::NOT_INTEGER)?;
-    let digest = scripts.add_script(source, false)?;
-    script::run_script(scripts, db, &digest, call, reply)
+    run_script(
+        scripts,
+        db,
+        Name::Source(source),
+        invocation(args, READ_ONLY, Error::NOT_INTEGER)?,
+        reply,
+    )
 }
 
 fn evalsha<const READ_ONLY: bool>(
@@ -83,13 +88,29 @@ fn evalsha<const READ_ONLY: bool>(
     reply: &mut Reply,
 ) -> Result<()> {
     let digest = parse_digest(args.bytes()?).ok_or(NO_SCRIPT)?;
-    script::run_script(
+    run_script(
         scripts,
         db,
-        &digest,
+        Name::Digest(&digest),
         invocation(args, READ_ONLY, Error::NOT_INTEGER)?,
         reply,
     )
+}
+
+#[inline]
+fn run_script(
+    scripts: &Scripts,
+    db: &mut Executor,
+    name: Name,
+    call: Invocation,
+    reply: &mut Reply,
+) -> Result<()> {
+    if db.mode().is(Is::Debugging) {
+        return Err(Error::fixed(
+            "ERR Shardwell has no Lua debugger. Send SCRIPT DEBUG NO to run scripts.",
+        ));
+    }
+    scripts.run_script(db, name, &call, reply)
 }
 
 fn fcall<const READ_ONLY: bool>(
@@ -100,43 +121,68 @@ fn fcall<const READ_ONLY: bool>(
 ) -> Result<()> {
     let name = args.bytes()?;
     let call = || invocation(args, READ_ONLY, Error::fixed("ERR Bad number of keys provided"));
-    script::run_function(scripts, db, name, call, reply)
+    scripts.run_function(db, name, call, reply)
 }
 
 const SCRIPT: ScriptCommand =
-    Command::container(
-        "script",
-        &[
-            Command::bound("script|debug", 3, debug)
-                .flags(&[NoScript])
-                .scope(Scope::Connection)
-                .doc("3.2.0", "YES|SYNC|NO", "Accepts only NO: there is no debugger."),
-            Command::bound("script|exists", -3, exists)
-                .flags(&[NoScript])
-                .scope(Scope::Globals)
-                .doc("2.6.0", "sha1 [sha1 ...]", "Tells which scripts are cached."),
-            Command::bound("script|flush", -2, flush).flags(&[NoScript]).scope(Scope::Globals).doc(
-                "2.6.0",
-                "[ASYNC|SYNC]",
-                "Empties the cache of scripts.",
-            ),
-            Command::bound("script|kill", 2, kill::<false>)
-                .flags(&[NoScript, AllowBusy])
-                .scope(Scope::Connection)
-                .doc("2.6.0", "", "Stops a busy script that has not written."),
-            Command::bound("script|load", 3, load)
-                .flags(&[NoScript, Stale])
-                .scope(Scope::Globals)
-                .doc("2.6.0", "script", "Caches a script without running it."),
-        ],
-    )
-    .doc("2.6.0", "", "Manages Lua scripts.");
+    Command::container("script", SUBCOMMANDS).doc("2.6.0", "", "Manages Lua scripts.");
 
-fn debug(_: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    if args.eat("YES") || args.eat("SYNC") {
-        return Err(Error::fixed("ERR Shardwell has no Lua debugger"));
-    } else if !args.eat("NO") {
+const SUBCOMMANDS: &[ScriptCommand] = &[
+    Command::bound("script|debug", -3, debug)
+        .flags(&[NoScript, AltersMode])
+        .scope(Scope::Connection)
+        .doc("3.2.0", "YES|SYNC|NO [engine-name]", "Accepts only NO: there is no debugger."),
+    Command::bound("script|exists", -3, exists).flags(&[NoScript]).scope(Scope::Globals).doc(
+        "2.6.0",
+        "sha1 [sha1 ...]",
+        "Tells which scripts are cached.",
+    ),
+    Command::bound("script|explain", -2, explain)
+        .flags(&[NoScript, Stale])
+        .scope(Scope::Globals)
+        .doc(
+            "8.8.0",
+            "[name [name ...]]",
+            "Tells which scripts and functions run in parallel, and why others do not.",
+        ),
+    Command::bound("script|flush", -2, flush).flags(&[NoScript]).scope(Scope::Barrier).doc(
+        "2.6.0",
+        "[ASYNC|SYNC]",
+        "Empties the cache of scripts.",
+    ),
+    Command::bound("script|kill", 2, kill::<false>)
+        .flags(&[NoScript, AllowBusy])
+        .scope(Scope::Connection)
+        .doc("2.6.0", "", "Stops a busy script that has not written."),
+    Command::bound("script|load", 3, load).flags(&[NoScript, Stale]).scope(Scope::Globals).doc(
+        "2.6.0",
+        "script",
+        "Caches a script without running it.",
+    ),
+    Command::bound("script|show", 3, show).flags(&[NoScript, Stale]).scope(Scope::Globals).doc(
+        "8.0.0",
+        "sha1",
+        "Gives the source of a cached script.",
+    ),
+];
+
+/// A debugger would undo a script's writes. `redis-cli --ldb` overlooks the refusal and sends its
+/// script anyway, so the connection's scripts are refused too.
+fn debug(_: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    if args.remaining() > 2 {
+        return Err(Command::bad_subcommand(args));
+    } else if let Some(engine) = args.get(3).filter(|name| !name.eq_ignore_ascii_case(b"lua")) {
+        let before = "ERR No scripting engine found with name '";
+        return Err(Error::quoting(before, engine, "' to enable debug"));
+    }
+    let is_wanted = args.eat("YES") || args.eat("SYNC");
+    if !is_wanted && !args.eat("NO") {
         return Err(Error::fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO"));
+    }
+    let mode = db.mode().with(Is::Debugging, is_wanted);
+    db.set_mode(mode);
+    if is_wanted {
+        return Err(Error::fixed("ERR Shardwell has no Lua debugger"));
     }
     reply.ok();
     Ok(())
@@ -146,10 +192,49 @@ fn exists(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Repl
     reply.array(args.remaining());
     for text in args {
         reply.int(
-            parse_digest(text).is_some_and(|digest| scripts.compiled().has_script(&digest)).into(),
+            parse_digest(text).and_then(|digest| scripts.cache().get(&digest)).is_some().into(),
         );
     }
     Ok(())
+}
+
+fn show(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let script = parse_digest(args.bytes()?).and_then(|digest| scripts.cache().get(&digest));
+    reply.bulk(&script.ok_or(Error::fixed("NOSCRIPT No matching script."))?.source);
+    Ok(())
+}
+
+/// Takes digests and names of functions. With none, it describes all that there are.
+fn explain(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let mut functions = scripts.functions();
+    if args.remaining() == 0 {
+        let mut cached = scripts.cache().all();
+        cached.sort_by_key(|script| script.digest);
+        let named = functions.libraries().values().flat_map(|library| &library.functions);
+        reply.array(cached.len() + named.clone().count());
+        cached.iter().for_each(|script| describe("script", &script.digest, &script.verdict, reply));
+        named.for_each(|named| describe("function", &named.0, &named.1.verdict, reply));
+        return Ok(());
+    }
+    reply.array(args.remaining());
+    for name in args {
+        if let Some(script) = parse_digest(name).and_then(|digest| scripts.cache().get(&digest)) {
+            describe("script", &script.digest, &script.verdict, reply);
+        } else if let Some(found) = functions.find(&name.to_ascii_lowercase()) {
+            describe("function", &found.named.0, &found.named.1.verdict, reply);
+        } else {
+            reply.null();
+        }
+    }
+    Ok(())
+}
+
+fn describe(kind: &str, name: &[u8], verdict: &Verdict, reply: &mut Reply) {
+    reply.map(3);
+    [kind.as_bytes(), name, b"confined"].iter().for_each(|text| reply.bulk(text));
+    reply.int(verdict.is_ok().into());
+    reply.bulk("reason");
+    reply.bulk_or_null(verdict.as_ref().err());
 }
 
 /// Whether nothing is left but a choice between SYNC and ASYNC, which clients cannot tell apart.
@@ -172,27 +257,10 @@ fn kill<const FUNCTION: bool>(
     _: &mut Args,
     reply: &mut Reply,
 ) -> Result<()> {
-    scripts.with_busy_script(|script| match script {
-        None => Err(Error::fixed("NOTBUSY No scripts in execution right now.")),
-        Some(script) if script.is_from_primary => Err(Error::fixed(
-            "UNKILLABLE The busy script was sent by a master instance in the context of \
-             replication and cannot be killed.",
-        )),
-        Some(script) if script.has_written => Err(Error::fixed(
-            "UNKILLABLE Sorry the script already executed write commands against the dataset. You \
-             can either wait the script termination or kill the server in a hard way using the \
-             SHUTDOWN NOSAVE command.",
-        )),
-        Some(script) if script.function.is_some() != FUNCTION => Err(script.error()),
-        Some(script) => {
-            script.killed = true;
-            reply.ok();
-            Ok(())
-        }
-    })
+    scripts.busy.kill(FUNCTION).map(|()| reply.ok())
 }
 
 fn load(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.bulk(scripts.add_script(args.bytes()?, true)?);
+    reply.bulk(scripts.load_script(args.bytes()?)?);
     Ok(())
 }

@@ -32,7 +32,7 @@ impl Engine {
     /// `commands` must extend [`command_table`](crate::command_table).
     pub fn new(dataset: Dataset, commands: &'static CommandTable, rules: Rules) -> Arc<Self> {
         let common = Common::new(&dataset, commands.renames(), rules);
-        let (handlers, scripts) = (Handlers::new(commands), Arc::default());
+        let (handlers, scripts) = (Handlers::new(commands), Arc::new(Scripts::new(commands)));
         crate::commands::bind(&handlers, &scripts);
         Arc::new(Self {
             commands,
@@ -50,7 +50,7 @@ impl Engine {
     /// Whether a script has run past the busy threshold.
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.scripts.is_busy()
+        self.scripts.busy.is_set()
     }
 
     /// Gives the commands that [`CommandTable::with`] added their handlers, before any of them runs.

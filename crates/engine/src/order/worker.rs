@@ -17,7 +17,6 @@ use super::turn_queue::{Share, Turn};
 use crate::data::error::Error;
 use crate::exec::command::Command;
 use crate::exec::host::{Clock, Host};
-use crate::script::BusyScript;
 use crate::state::client::{Context, Is, Mode};
 use crate::state::rules::Rules;
 use crate::state::stamp::Stamp;
@@ -108,8 +107,8 @@ impl Worker {
     pub fn begin(&mut self, is_barrier: bool) -> Option<Box<Batch>> {
         let (scripts, gate) = (&self.engine.scripts, &self.engine.gate);
         self.busy = None;
-        if scripts.is_busy() {
-            self.busy = scripts.with_busy_script(|script| script.as_ref().map(BusyScript::error));
+        if scripts.busy.is_set() {
+            self.busy = scripts.busy.error();
         }
         let may_begin = match self.busy {
             Some(_) => !is_barrier,

@@ -1,8 +1,8 @@
 //! The `redis` table, which is also `server`.
 
 use super::arguments::until_zero;
-use super::libraries::seal::seal;
 use super::sandbox;
+use super::seal::seal;
 use super::vm::{NONE, Native, ONE, Outcome, Raise, Request, Result, Slot, Stack};
 use sha1::{Digest as _, Sha1};
 
@@ -161,7 +161,7 @@ fn write_log(lua: &mut Stack) -> Outcome {
     let Some(&(_, level)) = LOG_LEVELS.get(level as i64 as usize) else {
         return Err(failure(lua, "Invalid log level."));
     };
-    if log::log_enabled!(level) {
+    if log::log_enabled!(level) && lua.shows_log() {
         let mut words = String::new();
         for slot in 2..=lua.top() {
             if let Some(text) = lua.text(slot) {

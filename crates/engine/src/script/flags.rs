@@ -99,3 +99,12 @@ pub fn check_name(name: &[u8]) -> Result<(), &'static str> {
     }
     Ok(())
 }
+
+/// A function's name as it is looked up.
+#[inline]
+pub fn lower_case<'a>(name: &[u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    scratch.clear();
+    scratch.shrink_to(name.len().max(256));
+    scratch.extend(name.iter().map(u8::to_ascii_lowercase));
+    scratch
+}

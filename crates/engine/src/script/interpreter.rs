@@ -1,6 +1,7 @@
 //! A sandboxed Lua state, and the running of one script or function in it.
 
 use super::api::{self, Use};
+use super::common::CommonState;
 use super::sandbox;
 use super::vm::{Failure, Host, Pin, Raise, Result, Slot, Stack, Vm};
 use super::{ScriptError, convert};
@@ -18,7 +19,12 @@ pub struct Inputs<'a> {
     pub key_count: usize,
 }
 
-impl Inputs<'_> {
+impl<'a> Inputs<'a> {
+    #[inline]
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.args.clone().take(self.key_count)
+    }
+
     /// Pushes the array of keys, and then that of the other arguments.
     pub fn push(&self, lua: &mut Stack) -> Result<()> {
         let mut args = self.args.clone();
@@ -46,8 +52,8 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    pub fn new(purpose: Use, limit_bytes: usize) -> Self {
-        let mut vm = Vm::new(limit_bytes);
+    pub fn new(purpose: Use, limit_bytes: usize, common: CommonState) -> Self {
+        let mut vm = Vm::new(limit_bytes, common);
         let globals = vm.with_stack(|lua| {
             let globals = sandbox::build(lua)?;
             api::install(lua, globals, purpose)?;

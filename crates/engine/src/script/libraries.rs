@@ -4,7 +4,6 @@ mod bit;
 mod json;
 mod msgpack;
 mod random;
-pub mod seal;
 mod standard;
 mod structs;
 
@@ -14,9 +13,10 @@ use super::vm::{Kind, Result, Slot, Stack};
 pub fn open(lua: &mut Stack, globals: Slot) -> Result<()> {
     standard::guard(lua, globals)?;
     lua.push_field(globals, "math")?;
-    random::install(lua, lua.top())?;
+    lua.set_natives(lua.top(), random::FUNCTIONS)?;
     lua.pop();
-    json::push_library(lua)?;
+    lua.push_nil()?;
+    json::make_library(lua)?;
     lua.set_field(globals, "cjson")?;
     for (name, functions) in
         [("bit", bit::FUNCTIONS), ("cmsgpack", msgpack::FUNCTIONS), ("struct", structs::FUNCTIONS)]

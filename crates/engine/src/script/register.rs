@@ -1,6 +1,7 @@
 //! Runs the body of a library, and gathers what it passes to `redis.register_function`.
 
 use super::api::failure;
+use super::confinement::Verdict;
 use super::flags::{Flags, check_name};
 use super::vm::{Host, Kind, NONE, Outcome, Pin, Raise, Request, Slot, Stack};
 use std::collections::BTreeMap;
@@ -9,13 +10,15 @@ pub struct Function {
     pub callback: Pin,
     pub description: Option<Vec<u8>>,
     pub flags: Flags,
+    pub verdict: Verdict,
 }
 
 pub struct Registrar<'a> {
     pub functions: BTreeMap<Vec<u8>, Function>,
     /// What the functions take outside the Lua state.
     pub held_bytes: usize,
-    pub is_overdue: &'a mut dyn FnMut() -> bool,
+    /// A copy has no time limit, and is silent: its body has been run before.
+    pub is_overdue: Option<&'a mut dyn FnMut() -> bool>,
 }
 
 /// The arguments so far.
@@ -31,7 +34,11 @@ const CALLBACK: Slot = 2;
 
 impl Host for Registrar<'_> {
     fn should_stop(&mut self) -> bool {
-        (self.is_overdue)()
+        self.is_overdue.as_mut().is_some_and(|is_overdue| is_overdue())
+    }
+
+    fn shows_log(&self) -> bool {
+        self.is_overdue.is_some()
     }
 
     fn serve(&mut self, request: Request, lua: &mut Stack) -> Outcome {
@@ -56,7 +63,9 @@ impl Host for Registrar<'_> {
         self.held_bytes +=
             size_of::<Function>() + name.len() + description.as_ref().map_or(0, Vec::len);
         lua.afford(self.held_bytes)?;
-        self.functions.insert(name, Function { callback: lua.pin()?, description, flags });
+        // The library is examined once its body has run.
+        let (callback, verdict) = (lua.pin()?, Err(String::new()));
+        self.functions.insert(name, Function { callback, description, flags, verdict });
         NONE
     }
 }

@@ -4,7 +4,7 @@
 //! Scripts see only seals of them, and the functions that would go round a metatable have guards.
 
 use super::libraries;
-use super::libraries::seal::{look_through_seal, refuse_seal, seal};
+use super::seal::{look_through_seal, refuse_seal, seal};
 use super::vm::{Kind, Native, Outcome, Raise, Result, Slot, Stack};
 
 const REMOVED: [&str; 6] = ["dofile", "loadfile", "print", "getfenv", "setfenv", "newproxy"];

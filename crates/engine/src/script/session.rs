@@ -8,6 +8,7 @@ use super::api::{TO_AOF, TO_REPLICAS, failure, push_tagged};
 use super::arguments::{as_integer, truncate};
 use super::busy::Busy;
 use super::convert::{push_counted_error, push_reply};
+use super::declared_keys::DeclaredKeys;
 use super::flags::Flags;
 use super::interpreter::{Connection, Inputs};
 use super::vm::{Host, Kind, NONE, ONE, Outcome, Raise, Request, Stack};
@@ -29,6 +30,15 @@ pub struct Invocation<'a> {
     pub is_read_only: bool,
 }
 
+/// The script or function that is called.
+#[derive(Clone, Copy)]
+pub struct Program<'a> {
+    /// A script without a `#!` line declares none.
+    pub flags: Option<Flags>,
+    pub function: Option<&'a [u8]>,
+    pub is_confined: bool,
+}
+
 /// For the commands that scripts run.
 #[derive(Default)]
 pub struct Buffers {
@@ -45,6 +55,8 @@ pub struct Session<'a, 'db> {
     command: &'a Args<'a>,
     function: Option<&'a [u8]>,
     standing: Standing,
+    /// If the script is confined.
+    declared_keys: Option<DeclaredKeys<'a>>,
 }
 
 /// What decides whether a script may write.
@@ -61,10 +73,12 @@ pub(super) fn run(
     db: &mut Executor,
     (busy, buffers): (&Busy, &mut Buffers),
     call: &Invocation,
-    declared: Option<Flags>,
-    function: Option<&[u8]>,
+    Program { flags: declared, function, is_confined }: Program,
     body: impl FnOnce(&mut Session) -> Result<(), ScriptError>,
 ) -> Result<()> {
+    if !is_confined && db.shards().len() < db.common().shards {
+        return Err(Error::fixed("ERR The script was taken for a confined one, and has not run"));
+    }
     let flags = declared.unwrap_or_default();
     let command = &call.inputs.args;
     let is_out_of_memory = !flags.allows_oom() && db.is_out_of_memory();
@@ -93,9 +107,20 @@ pub(super) fn run(
     let is_read_only = call.is_read_only || flags.no_writes();
     let standing = Standing { is_read_only, is_out_of_memory, has_written: false };
     let mode = db.mode();
-    let mut session = Session { db, busy, began_nanos: None, buffers, command, function, standing };
+    let declared_keys = is_confined.then(|| DeclaredKeys::of(&call.inputs));
+    let mut session = Session {
+        db,
+        busy,
+        began_nanos: None,
+        buffers,
+        command,
+        function,
+        standing,
+        declared_keys,
+    };
     let result = body(&mut session);
-    if session.began_nanos.is_some() {
+    let Session { db, began_nanos, .. } = session;
+    if began_nanos.is_some() {
         busy.end(db);
     }
     db.end_script(mode);
@@ -118,6 +143,10 @@ impl Host for Session<'_, '_> {
         let now = self.db.host.clock.nanos();
         let nanos = now - *self.began_nanos.get_or_insert(now);
         self.busy.poll(self.db, nanos, self.function, self.command, self.standing.has_written)
+    }
+
+    fn shows_log(&self) -> bool {
+        true
     }
 
     fn serve(&mut self, request: Request, lua: &mut Stack) -> Outcome {
@@ -190,6 +219,9 @@ impl Session<'_, '_> {
         };
         admit(self.db, command, &args, self.standing)
             .inspect_err(|error| stats.reject(Some(command.id), error))?;
+        if let Some(keys) = &self.declared_keys {
+            keys.check(command, &args)?;
+        }
         self.standing.has_written |= command.has(Flag::Write);
         self.db.execute(command, &args, &mut self.buffers.reply, Caller::Script)
     }

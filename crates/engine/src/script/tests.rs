@@ -1,11 +1,19 @@
 //! What needs a small memory limit, or a host that stops scripts.
 
 use super::api::Use;
-use super::interpreter::{self, Connection, Interpreter};
+use super::common::CommonState;
+use super::declared_keys::DeclaredKeys;
+use super::interpreter::{self, Connection, Inputs, Interpreter};
 use super::vm::{Host, NONE, Outcome, Request, Stack};
+use crate::data::args::OwnedArgs;
+use crate::data::key::KeyHasher;
 use shardwell_resp::Reply;
 
 const LIMIT_BYTES: usize = 4 << 20;
+
+fn interpreter() -> Interpreter {
+    Interpreter::new(Use::Eval, LIMIT_BYTES, CommonState::new(<_>::default()))
+}
 
 /// Stops the script at a given poll.
 #[derive(Default)]
@@ -23,6 +31,10 @@ impl Host for Watcher {
     fn serve(&mut self, _: Request, _: &mut Stack) -> Outcome {
         self.requests += 1;
         NONE
+    }
+
+    fn shows_log(&self) -> bool {
+        false
     }
 }
 
@@ -43,7 +55,7 @@ fn run(lua: &mut Interpreter, watcher: &mut Watcher, script: &str) -> String {
 
 #[test]
 fn a_script_cannot_catch_its_stop() {
-    let mut lua = Interpreter::new(Use::Eval, LIMIT_BYTES);
+    let mut lua = interpreter();
     for script in [
         "spin()",
         "while true do pcall(spin) end",
@@ -70,7 +82,7 @@ fn a_script_cannot_catch_its_stop() {
 
 #[test]
 fn memory_is_limited_and_given_back() {
-    let mut lua = Interpreter::new(Use::Eval, LIMIT_BYTES);
+    let mut lua = interpreter();
     for script in [
         "local t = {} for i = 1, 1e9 do t[i] = {} end",
         "local s = 'x' while true do s = s .. s end",
@@ -95,7 +107,7 @@ fn memory_is_limited_and_given_back() {
 #[test]
 #[should_panic = "a visitor removed its key"]
 fn a_traversal_cannot_lose_its_place() {
-    let removed = Interpreter::new(Use::Eval, LIMIT_BYTES).vm.with_stack(|lua| {
+    let removed = interpreter().vm.with_stack(|lua| {
         let table = lua.push_table(0, 0)?;
         lua.set_text(table, "name", "value")?;
         lua.each_pair(table, |lua, key| {
@@ -105,4 +117,21 @@ fn a_traversal_cannot_lose_its_place() {
         })
     });
     removed.unwrap();
+}
+
+#[test]
+fn a_confined_script_is_held_to_its_keys_whatever_the_analysis_said() {
+    let (commands, hasher) = (crate::command_table(), KeyHasher::new(1));
+    for key_count in [2, 40] {
+        let given = (0..=key_count).map(|number| format!("k{number}"));
+        let call = OwnedArgs::from_iter(["eval".into()].into_iter().chain(given));
+        let inputs = Inputs { args: call.args(&hasher), key_count };
+        let allows = |line: &str| {
+            let args = OwnedArgs::from_iter(line.split(' '));
+            let args = args.args(&hasher);
+            DeclaredKeys::of(&inputs).check(commands.lookup(&args).unwrap(), &args).is_ok()
+        };
+        assert!(allows("MSET k0 x k1 y") && allows("PING"));
+        assert!(!allows(&format!("MGET k0 k{key_count}")) && !allows("KEYS k0"));
+    }
 }

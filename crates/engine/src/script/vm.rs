@@ -16,6 +16,7 @@ mod stack;
 
 pub use stack::{Kind, Pin, Slot, Stack};
 
+use super::common::CommonState;
 use mlua_sys::{self as ffi, lua_State};
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -91,6 +92,8 @@ pub enum Request {
 pub trait Host {
     fn should_stop(&mut self) -> bool;
     fn serve(&mut self, request: Request, lua: &mut Stack) -> Outcome;
+    /// Whether `redis.log` writes anything.
+    fn shows_log(&self) -> bool;
 }
 
 /// A line of Lua source.
@@ -108,8 +111,8 @@ pub enum Failure {
 }
 
 /// What callbacks reach through the allocator's data pointer.
-#[derive(Default)]
 struct Shared {
+    common: CommonState,
     used_bytes: Cell<usize>,
     limit_bytes: usize,
     /// Whether Lua's own code is running, which may be refused memory.
@@ -160,9 +163,10 @@ unsafe impl Send for Vm {}
 
 impl Vm {
     /// A state with Lua's base, table, string, math and os libraries, as they come.
-    pub fn new(limit_bytes: usize) -> Self {
-        let shared =
-            NonNull::from(Box::leak(Box::new(Shared { limit_bytes, ..Shared::default() })));
+    pub fn new(limit_bytes: usize, common: CommonState) -> Self {
+        let (used_bytes, in_lua, stopped, failed_at, host) = Default::default();
+        let shared = Shared { common, used_bytes, limit_bytes, in_lua, stopped, failed_at, host };
+        let shared = NonNull::from(Box::leak(Box::new(shared)));
         let libraries: [ffi::lua_CFunction; 5] = [
             ffi::luaopen_base,
             ffi::luaopen_table,

@@ -40,6 +40,8 @@ pub enum Is {
     Closing,
     /// It leaves its loop once its replies are sent, to become a replica's link.
     Detaching,
+    /// It asked for the Lua debugger, so its scripts are not meant to take effect.
+    Debugging,
 }
 
 /// The state of a connection that its commands run under.

@@ -1,3 +1,4 @@
+mod confined;
 mod functions;
 mod libraries;
 mod sandbox;
@@ -211,5 +212,39 @@ fn the_cache_keeps_loaded_scripts_and_the_most_recently_used() {
     assert_eq!(
         cli.call(format!("EVALSHA {RETURN_1} 0")),
         "(error) NOSCRIPT No matching script. Please use EVAL."
+    );
+}
+
+#[test]
+fn a_cached_script_can_be_shown() {
+    Cli::new().check(
+        r#"
+        > EVAL "return 1" 0
+        (integer) 1
+        > SCRIPT SHOW E0E1F9FABFC9D4800C877A703B823AC0578FF8DB
+        "return 1"
+        > SCRIPT SHOW e0e1
+        (error) NOSCRIPT No matching script.
+        "#,
+    );
+}
+
+#[test]
+fn a_script_that_was_meant_for_the_debugger_does_not_run() {
+    Cli::new().check(
+        r#"
+        > SCRIPT DEBUG YES
+        (error) ERR Shardwell has no Lua debugger
+        > EVAL "return redis.call('INCR', KEYS[1])" 1 n
+        (error) ERR Shardwell has no Lua debugger. Send SCRIPT DEBUG NO to run scripts.
+        other> EVAL "return redis.call('INCR', KEYS[1])" 1 n
+        (integer) 1
+        > SCRIPT DEBUG NO python
+        (error) ERR No scripting engine found with name 'python' to enable debug
+        > SCRIPT DEBUG NO LUA
+        OK
+        > EVAL "return redis.call('INCR', KEYS[1])" 1 n
+        (integer) 2
+        "#,
     );
 }

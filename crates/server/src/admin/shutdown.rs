@@ -39,10 +39,7 @@ fn shutdown(server: &Server, db: &mut Executor, args: &mut Args, _: &mut Reply) 
     if flags.save && flags.nosave || abort && args.total() > 2 {
         return Err(Error::SYNTAX);
     }
-    if let Some(busy) = server
-        .engine
-        .scripts
-        .with_busy_script(|script| script.as_ref().map(|script| script.error()))
+    if let Some(busy) = server.engine.scripts.busy.error()
         && !flags.nosave
     {
         return Err(busy);

@@ -50,11 +50,9 @@ pub const FUNCTION: ScriptCommand = Command::container(
 )
 .doc("7.0.0", "", "Manages libraries of functions.");
 
-/// Later commands are planned after it ran, since planning reads what functions declare.
+/// Planning reads what functions declare, and whether they are confined.
 const fn changing(name: &'static str, arity: i32, handler: BoundHandler<Scripts>) -> ScriptCommand {
-    Command::bound(name, arity, handler)
-        .flags(&[Write, NoScript, AltersMode])
-        .scope(Scope::Everything)
+    Command::bound(name, arity, handler).flags(&[Write, NoScript]).scope(Scope::Barrier)
 }
 
 fn note_change(db: &mut Keyspace, args: &Args) {
@@ -82,7 +80,7 @@ fn load(scripts: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Reply
     }
     let source = args.bytes()?;
     let (name, _) = parse_library(source)?;
-    if policy == Policy::Append && scripts.compiled().has_library(&name) {
+    if policy == Policy::Append && scripts.functions().libraries().contains_key(&name) {
         return Err(Error::quoting("ERR Library '", &name, "' already exists"));
     }
     load_libraries(scripts, db, &[source.to_vec()], policy)?;
@@ -172,9 +170,8 @@ fn list(scripts: &Scripts, _: &mut Executor, args: &mut Args, reply: &mut Reply)
             return Err(Error::quoting("ERR Unknown argument ", option, ""));
         }
     }
-    let compiled = scripts.compiled();
-    let libraries = compiled.named_libraries();
-    let libraries = libraries.filter(|(name, _)| {
+    let functions = scripts.functions();
+    let libraries = functions.libraries().iter().filter(|(name, _)| {
         pattern.is_none_or(|pattern| glob_matches_ignoring_case(pattern, name))
     });
     reply.array(libraries.clone().count());
@@ -205,7 +202,7 @@ fn describe(name: &[u8], library: &Library, with_code: bool, reply: &mut Reply) 
 fn stats(scripts: &Scripts, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.map(2);
     reply.bulk("running_script");
-    match scripts.with_busy_script(|script| script.clone()) {
+    match scripts.busy.first() {
         None => reply.null(),
         Some(script) => {
             let name = script.function.as_ref().ok_or_else(|| script.error())?;

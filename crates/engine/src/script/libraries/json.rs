@@ -1,6 +1,7 @@
 //! `cjson`: the library's table and its settings.
 //!
-//! Each instance keeps its settings as numbers in a table that its functions are bound to.
+//! An instance from `cjson.new` keeps the settings that it changes in a table that its functions
+//! are bound to. Those of `cjson` itself are bound to nil, and use the state common to all scripts.
 
 mod decode;
 mod encode;
@@ -36,7 +37,7 @@ const SWITCH: [&str; 3] = ["off", "on", "null"];
 const FUNCTIONS: [(&str, Native); 11] = [
     ("encode", encode::encode),
     ("decode", decode::decode),
-    ("new", |lua| push_library(lua).and(ONE)),
+    ("new", |lua| lua.push_table(0, 0).and_then(|_| make_library(lua)).and(ONE)),
     ("encode_sparse_array", |lua| configure(lua, &[SparseAsObject, SparseRatio, SparseSafeLen])),
     ("encode_max_depth", |lua| configure(lua, &[EncodeDepth])),
     ("decode_max_depth", |lua| configure(lua, &[DecodeDepth])),
@@ -67,10 +68,14 @@ impl Setting {
 
     fn get(self, lua: &mut Stack) -> Result<usize> {
         let settings = lua.push_bound()?;
-        lua.push_item(settings, self as usize)?;
-        let value = lua.expect_number(settings + 1)?;
+        let changed = if lua.kind(settings) == Kind::Table {
+            lua.push_item(settings, self as usize)?;
+            lua.number(settings + 1).map(|value| value as i32)
+        } else {
+            lua.common().json_setting(self as usize)
+        };
         lua.truncate(settings - 1);
-        Ok(value as usize)
+        Ok(changed.unwrap_or(DEFAULTS[self as usize - 1]) as usize)
     }
 
     fn depth_limit(self, lua: &mut Stack) -> Result<usize> {
@@ -96,20 +101,22 @@ impl Setting {
                 })?,
         };
         let settings = lua.push_bound()?;
-        lua.push_number(value)?;
-        lua.set_item(settings, self as usize)?;
+        if lua.kind(settings) == Kind::Table {
+            lua.push_number(value)?;
+            lua.set_item(settings, self as usize)?;
+        } else {
+            lua.common().set_json_setting(self as usize, value);
+        }
         lua.pop();
         Ok(())
     }
 }
 
-pub fn push_library(lua: &mut Stack) -> Result<()> {
-    let library = lua.push_table(0, FUNCTIONS.len() + 3)?;
-    let settings = lua.push_table(DEFAULTS.len(), 0)?;
-    for (index, value) in (1..).zip(DEFAULTS) {
-        lua.push_number(value)?;
-        lua.set_item(settings, index)?;
-    }
+/// Replaces the settings on top of the stack with an instance that is bound to them.
+pub fn make_library(lua: &mut Stack) -> Result<()> {
+    let library = lua.push_table(0, FUNCTIONS.len() + 3)? - 1;
+    lua.insert(library);
+    let settings = library + 1;
     for (name, native) in FUNCTIONS {
         lua.push_copy(settings)?;
         lua.push_native(native)?;

@@ -6,6 +6,7 @@
 use super::{
     BOUND, Failure, Host, Native, Outcome, POLL_INSTRUCTIONS, Raise, Request, Result, Shared,
 };
+use crate::script::common::CommonState;
 use mlua_sys::{self as ffi, lua_State};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{self, NonNull};
@@ -430,6 +431,29 @@ impl Stack<'_> {
         Ok(status == ffi::LUA_OK)
     }
 
+    /// The bytecode of the function on top, unless it is longer than the limit.
+    pub fn dump(&mut self, max_bytes: usize) -> Option<Vec<u8>> {
+        unsafe extern "C-unwind" fn append(
+            _: *mut lua_State,
+            piece: *const c_void,
+            len: usize,
+            out: *mut c_void,
+        ) -> c_int {
+            // SAFETY: `out` is the pair below, and a piece that is not empty is valid for its length.
+            unsafe {
+                let (bytes, max_bytes) = &mut *out.cast::<(Vec<u8>, usize)>();
+                let fits = bytes.len() + len <= *max_bytes;
+                if fits && len > 0 {
+                    bytes.extend_from_slice(std::slice::from_raw_parts(piece.cast(), len));
+                }
+                c_int::from(!fits)
+            }
+        }
+        assert!(self.kind(self.top) == Kind::Function);
+        let mut out = (Vec::<u8>::new(), max_bytes);
+        (api!(self.lua_dump_(append, (&raw mut out).cast())) == 0).then_some(out.0)
+    }
+
     /// Calls the function in a slot with the values above it. Its results, or else the error, take
     /// their place. Says which.
     pub fn call(&mut self, function: Slot) -> bool {
@@ -466,6 +490,14 @@ impl Stack<'_> {
     #[inline]
     pub fn ask_host(&mut self, request: Request) -> Outcome {
         self.shared.with_host(|host| host.serve(request, self))
+    }
+
+    pub fn shows_log(&self) -> bool {
+        self.shared.with_host(|host| host.shows_log())
+    }
+
+    pub fn common(&self) -> &CommonState {
+        &self.shared.common
     }
 
     /// Fails if the host wants the script to stop.

@@ -2,7 +2,7 @@
 
 use super::{ARRAY_MARK, Setting, expect_one_argument};
 use crate::script::arguments::until_zero;
-use crate::script::libraries::seal::seal;
+use crate::script::seal::seal;
 use crate::script::vm::{ONE, Outcome, Raise, Result, Slot, Stack};
 use shardwell_resp::{parse_float, parse_int};
 use std::borrow::Cow;

@@ -3,7 +3,7 @@
 use super::{ARRAY_MARK, SWITCH, Setting, expect_one_argument};
 use crate::script::arguments::as_integer;
 use crate::script::libraries::Shape;
-use crate::script::libraries::seal::push_unsealed;
+use crate::script::seal::push_unsealed;
 use crate::script::vm::{Kind, ONE, Outcome, Raise, Result, Slot, Stack};
 
 pub fn encode(lua: &mut Stack) -> Outcome {

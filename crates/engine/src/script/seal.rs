@@ -2,7 +2,7 @@
 //!
 //! A *seal* is an empty table whose metatable reads from the real one and refuses writes.
 
-use crate::script::vm::{Done, Kind, Outcome, Raise, Result, Slot, Stack};
+use super::vm::{Done, Kind, Outcome, Raise, Result, Slot, Stack};
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 
