@@ -29,7 +29,7 @@ pub use dump::Dump;
 pub use error::{Error, Result, WayOut};
 pub use folder::Folder;
 pub use import::RedisFiles;
-pub use load::{Aux, BadTail, Data, LoadOptions, load_rdb};
+pub use load::{Aux, BadTail, Data, LoadOptions, load_rdb, verify_rdb};
 pub use manifest::FileSet;
 pub use places::Places;
 pub use privacy::{hide_user_data, user_data};

@@ -79,6 +79,26 @@ pub fn load_rdb(
     load_input(&mut Input::new(source, BUFFER_BYTES), name, dataset, options)
 }
 
+/// Reads RDB data as [`load_rdb`] does, but keeps nothing. It does not notice a key that comes twice.
+pub fn verify_rdb(
+    source: &mut dyn Read,
+    name: &Path,
+    databases: usize,
+    options: &LoadOptions,
+) -> Result<Preface> {
+    let input = &mut Input::new(source, BUFFER_BYTES);
+    let reader = Reader::new(input, name, options.tries_any_version)?;
+    reader.read_all(input, &options.limits, |key, offset| check_db(&key, databases, name, offset))
+}
+
+fn check_db(key: &Key, databases: usize, path: &Path, offset: u64) -> Result<()> {
+    if key.db < databases {
+        return Ok(());
+    }
+    let problem = rdb_reader::describe(key.db, key.name) + "there is no such database";
+    Err(Error::at(path, offset, problem, WayOut::MoreDatabases))
+}
+
 pub(crate) fn load_input(
     input: &mut Input,
     path: &Path,
@@ -157,11 +177,9 @@ struct Inserter<'a> {
 }
 
 impl Inserter<'_> {
-    fn insert(&mut self, Key { db, name, deadline, value }: Key, offset: u64) -> Result<()> {
-        if db >= self.dataset.databases() {
-            let problem = rdb_reader::describe(db, name) + "there is no such database";
-            return Err(Error::at(self.path, offset, problem, WayOut::MoreDatabases));
-        }
+    fn insert(&mut self, key: Key, offset: u64) -> Result<()> {
+        check_db(&key, self.dataset.databases(), self.path, offset)?;
+        let Key { db, name, deadline, value } = key;
         if deadline.is_some() && deadline < self.expired_before {
             self.expired += 1;
             return Ok(());

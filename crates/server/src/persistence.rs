@@ -13,7 +13,7 @@ mod thread;
 mod tools;
 
 pub use info::info;
-pub use loading::install;
+pub use loading::{install, load_in_place, load_options};
 pub use schedule::{shut_down, tick};
 pub use thread::start;
 pub use tools::{check, export};
@@ -25,8 +25,8 @@ use crate::settings::{AppendFsync, LiveSettings, Settings};
 use jobs::{Job, Jobs, Purpose, Transfer};
 use loading::Load;
 use parking_lot::Mutex;
-use shardwell_engine::{Call, Commit, Engine, Error, Result};
-use shardwell_persist::{Log, SyncPolicy};
+use shardwell_engine::{Call, Commit, Engine, Error, Executor, Result};
+use shardwell_persist::{Aux, Log, SyncPolicy};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -37,6 +37,15 @@ const CANNOT_SAVE: Error = Error::fixed(
      to report errors during writes if RDB snapshotting fails (stop-writes-on-bgsave-error option). \
      Please check the Redis logs for details about the RDB error.",
 );
+
+/// Where the data lies in the replication stream. It is saved with the data, to resume from.
+pub trait StreamPlace: Send + Sync {
+    /// Empty if nothing can resume. No write may be under way.
+    fn fields(&self) -> Aux;
+
+    /// The data that had these fields has been loaded, in this barrier.
+    fn restore(&self, db: &mut Executor, fields: &Aux);
+}
 
 pub struct Persistence {
     engine: Arc<Engine>,
@@ -52,6 +61,8 @@ pub struct Persistence {
     cannot_save: AtomicBool,
     loading: Mutex<Load>,
     pub jobs: Jobs,
+    /// Set before `start`.
+    pub stream_place: OnceLock<Box<dyn StreamPlace>>,
 }
 
 impl Persistence {
@@ -72,6 +83,7 @@ impl Persistence {
             cannot_save: false.into(),
             loading: Load::new().into(),
             jobs: Jobs::new(),
+            stream_place: OnceLock::new(),
         }
     }
 
@@ -86,9 +98,11 @@ impl Persistence {
 
     /// Whether `admit` might refuse anything.
     pub fn is_restricting(&self) -> bool {
-        self.is_loading()
-            || self.cannot_save.load(SeqCst)
-            || self.log.get().is_some_and(|log| log.is_failing())
+        self.is_loading() || self.cannot_save.load(SeqCst) || self.is_log_failing()
+    }
+
+    pub fn is_log_failing(&self) -> bool {
+        self.log.get().is_some_and(|log| log.is_failing())
     }
 
     /// Replies up to this log position may leave. When it moves, the loops are woken.
@@ -174,6 +188,10 @@ impl Persistence {
         }
         self.update_cannot_save(new);
         Ok(is_switching)
+    }
+
+    fn stream_fields(&self) -> Aux {
+        self.stream_place.get().map(|place| place.fields()).unwrap_or_default()
     }
 
     fn working_log(&self) -> Option<&Arc<Log>> {

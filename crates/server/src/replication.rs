@@ -14,11 +14,11 @@ use crate::net::pause::{Pause, Paused, Purpose};
 use crate::net::peer::Peer;
 use crate::net::tls::Tls;
 use crate::observe::threads::spawn;
-use crate::persistence::Persistence;
+use crate::persistence::{Persistence, StreamPlace};
 use crate::settings::{LiveSettings, Primary, Settings};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use shardwell_engine::{Call, Caller, Commit, Engine, Error, Executor, Reach, Result, Session};
-use shardwell_repl::{Action, Address, Config, Demand, LogState};
+use shardwell_repl::{Action, Address, Config, Demand, Fields, LogState};
 use shardwell_resp::Reply;
 use socket2::Socket;
 use std::fs::File;
@@ -238,6 +238,16 @@ impl Replication {
     }
 }
 
+impl StreamPlace for &'static Replication {
+    fn fields(&self) -> Fields {
+        self.lock().saved_fields()
+    }
+
+    fn restore(&self, db: &mut Executor, fields: &Fields) {
+        self.in_barrier(db, |node| node.restore(fields, self.engine.databases));
+    }
+}
+
 impl Locked {
     fn observe_surroundings(&mut self) {
         let Self { replication, state } = self;
@@ -318,6 +328,7 @@ pub fn start(
     applier: impl Apply + 'static,
 ) -> Result<(), String> {
     replication.applier.get_or_init(|| Box::new(applier));
+    replication.persistence.stream_place.get_or_init(|| Box::new(replication));
     spawn("waits", || replication.keep_time()).map_err(|e| format!("cannot start: {e}"))?;
     if let Some(Primary { host, port }) = replication.settings.get().replicaof.clone() {
         let follow = move |node: &mut Node| node.follow(Address { host, port });

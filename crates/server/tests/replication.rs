@@ -8,6 +8,8 @@ mod faults;
 mod migrate;
 #[path = "replication/peers.rs"]
 mod peers;
+#[path = "replication/restarts.rs"]
+mod restarts;
 #[path = "replication/sync.rs"]
 mod sync;
 #[path = "replication/waits.rs"]

@@ -73,9 +73,11 @@ impl Keyspace<'_> {
     }
 
     /// Makes the cut: each shard's sink will get that shard's keys as they are now. A snapshot that
-    /// is still running is abandoned. A primary leaves out keys that have expired.
-    pub fn begin_snapshot(&mut self, sinks: Vec<Box<dyn SnapshotSink>>) {
-        let expired_before = if self.held.rules.replica { i64::MIN } else { self.now() };
+    /// is still running is abandoned. A primary leaves out keys that have expired, unless it
+    /// `is_resumable`: replicas that outlast a start from the snapshot must still hear of them.
+    pub fn begin_snapshot(&mut self, sinks: Vec<Box<dyn SnapshotSink>>, is_resumable: bool) {
+        let expired_before =
+            if self.held.rules.replica || is_resumable { i64::MIN } else { self.now() };
         for (shard, sink) in self.held.shards.iter_mut().zip(sinks) {
             shard.begin_snapshot(sink, expired_before);
         }

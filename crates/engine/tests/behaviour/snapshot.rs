@@ -25,7 +25,7 @@ impl SnapshotSink for Lines {
 fn cut(cli: &mut Cli) -> mpsc::Receiver<String> {
     let (sender, lines) = mpsc::channel();
     let sinks = (0..4).map(|_| Box::new(Lines(sender.clone())) as _).collect();
-    cli.task(|db| db.begin_snapshot(sinks));
+    cli.task(|db| db.begin_snapshot(sinks, false));
     lines
 }
 

@@ -12,7 +12,7 @@ pub fn save(
     mut meanwhile: impl FnMut(&mut Standalone),
 ) -> io::Result<Vec<u8>> {
     let (snapshot, sinks) = Snapshot::new(standalone.engine().shards, true);
-    standalone.task(Reach::Everything, |db| db.begin_snapshot(sinks));
+    standalone.task(Reach::Everything, |db| db.begin_snapshot(sinks, false));
     let mut file = tempfile::tempfile()?;
     let preface = Preface { aux: vec![("name".into(), "value".into())], libraries: Vec::new() };
     let len = snapshot.write_merged(&file, &preface, |shard| {

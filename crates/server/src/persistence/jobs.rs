@@ -43,7 +43,12 @@ pub struct Transfer {
 pub enum Job {
     Snapshot(Purpose, Listener),
     Transfer(Transfer),
-    Reload { save: bool, done: Box<dyn FnOnce(Outcome) + Send> },
+    /// Something during which no snapshot may be cut.
+    Exclusive(Box<dyn FnOnce() + Send>),
+    Reload {
+        save: bool,
+        done: Box<dyn FnOnce(Outcome) + Send>,
+    },
 }
 
 impl Job {

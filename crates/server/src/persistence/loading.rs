@@ -4,11 +4,12 @@
 //! would find both that data and the log that follows it.
 
 use super::folder::{places, start_log};
-use super::jobs::{Outcome, Purpose};
+use super::jobs::{Job, Outcome, Purpose};
 use super::saving;
 use crate::observe::now_ms;
 use crate::persistence::Persistence;
 use crate::settings::VersionCheck;
+use crossbeam_channel::Receiver;
 use shardwell_engine::{Keyspace, Reach};
 use shardwell_persist::{BadTail, Data, LoadOptions, Loaded, Progress, Store};
 use std::sync::Arc;
@@ -32,7 +33,8 @@ impl Load {
     }
 }
 
-fn load_options(persistence: &Persistence) -> LoadOptions {
+/// For a new load, whose progress INFO then shows.
+pub fn load_options(persistence: &Persistence) -> LoadOptions {
     let (settings, rules) = (persistence.settings.get(), persistence.engine.rules());
     let load = Load::new();
     let progress = Arc::clone(&load.progress);
@@ -57,7 +59,7 @@ pub fn load_at_start(persistence: &'static Persistence, store: Option<Store>) ->
         (Instant::now(), persistence.settings.get(), load_options(persistence));
     let dataset = persistence.engine.empty_dataset(now_ms());
     let loaded = places(&settings).recover(store.as_ref(), dataset, &options);
-    let Loaded { data, start, .. } = loaded.map_err(|error| error.to_string())?;
+    let Loaded { data, start, aux, .. } = loaded.map_err(|error| error.to_string())?;
     let keys = data.dataset.keys();
     let log = store.map(|store| start_log(persistence, store, start)).transpose()?;
     persistence.jobs.lock().snapshot_bytes = start.snapshot_bytes;
@@ -70,7 +72,9 @@ pub fn load_at_start(persistence: &'static Persistence, store: Option<Store>) ->
             // What only a log that is now off holds is unsaved.
             db.stats().changes.add(start.batches + u64::from(start.segments > 0));
         }
-        replace(persistence, db, data)
+        replace(persistence, db, data)?;
+        persistence.stream_place.get().inspect(|place| place.restore(db, &aux));
+        Outcome::Ok(())
     })?;
     log::info!("DB loaded from disk: {keys} keys in {:.3} seconds", began.elapsed().as_secs_f64());
     if settings.appendonly && !start.is_complete {
@@ -95,6 +99,22 @@ pub fn install(persistence: &Persistence, db: &mut Keyspace, data: Data) -> Outc
     db.stats().changes.add(changes as u64);
     persistence.restart_log();
     Ok(())
+}
+
+/// Has the running job give up, and runs `load` next, while clients get LOADING. It may empty the
+/// server first, since nothing is saved meanwhile.
+pub fn load_in_place(
+    persistence: &'static Persistence,
+    load: impl FnOnce() -> Outcome + Send + 'static,
+) -> Receiver<Outcome> {
+    let (done, outcome) = crossbeam_channel::bounded(1);
+    persistence.jobs.lock().preempt(Job::Exclusive(Box::new(move || {
+        persistence.loops.run(Reach::Barrier, |_| persistence.is_loading.store(true, SeqCst));
+        let outcome = load();
+        persistence.is_loading.store(false, SeqCst);
+        _ = done.send(outcome);
+    })));
+    outcome
 }
 
 pub fn run_reload(persistence: &'static Persistence, save: bool) -> Outcome {

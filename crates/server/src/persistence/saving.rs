@@ -8,7 +8,7 @@ use super::jobs::{Outcome, Purpose, Transfer};
 use crate::observe::now_ms;
 use crate::persistence::Persistence;
 use shardwell_engine::{Keyspace, Reach, SnapshotSink};
-use shardwell_persist::{Preface, SLICE_BUDGET, Snapshot};
+use shardwell_persist::{Aux, Preface, SLICE_BUDGET, Snapshot};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -16,8 +16,7 @@ impl Transfer {
     pub(super) fn run(self, persistence: &'static Persistence) {
         let begin =
             |shards, compress| Snapshot::for_replicas(shards, compress, self.reader, self.least);
-        let (snapshot, mut preface, aux) = cut(persistence, begin, self.at_cut);
-        preface.aux.extend(aux);
+        let (snapshot, preface, ()) = cut(persistence, begin, |db| ((self.at_cut)(db), ()));
         let written =
             snapshot.write_merged(&self.file, &preface, |shard| next_slice(persistence, shard));
         (self.done)(written.inspect_err(|_| abandon(persistence)));
@@ -72,7 +71,10 @@ fn write_and_adopt(
         if is_logging {
             log.begin_segment(set);
         }
-        (is_logging, persistence.engine.total(|stats| &stats.changes))
+        (
+            persistence.stream_fields(),
+            (is_logging, persistence.engine.total(|stats| &stats.changes)),
+        )
     });
     begun(Ok(()));
     // Only a log has a use for a snapshot that is no save.
@@ -91,23 +93,25 @@ fn write_and_adopt(
     Ok(())
 }
 
+/// `at_cut` gives the place in the replication stream, if there is one.
 fn cut<T: Send + 'static>(
     persistence: &'static Persistence,
     begin: impl FnOnce(usize, bool) -> (Snapshot, Vec<Box<dyn SnapshotSink>>),
-    at_cut: impl FnOnce(&mut Keyspace) -> T + Send + 'static,
+    at_cut: impl FnOnce(&mut Keyspace) -> (Aux, T) + Send + 'static,
 ) -> (Snapshot, Preface, T) {
     let (snapshot, sinks) =
         begin(persistence.engine.shards, persistence.settings.get().rdbcompression);
-    let (libraries, result) = persistence.loops.run(Reach::Everything, |db| {
-        db.begin_snapshot(sinks);
-        (persistence.engine.scripts.libraries(), at_cut(db))
+    let (libraries, place, result) = persistence.loops.run(Reach::Everything, |db| {
+        let (place, result) = at_cut(db);
+        db.begin_snapshot(sinks, !place.is_empty());
+        (persistence.engine.scripts.libraries(), place, result)
     });
     let aux = [
         ("redis-ver", "7.4.7"),
         ("shardwell-ver", env!("CARGO_PKG_VERSION")),
         ("ctime", &(now_ms() / 1000).to_string()),
     ];
-    let aux = aux.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let aux = aux.iter().map(|&(name, value)| (name.into(), value.into())).chain(place).collect();
     (snapshot, Preface { aux, libraries }, result)
 }
 

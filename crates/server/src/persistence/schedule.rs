@@ -81,6 +81,9 @@ fn report_progress(persistence: &Persistence) {
 pub fn shut_down(persistence: &'static Persistence, save: bool) -> Outcome {
     let synced = persistence.log.get().map(|log| log.sync().recv());
     let is_logged = matches!(synced, Some(Ok(Ok(()))));
+    if is_logged && !save {
+        note_stream_place(persistence);
+    }
     if persistence.is_loading() || !save && (is_logged || !persistence.needs_effects()) {
         return Ok(());
     }
@@ -92,4 +95,16 @@ pub fn shut_down(persistence: &'static Persistence, save: bool) -> Outcome {
     let done = Listener::AtEnd(Box::new(move |outcome| _ = sender.send(outcome)));
     persistence.jobs.lock().preempt(Job::Snapshot(Purpose::Save, done));
     outcome.recv().expect("every job is answered")
+}
+
+/// Lets replication resume after a start from the log.
+fn note_stream_place(persistence: &Persistence) {
+    let is_still = persistence.engine.rules().paused && !persistence.is_loading();
+    let Some(log) = persistence.working_log().filter(|_| is_still) else { return };
+    let fields = persistence.stream_fields();
+    if !fields.is_empty()
+        && let Err(error) = log.store().leave_note(log.appended(), fields)
+    {
+        log::warn!("Cannot note the replication offset, so a full sync will follow: {error}");
+    }
 }

@@ -60,6 +60,7 @@ fn run(persistence: &'static Persistence, job: Job) {
         Job::Snapshot(purpose, Listener::AtCut(begun)) => _ = save(persistence, purpose, begun),
         Job::Snapshot(purpose, Listener::Nobody) => _ = save(persistence, purpose, drop),
         Job::Transfer(transfer) => transfer.run(persistence),
+        Job::Exclusive(work) => work(),
         Job::Reload { save, done } => {
             let outcome = run_reload(persistence, save);
             finish();

@@ -4,7 +4,7 @@
 mod stream;
 
 use super::Replication;
-use super::full_sync::take_snapshot;
+use super::full_sync::FullSync;
 use crate::net::transport::{Link, dial};
 use shardwell_engine::Reach;
 use shardwell_repl::{Address, Greeting, Handshake, LinkId, Payload, Point, Progress};
@@ -133,9 +133,14 @@ impl Uplink {
             header = read_line(reader)?;
         }
         let buffered = reader.buffer().len() as u64;
-        let mut payload = Payload::new(&header, reader)?;
+        let mut payload = Payload::new(&header, &mut *reader)?;
         self.with(|mut link| link.show_loading(payload.bytes_left(), buffered))?;
-        take_snapshot(self.replication, self.id, &mut payload, point).map_err(Break::Fault)
+        let sync = FullSync { replication: self.replication, link: self.id, point };
+        if let Some(file) = sync.receive(&mut payload).map_err(Break::Fault)? {
+            // A primary takes an empty line as a sign of life. If the link is gone, the stream says so.
+            sync.load(file, || _ = send(reader, b"\n")).map_err(Break::Fault)?;
+        }
+        Ok(())
     }
 }
 

@@ -26,11 +26,13 @@ impl Applier {
         Self { runtime, worker, recorder: runtime.observer.new_recorder(), awaited: 0.into() }
     }
 
-    /// A primary waits for a pause, a reload and a slow disk, as any client does.
+    /// A primary waits for a pause, a reload and a slow disk, as any client does. Its writes cannot be
+    /// refused, so it also waits for a disk that fails.
     fn must_hold(&self) -> bool {
         let Runtime { pause, persistence, .. } = self.runtime;
         pause.is_on()
             || persistence.is_loading()
+            || persistence.is_log_failing()
             || persistence.released() < self.awaited.load(Relaxed)
     }
 }

@@ -166,6 +166,7 @@ table! {
         replica_announced: bool = "yes", yes_no;
         replica_announce_ip: Option<String> = "", optional(text), [], "slave-announce-ip";
         replica_announce_port: u16 = "0", int(0, PORT), [], "slave-announce-port";
+        repl_diskless_load: DisklessLoad = "disabled", DisklessLoad::parse;
         repl_backlog_size: usize = "1mb", memory(1, LONG);
         repl_backlog_ttl: u64 = "3600", int(0, LONG);
         repl_timeout: u64 = "60", int(1, INT);
@@ -243,8 +244,6 @@ table! {
         rdb_save_incremental_fsync = "yes", yes_no;
         rdbchecksum = "yes", yes_no, [Immutable];
         repl_disable_tcp_nodelay = "no", yes_no;
-        repl_diskless_load = "disabled",
-            one_of(&["disabled", "on-empty-db", "swapdb", "flushdb", "flush-before-load"]);
         repl_diskless_sync = "yes", yes_no;
         repl_diskless_sync_delay = "5", number(0, INT);
         repl_diskless_sync_max_replicas = "0", number(0, INT);

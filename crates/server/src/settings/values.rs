@@ -30,6 +30,10 @@ macro_rules! choice {
 }
 
 choice!(AppendFsync { EverySec = "everysec", Always = "always", No = "no" });
+choice!(DisklessLoad {
+    Disabled = "disabled", OnEmptyDb = "on-empty-db", SwapDb = "swapdb", FlushDb = "flushdb",
+    FlushBeforeLoad = "flush-before-load"
+});
 choice!(VersionCheck { Strict = "strict", Relaxed = "relaxed" });
 choice!(LogLevel {
     Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing"
