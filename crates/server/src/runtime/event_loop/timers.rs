@@ -11,6 +11,10 @@ const SLICE_NANOS: u64 = 200_000;
 const BUSY_INTERVAL: Duration = Duration::from_millis(10);
 const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A loop is quiet if it made fewer reads than this in an idle interval. It then gives back its
+/// spare memory once per sweep interval, or at once if it has made many reads since it last did.
+const QUIET_READS: u64 = 10;
+const MANY_READS: u64 = 2000;
 
 pub struct Timers {
     /// The deadlines of blocked commands, in Unix milliseconds, with their connections.
@@ -18,8 +22,9 @@ pub struct Timers {
     /// Absent while a slice is on its way.
     upkeep_at: Option<Instant>,
     sweep_at: Instant,
-    /// What the loop had read at the last sweep.
-    reads_at_sweep: u64,
+    /// The time and the count of reads, when it last looked whether it is quiet, and last gave back.
+    looked: (Instant, u64),
+    released: (Instant, u64),
 }
 
 impl Default for Timers {
@@ -28,7 +33,8 @@ impl Default for Timers {
             blocked: BTreeSet::new(),
             upkeep_at: Some(Instant::now()),
             sweep_at: Instant::now(),
-            reads_at_sweep: 0,
+            looked: (Instant::now(), 0),
+            released: (Instant::now(), 0),
         }
     }
 }
@@ -100,12 +106,26 @@ impl EventLoop {
             self.timers.sweep_at = now + SWEEP_INTERVAL;
             self.sweep_connections();
             self.evict_clients();
-            let reads = self.handle.traffic.reads.get();
-            if reads.wrapping_sub(std::mem::replace(&mut self.timers.reads_at_sweep, reads)) < 100 {
-                self.worker.release_buffers();
-                self.scratch.clear(0);
-                crate::observe::allocator::release_unused();
-            }
+        }
+        if now >= self.timers.looked.0 + IDLE_INTERVAL {
+            self.release_if_quiet(now);
+        }
+    }
+
+    /// Shards move between threads, so much of what this thread allocated is freed by others. The
+    /// allocator leaves that resident until this thread collects it.
+    fn release_if_quiet(&mut self, now: Instant) {
+        let reads = self.handle.traffic.reads.get();
+        let (_, looked_reads) = std::mem::replace(&mut self.timers.looked, (now, reads));
+        let (released_at, released_reads) = self.timers.released;
+        if reads.wrapping_sub(looked_reads) < QUIET_READS
+            && (now >= released_at + SWEEP_INTERVAL
+                || reads.wrapping_sub(released_reads) >= MANY_READS)
+        {
+            self.timers.released = (now, reads);
+            self.worker.release_buffers();
+            self.scratch.clear(0);
+            crate::observe::allocator::release_unused();
         }
     }
 
