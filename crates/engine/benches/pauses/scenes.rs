@@ -131,7 +131,7 @@ impl<'a> Stage<'a> {
 
     fn save(&mut self) {
         let sink = Encoder { out: Output::new(true), half_saved: None };
-        self.task(Reach::Everything, |db| db.begin_snapshot(vec![Box::new(sink)]));
+        self.task(Reach::Everything, |db| db.begin_snapshot(vec![Box::new(sink)], false));
         let slice = self.plan.snapshot_slice_bytes;
         while {
             self.change(self.subject.change);

@@ -123,7 +123,7 @@ fn encode_all(cli: &mut Cli, mut between_slices: impl FnMut(&mut Cli)) -> Encode
     let keys = Arc::<Mutex<Encoded>>::default();
     let sinks =
         (0..4).map(|_| Box::new(Pieces { keys: keys.clone(), half_saved: None }) as _).collect();
-    cli.task(|db| db.begin_snapshot(sinks));
+    cli.task(|db| db.begin_snapshot(sinks, false));
     while !cli.task(|db| db.save_some(9000)) {
         between_slices(cli);
     }
