@@ -157,3 +157,17 @@ fn a_replica_without_its_primary_serves_no_replicas() {
     follow(&middle, &primary);
     wait_until("the data arrives", || last.client().call("GET a") == "1");
 }
+
+#[test]
+fn a_replica_whose_log_fails_stops_taking_the_stream() {
+    let launch = shardwell_rig::Launch::new(crate::BINARY).wrapper("prlimit --fsize=100000");
+    let (primary, replica) = (start(""), launch.flags("--shards 1 --appendonly yes").start());
+    crate::follow(&replica, &primary);
+    await_info(&replica, "aof_rewrite_in_progress", "0");
+    fill(&mut primary.client(), 5000);
+    await_info(&replica, "aof_last_write_status", "err");
+    let mut client = primary.client();
+    client.must("SET later 1");
+    assert_eq!(client.call("WAIT 1 300"), 0);
+    assert_eq!(replica.client().call("EXISTS later"), 0);
+}

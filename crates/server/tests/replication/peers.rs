@@ -3,7 +3,7 @@
 use crate::{
     BINARY, await_info, catch_up, content, fill, follow, info, mix, point_at, start, syncs,
 };
-use shardwell_rig::{Client, Launch, Peer, Server, Value, free_port, wait_until};
+use shardwell_rig::{Client, Generator, Launch, Peer, Server, Value, free_port, wait_until};
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
@@ -24,17 +24,13 @@ fn adapt(name: &str, folder: &Path, replacements: &[(&str, String)]) -> PathBuf 
 }
 
 /// Runs the command mix on `servers[0]`, while each of the others follows the one before it.
-fn check_chain(servers: &[&Server], has_field_lifetimes: bool, pipeline: usize) {
-    let is_allowed = |command: &Vec<Vec<u8>>| {
-        let name = command[0].to_ascii_uppercase();
-        has_field_lifetimes || !name.starts_with(b"HEXPIRE") && !name.starts_with(b"HPEXPIRE")
-    };
+fn check_chain(servers: &[&Server], pipeline: usize) {
     let mut writers = [7, 8].map(|seed| (servers[0].client(), mix(seed)));
     // Two connections at once, so that one wakes the other's blocking commands.
     let mut write = || {
         std::thread::scope(|scope| {
             for (client, mix) in &mut writers {
-                let commands: Vec<_> = mix.batch(400).into_iter().filter(is_allowed).collect();
+                let commands = mix.batch(400);
                 scope.spawn(move || {
                     commands.chunks(pipeline).for_each(|some| _ = client.commands(some))
                 });
@@ -43,6 +39,12 @@ fn check_chain(servers: &[&Server], has_field_lifetimes: bool, pipeline: usize) 
     };
     for link in servers.windows(2) {
         write();
+        // By loading this, a Redis shows that it knows the lifetimes of fields.
+        servers[0].client().pipeline(["HSET timed a 1", "HEXPIRE timed 900 FIELDS 1 a"]);
+        servers[1..]
+            .iter()
+            .take_while(|it| it.port() != link[1].port())
+            .for_each(|it| catch_up(it, servers[0]));
         follow(link[1], link[0]);
     }
     let comparable = |server| content(server).without_group_state().without_signs_of_zero();
@@ -61,8 +63,7 @@ fn check_chain(servers: &[&Server], has_field_lifetimes: bool, pipeline: usize) 
 #[ignore = "needs a peer"]
 fn a_peer_follows_the_whole_command_mix() {
     for peer in Peer::ALL {
-        // Valkey cannot read a snapshot in which hash fields have lifetimes.
-        check_chain(&[&start("--shards 4"), &peer.start(PEER_FLAGS)], peer != Peer::Valkey91, 400);
+        check_chain(&[&start("--shards 4"), &peer.start(PEER_FLAGS)], 400);
     }
 }
 
@@ -72,7 +73,7 @@ fn shardwell_follows_a_peer_through_the_whole_command_mix() {
     for peer in Peer::ALL {
         // Valkey 9.1 sometimes leaves the rest of a pipeline unread after a command that blocked.
         let pipeline = if peer == Peer::Valkey91 { 1 } else { 400 };
-        check_chain(&[&peer.start(PEER_FLAGS), &start("--shards 4")], true, pipeline);
+        check_chain(&[&peer.start(PEER_FLAGS), &start("--shards 4")], pipeline);
     }
 }
 
@@ -81,7 +82,7 @@ fn shardwell_follows_a_peer_through_the_whole_command_mix() {
 fn shardwell_passes_on_a_stream_between_two_peers() {
     let [first, last] = ["--repl-diskless-sync no", ""]
         .map(|flags| Peer::Redis74.start(&format!("{PEER_FLAGS} {flags}")));
-    check_chain(&[&first, &start("--shards 3"), &last], true, 400);
+    check_chain(&[&first, &start("--shards 3"), &last], 400);
 }
 
 #[test]
@@ -115,6 +116,35 @@ fn the_newer_commands_of_peers_are_applied() {
             .without_group_state()
             .assert_same(&content(&replica).without_group_state());
     }
+}
+
+#[test]
+#[ignore = "needs a peer"]
+fn redis_7_4_follows_the_newer_commands_that_older_ones_can_express() {
+    let (primary, replica) = (start(""), Peer::Redis74.start(PEER_FLAGS));
+    let mut client = primary.client();
+    follow(&replica, &primary);
+    client.pipeline(["HSET timed a 1", "HEXPIRE timed 900 FIELDS 1 a"]);
+    wait_until("the replica has synced again", || syncs(&primary) == [2, 0]);
+    assert!(primary.log().contains("with HPEXPIREAT, needs Redis 7.4"), "{}", primary.log());
+
+    let mut mix = Generator::new(5).families(&["redis8", "valkey9"]);
+    let is_expressible = |command: &Vec<Vec<u8>>| {
+        let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+        let is_trim = is(&command[0], "XADD") || is(&command[0], "XTRIM");
+        let is_newer_option =
+            |word: &Vec<u8>| ["ACKED", "IDMP", "IDMPAUTO"].iter().any(|it| is(word, it));
+        !(command[0].to_ascii_uppercase().starts_with(b"AR")
+            || ["XNACK", "XCFGSET", "XIDMPRECORD"].iter().any(|name| is(&command[0], name))
+            || is_trim && command.iter().any(is_newer_option))
+    };
+    for _ in 0..5 {
+        client.commands(&Vec::from_iter(mix.batch(400).into_iter().filter(is_expressible)));
+        catch_up(&replica, &primary);
+        let comparable = |server| content(server).without_group_state();
+        comparable(&primary).assert_same(&comparable(&replica));
+    }
+    assert_eq!(syncs(&primary), [2, 0]);
 }
 
 /// Passes one link on to `port`, and cuts it once `most_bytes` have come back.
