@@ -99,6 +99,10 @@ fn cut<T: Send + 'static>(
     begin: impl FnOnce(usize, bool) -> (Snapshot, Vec<Box<dyn SnapshotSink>>),
     at_cut: impl FnOnce(&mut Keyspace) -> (Aux, T) + Send + 'static,
 ) -> (Snapshot, Preface, T) {
+    // An abandoned snapshot has yet to pass over its keys. The cut would do that in one go.
+    for shard in 0..persistence.engine.shards {
+        while !persistence.loops.run(Reach::Shard(shard), |db| db.save_some(SLICE_BUDGET)) {}
+    }
     let (snapshot, sinks) =
         begin(persistence.engine.shards, persistence.settings.get().rdbcompression);
     let (libraries, place, result) = persistence.loops.run(Reach::Everything, |db| {
