@@ -56,6 +56,28 @@ fn only_a_shutdown_stops_a_script_that_has_written() {
 }
 
 #[test]
+fn shutdown_nosave_overtakes_a_shutdown_that_waits_for_a_script() {
+    let mut server = start("--shards 2 --busy-reply-threshold 10");
+    let (mut runner, mut admin) = (server.client(), server.client());
+    runner.send(format!("EVAL '{SPIN}' 0"));
+    wait_until_busy(&mut admin);
+    server.signal("TERM");
+    wait_until("the shutdown has begun", || server.log().contains("Shutting down"));
+    admin.send("SHUTDOWN NOSAVE");
+    assert!(server.wait_exit().success());
+}
+
+#[test]
+fn shutdown_nosave_may_come_before_a_script_is_busy() {
+    let mut server = start("--shards 2 --spread-connections yes --busy-reply-threshold 300");
+    let (mut runner, mut admin) = (server.client(), server.client());
+    runner.send(format!(r#"EVAL "redis.log(redis.LOG_WARNING, 'spinning') {SPIN}" 0"#));
+    wait_until("the script runs", || server.log().contains("spinning"));
+    admin.send("SHUTDOWN NOSAVE");
+    assert!(server.wait_exit().success());
+}
+
+#[test]
 fn a_library_that_never_finishes_loading_is_refused() {
     let server = start("--shards 1");
     let reply = server.client().call("FUNCTION LOAD '#!lua name=l\nwhile true do end'");

@@ -76,8 +76,7 @@ fn report_progress(persistence: &Persistence) {
 
 /// Makes the files hold everything that they should, and with `save` all the data.
 ///
-/// It runs on the main thread with writes paused, or without `save` while a busy script holds
-/// every shard.
+/// It runs with writes paused, or without `save` while a script is busy.
 pub fn shut_down(persistence: &'static Persistence, save: bool) -> Outcome {
     let synced = persistence.log.get().map(|log| log.sync().recv());
     let is_logged = matches!(synced, Some(Ok(Ok(()))));

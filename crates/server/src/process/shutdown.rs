@@ -8,12 +8,15 @@ use crate::net::pause::{Paused, Purpose};
 use crate::observe::threads::spawn;
 use crate::persistence;
 use crate::process::launch;
+use crate::settings::{Settings, ShutdownFlags};
 use crossbeam_channel::{Receiver, Sender};
 use shardwell_engine::{Client, Reach};
 use shardwell_resp::Reply;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(20);
 
 pub fn forward_signals(requests: Sender<Request>) -> std::io::Result<()> {
     // The last two are caught only so that neither a closed terminal nor a file at its size limit
@@ -25,12 +28,43 @@ pub fn forward_signals(requests: Sender<Request>) -> std::io::Result<()> {
     })
 }
 
+fn flags_for(signal: i32, settings: &Settings) -> ShutdownFlags {
+    if signal == SIGINT { settings.shutdown_on_sigint } else { settings.shutdown_on_sigterm }
+}
+
+/// Passes requests on to the main thread, where any step of a shutdown may wait for ever behind a
+/// script. So once NOSAVE has been asked for, this ends the process as soon as a script is busy.
+pub fn relay(server: &'static Server, requests: &Receiver<Request>, main: &Sender<Request>) {
+    let mut is_nosave = false;
+    loop {
+        let patience = if is_nosave { POLL } else { Duration::MAX };
+        if let Ok(request) = requests.recv_timeout(patience) {
+            is_nosave = match &request {
+                Request::Signal(signal) => {
+                    is_nosave || flags_for(*signal, &server.settings.get()).nosave
+                }
+                Request::Command(_, flags) => is_nosave || flags.nosave,
+                Request::Abort(_) => false,
+            };
+            drop(main.send(request));
+        }
+        // No new command starts while a script is busy, so there is nothing to pause.
+        if is_nosave && server.engine.is_busy() {
+            log::warn!("Shutting down without waiting for the busy script");
+            if let Err(cause) = persistence::shut_down(server.persistence, false) {
+                log::warn!("Exiting in spite of this: {cause}");
+            }
+            prepare_exit(server);
+            std::process::exit(0);
+        }
+    }
+}
+
 /// Returns whether the process is to exit.
 pub fn handle(server: &'static Server, request: Request, later: &Receiver<Request>) -> bool {
     let settings = server.settings.get();
     let (flags, mut askers) = match request {
-        Request::Signal(SIGINT) => (settings.shutdown_on_sigint, Vec::new()),
-        Request::Signal(_) => (settings.shutdown_on_sigterm, Vec::new()),
+        Request::Signal(signal) => (flags_for(signal, &settings), Vec::new()),
         Request::Command(client, flags) => (flags, vec![client]),
         Request::Abort(client) => {
             client.resume(|reply| reply.error("ERR No shutdown in progress."));
@@ -38,15 +72,10 @@ pub fn handle(server: &'static Server, request: Request, later: &Receiver<Reques
         }
     };
     log::warn!("Shutting down");
-    // A busy script holds every shard, so nothing else is written, and nothing can be paused.
-    let is_busy = flags.nosave && server.engine.is_busy();
-    if !is_busy {
-        server.loops.run(Reach::Barrier, |db| {
-            server.pause.start(db, Purpose::Shutdown, Paused::Writes, i64::MAX)
-        });
-    }
-    let patience =
-        Duration::from_secs(if flags.now || is_busy { 0 } else { settings.shutdown_timeout });
+    server.loops.run(Reach::Barrier, |db| {
+        server.pause.start(db, Purpose::Shutdown, Paused::Writes, i64::MAX)
+    });
+    let patience = Duration::from_secs(if flags.now { 0 } else { settings.shutdown_timeout });
     let save = flags.save || !flags.nosave && !settings.save.is_empty();
     let outcome = wait_for_replicas(server, later, patience, &mut askers)
         .map(|()| persistence::shut_down(server.persistence, save));
@@ -64,9 +93,13 @@ pub fn handle(server: &'static Server, request: Request, later: &Receiver<Reques
             return false;
         }
     }
+    prepare_exit(server);
+    true
+}
+
+fn prepare_exit(server: &Server) {
     clean_up(server);
     log::warn!("Shardwell is now ready to exit");
-    true
 }
 
 /// Removes what tells others that the server is running.
@@ -84,7 +117,7 @@ fn wait_for_replicas(
 ) -> Result<(), String> {
     let began = Instant::now();
     while began.elapsed() < patience && !server.replication.lock().replicas_have_caught_up() {
-        match later.recv_timeout(Duration::from_millis(20)) {
+        match later.recv_timeout(POLL) {
             Ok(Request::Abort(client)) => {
                 client.resume(Reply::ok);
                 return Err("SHUTDOWN ABORT".into());

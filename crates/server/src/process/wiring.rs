@@ -90,7 +90,10 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     let accept =
         || server.listeners.accept_forever(|socket, kind| welcome(runtime, tls, socket, kind));
     spawn("acceptor", accept).map_err(fail)?;
-    housekeeping::run(server, &shutdown_requests);
+    let (to_main, relayed) = crossbeam_channel::unbounded();
+    spawn("shutdown", move || shutdown::relay(server, &shutdown_requests, &to_main))
+        .map_err(fail)?;
+    housekeeping::run(server, &relayed);
     Ok(())
 }
 
