@@ -248,3 +248,10 @@ fn a_script_that_was_meant_for_the_debugger_does_not_run() {
         "#,
     );
 }
+
+#[test]
+fn an_empty_server_is_full_if_no_key_could_fit() {
+    let mut cli = Cli::new();
+    cli.configure(|rules| rules.maxmemory = 1);
+    assert!(eval(&mut cli, "redis.call('SET', 'k', 1)").starts_with("(error) OOM"));
+}

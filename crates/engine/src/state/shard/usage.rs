@@ -10,6 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const MAX_DRIFT_BYTES: usize = 256 << 10;
 
+/// Under a limit that no key fits in, such as `maxmemory 1`, even an empty server is full.
+const SMALLEST_ENTRY_BYTES: usize = 8;
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
     bytes: usize,
@@ -47,7 +50,9 @@ impl MemoryUsage {
 
     /// Whether memory is over the limit, with nothing to evict.
     pub(crate) fn is_exhausted(&self, rules: &Rules) -> bool {
-        rules.maxmemory > 0 && self.bytes() > rules.maxmemory && self.evictable() == 0
+        rules.maxmemory > 0
+            && self.bytes().max(SMALLEST_ENTRY_BYTES) > rules.maxmemory
+            && self.evictable() == 0
     }
 
     pub(crate) fn overrun_from(rules: &Rules) -> usize {
