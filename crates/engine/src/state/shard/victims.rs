@@ -74,9 +74,12 @@ impl Shard {
     }
 
     fn rank_window(&mut self, db: usize, rules: &Rules, now_seconds: u32) {
-        let (table, policy) = (&self.dbs[db], rules.policy);
-        let volatile = policy.is_volatile();
-        let size = WINDOW.min(Self::evictable_in(Totals::of(table), policy));
+        let (policy, volatile) = (rules.policy, rules.policy.is_volatile());
+        let size = WINDOW.min(Self::evictable_in(Totals::of(&self.dbs[db]), policy));
+        if volatile {
+            self.dbs[db].forget_lost_deadlines(self.victims.hand, size);
+        }
+        let table = &self.dbs[db];
         let places =
             table.places_from(self.victims.hand, volatile).chain(table.places_from(0, volatile));
         let entries = places

@@ -92,6 +92,21 @@ fn the_sampler_finds_every_due_key_among_many_that_are_not() {
 }
 
 #[test]
+fn a_walk_among_keys_with_deadlines_stops_visiting_segments_that_have_lost_theirs() {
+    let (mut table, hasher) = filled(10_000, 1);
+    for i in 0..10_000 {
+        let place = table.find(hasher.key(format!("key:{i}").as_bytes())).unwrap();
+        table.set_deadline(place, Some(5));
+        table.set_deadline(place, (i == 7).then_some(5));
+    }
+    let visited =
+        |table: &Table| table.segments.iter().filter(|it| it.expires.earliest() == 5).count();
+    assert!(visited(&table) > 8);
+    table.forget_lost_deadlines(1 << 63, 2);
+    assert_eq!((visited(&table), table.places_from(0, true).count()), (1, 1));
+}
+
+#[test]
 fn compaction_gives_back_the_memory_of_scattered_deletions() {
     let (mut table, hasher) = filled(30_000, 100);
     for i in (0..30_000).filter(|i| i % 10 != 0) {

@@ -28,6 +28,25 @@ impl Table {
             .flat_map(move |hash| self.places_in_segment(hash, timed_only))
     }
 
+    /// Goes round from `first` until it has met `count` keys with deadlines. Segments on the way
+    /// that no longer have any leave the expires table, so that later walks pass over them.
+    pub fn forget_lost_deadlines(&mut self, first: u64, mut count: usize) {
+        let mut hash = first;
+        for _ in 0..self.segments.len() {
+            let number = self.segment_of(hash);
+            let segment = &self.segments[number];
+            hash = segment.last_hash().wrapping_add(1);
+            if segment.expires.earliest() < i64::MAX {
+                let timed = segment.occupied_from(0).filter(|(_, slot)| slot.is_timed());
+                match timed.take(count).count() {
+                    met if met == count => return,
+                    0 => self.change_segment(number, |it| it.expires = Expires::default()),
+                    met => count -= met,
+                }
+            }
+        }
+    }
+
     /// The last hash of the segment that holds `hash`.
     pub fn segment_end(&self, hash: u64) -> u64 {
         self.segments[self.segment_of(hash)].last_hash()
