@@ -247,6 +247,17 @@ impl Reply {
         visit(Piece::Bytes(&self.bytes[at..range.end]));
     }
 
+    /// The bytes between two positions, shared strings included.
+    pub fn len_of(&self, range: Range<usize>) -> usize {
+        let mut len = range.len();
+        self.pieces(range, |piece| {
+            if let Piece::Shared(string) = piece {
+                len += string.len();
+            }
+        });
+        len
+    }
+
     /// Adds the replies that lie between two positions of `other`.
     #[inline(always)]
     pub fn append(&mut self, other: &Self, range: Range<usize>) {
