@@ -170,6 +170,19 @@ impl Places {
         dump.discard_draft(store);
         let found = dump.fingerprint()?;
         let source = self.choose(store, found);
+        if source == Source::Own && self.appendonly {
+            let logs = self
+                .redis_files()?
+                .into_iter()
+                .filter(|files| !matches!(files, RedisFiles::Snapshot(_)));
+            for log in logs.filter(|log| log.last_change() > last_change(store)) {
+                let (log, folder) = (log.path().display(), store.disk().path(""));
+                log::warn!(
+                    "Not loading {log}, though it is newer; to load it, move {} away",
+                    folder.display()
+                );
+            }
+        }
         let mut loaded = match source {
             Source::Own => store.recover(dataset, options)?,
             _ => self.load_without_log(source, store, dataset, options)?,
@@ -189,7 +202,7 @@ impl Places {
         Ok(loaded)
     }
 
-    /// Loads what a start would, and changes nothing.
+    /// Loads the files again for a running server, and changes nothing.
     pub fn reload(
         &self,
         store: Option<&Store>,
@@ -202,7 +215,12 @@ impl Places {
                 found => import(found, dataset, options),
             };
         };
-        match self.choose(store, self.dump().fingerprint()?) {
+        // A log that goes on must go on from its own data.
+        match if self.appendonly {
+            Source::Own
+        } else {
+            self.choose(store, self.dump().fingerprint()?)
+        } {
             Source::Own => load_own(store, &store.manifest(), dataset, options),
             source => self.load_without_log(source, store, dataset, options),
         }

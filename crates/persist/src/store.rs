@@ -84,6 +84,8 @@ impl Store {
     pub(crate) fn move_to(&self, other: Self) {
         let mut state = self.state.lock();
         *state = State { has_lost_files: true, ..other.state.into_inner() };
+        // A log that is there already is not this data's, so that snapshot must set it aside.
+        state.manifest.is_retired = true;
         *self.disk.write() = other.disk.into_inner();
         self.next_generation.fetch_max(other.next_generation.into_inner(), Relaxed);
     }
