@@ -22,6 +22,9 @@ const JUNK: [&str; 7] = ["", "junk", "-1", "-1.5", "nan", "1 ", "999999999999999
 /// The families of commands that Redis 7.4 lacks, which are made only on request.
 const LATER_FAMILIES: [&str; 2] = ["redis8", "valkey9"];
 
+/// Its commands break the invariant for replies, so it too is made only on request.
+const SESSION_FAMILY: &str = "session";
+
 /// An endless supply of commands. It dwells on one family for a while, so that state builds up.
 pub struct Generator {
     rng: Rng,
@@ -63,7 +66,7 @@ impl Generator {
     /// The families of Redis 7.4's commands.
     pub fn family_names() -> Vec<&'static str> {
         let names = GRAMMAR.families.iter().map(|family| family.name.as_str());
-        names.filter(|name| !LATER_FAMILIES.contains(name)).collect()
+        names.filter(|name| !LATER_FAMILIES.contains(name) && *name != SESSION_FAMILY).collect()
     }
 
     /// Keeps to these families: any of [`Generator::family_names`], `redis8` and `valkey9`.
@@ -80,6 +83,12 @@ impl Generator {
     /// Adds the commands that Shardwell takes from Redis 8 and Valkey 9.
     pub fn later_commands(mut self) -> Generator {
         self.families.extend(find_families(&LATER_FAMILIES));
+        self
+    }
+
+    /// Adds pub/sub, and the commands that manage connections, scripts and functions.
+    pub fn sessions(mut self) -> Generator {
+        self.families.extend(find_families(&[SESSION_FAMILY]));
         self
     }
 

@@ -1,4 +1,4 @@
-//! Reads `commands.grammar`.
+//! Reads `commands.grammar` and `sessions.grammar`.
 //!
 //! A line is a `// comment`, a `[family]` heading, a rule (`$name = pattern`) or a template
 //! (`[tags:] pattern`). An indented line continues the one above. The tags are `x3` (three times as
@@ -10,8 +10,9 @@ use std::sync::LazyLock;
 
 use super::pattern::Pattern;
 
-pub static GRAMMAR: LazyLock<Grammar> =
-    LazyLock::new(|| Grammar::parse(include_str!("commands.grammar")));
+pub static GRAMMAR: LazyLock<Grammar> = LazyLock::new(|| {
+    Grammar::parse(concat!(include_str!("commands.grammar"), include_str!("sessions.grammar")))
+});
 
 #[derive(Default)]
 pub struct Grammar {

@@ -200,7 +200,11 @@ fn several_threads_replay_in_the_order_of_the_log_and_blame_the_first_fault() {
     let load = |log: &[u8]| {
         import_with(&[("log", log)], true, LoadOptions { threads: Some(3), ..Default::default() })
     };
-    let (mut expected, log) = (engine(empty()), resp(&commands));
+    let (mut expected, mut log) = (engine(empty()), Vec::new());
+    for commands in commands.split_inclusive("SELECT 0;") {
+        // This one is a barrier.
+        log.extend(resp(&format!("FUNCTION FLUSH; {}", commands.trim_end_matches(';'))));
+    }
     call(&mut expected, &commands);
     let reads = "MGET long a0 a3 a6 copy moved; SELECT 1; MGET a0 a3 a6 copy moved";
     assert!(call(&mut load(&log).unwrap(), reads) == call(&mut expected, reads));

@@ -52,6 +52,17 @@ impl SimulatedDisk {
         (state.calls, state.failing_calls) = (0, calls);
     }
 
+    /// Another disk with the same files, all of them synced.
+    pub fn copy(&self) -> Self {
+        let (state, copy) = (self.0.lock(), Self::new(0));
+        for (name, index) in &state.names {
+            let file = copy.create(name).unwrap();
+            file.write_to(0, &state.files[*index].bytes).and_then(|()| file.sync()).unwrap();
+        }
+        copy.sync_names().unwrap();
+        copy
+    }
+
     fn full(&self, name: &str) -> String {
         self.1.clone() + name
     }

@@ -1,7 +1,9 @@
-//! Crashes and faults at every step of appending, saving and switching manifests.
+//! Crashes and faults on a simulated disk. [`whole`] runs everything together, with faults at
+//! seeded places. The tests here fail every single call of a small run, and damage every byte.
 
 mod disk;
 mod server;
+mod whole;
 
 use disk::SimulatedDisk;
 use server::Server;
@@ -33,43 +35,9 @@ fn at_every_call(scenario: impl Fn(&SimulatedDisk, Server, u64, usize) -> bool) 
 }
 
 #[test]
-fn a_crash_keeps_a_prefix_with_every_promised_write_and_so_does_the_next() {
-    at_every_call(|disk, mut server, seed, mut call| {
-        (1..4).all(|life| {
-            disk.fail(call..usize::MAX);
-            server.work(ACTIONS);
-            // A killed process leaves the page cache; a recovery can be interrupted too.
-            for _ in 0..2 {
-                if server.rng.bool() {
-                    disk.cut_power();
-                }
-                disk.fail(server.rng.usize(..5)..usize::MAX);
-                _ = start(disk, seed);
-            }
-            disk.fail(0..0);
-            let next = start(disk, seed + 4 * life).unwrap();
-            let is_allowed = server.allows(next.content());
-            (call, server) = (server.rng.usize(..60), next);
-            is_allowed
-        })
-    });
-}
-
-#[test]
 fn a_power_cut_keeps_a_prefix_with_every_promised_write() {
     at_every_call(|disk, mut server, seed, call| {
         disk.fail(call..usize::MAX);
-        server.work(ACTIONS);
-        disk.cut_power();
-        disk.fail(0..0);
-        server.allows(start(disk, seed + 1).unwrap().content())
-    });
-}
-
-#[test]
-fn a_passing_fault_breaks_no_promise() {
-    at_every_call(|disk, mut server, seed, call| {
-        disk.fail(call..call + 1 + call % 3);
         server.work(ACTIONS);
         disk.cut_power();
         disk.fail(0..0);
