@@ -9,7 +9,9 @@ use sha1::{Digest as _, Sha1};
 /// A script's SHA-1, in lower-case hexadecimal.
 pub type Digest = [u8; 40];
 
-const REDIS_VERSION: [u8; 3] = [7, 4, 7];
+/// Whose behaviour scripts can count on.
+const VERSIONS: [(&str, [u8; 3]); 2] =
+    [("REDIS_VERSION", [8, 8, 0]), ("VALKEY_VERSION", [9, 1, 0])];
 
 /// The field that marks an error table whose error is already in the statistics.
 pub const COUNTED: &str = "ignore_error_stats_update";
@@ -53,10 +55,13 @@ pub enum Use {
 /// Adds the table to a real table of globals.
 pub fn install(lua: &mut Stack, globals: Slot, purpose: Use) -> Result<()> {
     let api = lua.push_table(0, 32)?;
-    let [major, minor, patch] = REDIS_VERSION;
-    lua.set_text(api, "REDIS_VERSION", format!("{major}.{minor}.{patch}"))?;
-    let mut numbers = vec![("REDIS_VERSION_NUM", i32::from_be_bytes([0, major, minor, patch]))];
-    numbers.extend(LOG_LEVELS.iter().map(|(name, _)| *name).zip(0..));
+    lua.set_text(api, "SERVER_NAME", "shardwell")?;
+    for (name, [major, minor, patch]) in VERSIONS {
+        lua.set_text(api, name, format!("{major}.{minor}.{patch}"))?;
+        lua.push_number(i32::from_be_bytes([0, major, minor, patch]))?;
+        lua.set_field(api, &format!("{name}_NUM"))?;
+    }
+    let mut numbers = Vec::from_iter(LOG_LEVELS.iter().map(|(name, _)| *name).zip(0..));
     lua.set_natives(api, &[("log", write_log)])?;
     if purpose == Use::Library {
         lua.set_natives(api, &[("register_function", |lua| lua.ask_host(Request::Register))])?;

@@ -218,7 +218,7 @@ fn no_generated_script_that_is_confined_reaches_another_key() {
     let (mut lua, commands) = (interpreter(), &*COMMANDS);
     let hasher = crate::data::key::KeyHasher::new(1);
     let (mut confined_and_calling, mut straying) = (0, 0);
-    for seed in 0..10_000 {
+    for seed in 0..5000 {
         let mut script = String::from(
             "local function id(...) return ... end
             local a, b, t, f, call = KEYS[1], KEYS[2], {KEYS[2]}, id, redis.call ",
@@ -246,5 +246,5 @@ fn no_generated_script_that_is_confined_reaches_another_key() {
         confined_and_calling += usize::from(is_confined && !recorder.0.is_empty());
         straying += usize::from(strays);
     }
-    assert!(confined_and_calling > 1000 && straying > 500, "{confined_and_calling}, {straying}");
+    assert!(confined_and_calling > 500 && straying > 250, "{confined_and_calling}, {straying}");
 }

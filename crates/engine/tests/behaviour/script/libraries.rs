@@ -102,3 +102,14 @@ fn bits_hashes_and_seeded_random_numbers() {
         "#,
     );
 }
+
+#[test]
+fn the_server_table_names_both_versions() {
+    check_scripts(
+        &mut Cli::new(),
+        r#"
+        return {redis.REDIS_VERSION, redis.REDIS_VERSION_NUM} => ["8.8.0", (integer) 526336]
+        return {server.SERVER_NAME, server.VALKEY_VERSION, server.VALKEY_VERSION_NUM} => ["shardwell", "9.1.0", (integer) 590080]
+        "#,
+    );
+}
