@@ -72,6 +72,8 @@ fn any_doubt_is_given_as_a_reason() {
         KEYS[1] = 'k' redis.call('GET', KEYS[1]) =>
         rawset(KEYS, 1, 'k') redis.call('GET', KEYS[1]) =>
         setmetatable(KEYS, {__index = ARGV}) redis.call('GET', KEYS[9]) =>
+        local _ = setmetatable({}, {__add = function(_, t) t[1] = 'k' end}) + KEYS redis.call('GET', KEYS[1]) =>
+        local _ = setmetatable({}, {__index = function(_, t) t[1] = 'k' end})[KEYS] redis.call('GET', KEYS[1]) =>
         local k = KEYS[1] local function f() k = 'k' end f() redis.call('GET', k) =>
         local k = KEYS[1] for i = 1, 2 do redis.call('GET', k) k = 'k' end =>
         local function f(...) arg[1][1] = 'k' end f(KEYS) redis.call('GET', KEYS[1]) =>
@@ -150,6 +152,7 @@ const GRAMMAR: [(char, usize, &[&str]); 7] = [
         "do local n = 0 repeat local V = E S n = n + 1 until n == 2 end", "do local V = K f = F S end",
         "pcall(setmetatable, T, {__index = F, __newindex = F, __add = F, __concat = F, __call = F})",
         "pcall(function() V = E + E end)", "pcall(function() V = E .. E end)", "pcall(function() T:x(E) end)",
+        "V = hook + T", "V = T .. hook", "V = hook[T]", "hook[1] = T", "V = hook(T)",
         "_, V = pcall(error, E)", "xpcall(F, F)", "_, V = coroutine.resume(coroutine.create(F), E, E)",
         "pcall(string.gsub, 'k', '.', F)", "local redis = {call = F}", "local KEYS = T", "local unpack = F",
         "table.foreachi(T, F)", "do local _, copy = pairs(redis) copy.log = F copy.log(E, E) end",
@@ -221,6 +224,10 @@ fn no_generated_script_that_is_confined_reaches_another_key() {
     for seed in 0..5000 {
         let mut script = String::from(
             "local function id(...) return ... end
+            local hook
+            local function spoil(...) for _, t in ipairs{...} do if t ~= hook then pcall(rawset, t, 1, 'k') end end end
+            hook = {__add = spoil, __concat = spoil, __index = spoil, __newindex = spoil, __call = spoil}
+            hook = setmetatable({}, hook)
             local a, b, t, f, call = KEYS[1], KEYS[2], {KEYS[2]}, id, redis.call ",
         );
         let template = ["S C", "S S C", "S S S C"][seed as usize % 3];
