@@ -131,7 +131,7 @@ impl CallGraph {
         let (mut callees, mut callers) = (vec![vec![]; unknown + 1], vec![vec![]; unknown + 1]);
         for (node, function) in heap.functions.iter().enumerate() {
             let edges = function.callees.iter().map(|callee| (node, *callee));
-            let edges = edges.chain(function.calls_unknown.then_some((node, unknown)));
+            let edges = edges.chain(function.calls_unknown.map(|_| (node, unknown)));
             for (caller, callee) in edges.chain(function.has_escaped.then_some((unknown, node))) {
                 callees[caller].push(callee);
                 callers[callee].push(caller);
@@ -164,5 +164,8 @@ fn lasting_change(heap: &Heap, at_load: &[Option<()>], at_call: &[Option<()>]) -
     let changes = called.flat_map(|(function, _)| &function.changes);
     let changes = changes.filter(|(owner, _)| lasts(**owner)).map(|(_, line)| *line);
     let tables = heap.tables.iter().filter(|table| table.maker.is_some_and(lasts));
-    changes.chain(tables.filter_map(|table| table.escaped_on_line)).min()
+    // What unknown code makes may have state of its own, as the iterator of `gmatch` has.
+    let loading = heap.functions.iter().zip(at_load).filter(|(_, mark)| mark.is_some());
+    let opaque = loading.filter_map(|(function, _)| function.calls_unknown);
+    changes.chain(tables.filter_map(|table| table.escaped_on_line)).chain(opaque).min()
 }

@@ -110,7 +110,7 @@ impl<'a> Calls<'a> {
     }
 
     fn call_unknown(&mut self, args: &List) -> List {
-        self.heap.functions[self.heap.current].calls_unknown = true;
+        self.heap.functions[self.heap.current].calls_unknown.get_or_insert(self.heap.line);
         args.values().for_each(|value| self.heap.escape(value));
         List::many(Value::UNKNOWN)
     }

@@ -41,8 +41,8 @@ pub struct Function {
     /// Filled in where its closure is made.
     pub upvalues: Vec<Variable>,
     pub callees: HashSet<usize>,
-    /// Whether it may set off a function that has escaped.
-    pub calls_unknown: bool,
+    /// A line on which it calls unknown code, which may set off any function that has escaped.
+    pub calls_unknown: Option<u32>,
     /// The functions whose tables or variables it changes, and on which line.
     pub changes: HashMap<usize, u32>,
     pub doubt: Option<Doubt>,

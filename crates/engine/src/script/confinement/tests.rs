@@ -128,6 +128,8 @@ fn a_function_is_confined_if_its_library_keeps_no_state() {
         verdicts("local t = {} t[1] = cjson.encode(LIMITS) table.sort(t)"),
         [Ok(()), Ok(())]
     );
+    let iterator = verdicts("end} local word = ('a b'):gmatch('%a') local _ = {function() word()");
+    assert_eq!(iterator[0], Err("line 4: its library may keep state between calls".into()));
     let beyond = Err("line 4: DBSIZE reaches more than its keys".into());
     assert_eq!(verdicts("redis.call('DBSIZE')"), [Ok(()), beyond.clone()]);
     assert_eq!(verdicts("coroutine.wrap(function() redis.call('DBSIZE') end)()"), [Ok(()), beyond]);
