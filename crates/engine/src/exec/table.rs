@@ -60,6 +60,15 @@ impl CommandTable {
         self.adding(families, |_| None)
     }
 
+    /// Leaves out a command, so that [`CommandTable::with`] can add one that does more.
+    pub fn without(self, name: &str) -> Self {
+        let mut table = Self::of(&[]);
+        let kept =
+            self.all.into_iter().filter(|command| !command.is_subcommand && command.name != name);
+        kept.for_each(|command| table.add(*command));
+        table
+    }
+
     fn adding<H: Copy>(
         mut self,
         families: &[Family<H>],

@@ -1,4 +1,4 @@
-//! SAVE, BGSAVE, BGREWRITEAOF and LASTSAVE.
+//! SAVE, BGSAVE, BGREWRITEAOF and LASTSAVE, and the FLUSHALL of a server that has files.
 //!
 //! They hold the globals, so a snapshot's cut comes after the client's earlier commands. The client
 //! waits for the cut, so it comes before the later ones.
@@ -6,10 +6,10 @@
 use crate::admin::{AdminCommand, Server};
 use crate::persistence::jobs::{Job, Listener, Outcome, Purpose};
 use shardwell_engine::Flag::*;
-use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
+use shardwell_engine::{Args, Command, Error, Executor, Is, Result, Scope};
 use shardwell_resp::Reply;
 
-pub const COMMANDS: &[AdminCommand] = &[SAVE, BGSAVE, BGREWRITEAOF, LASTSAVE];
+pub const COMMANDS: &[AdminCommand] = &[SAVE, BGSAVE, BGREWRITEAOF, LASTSAVE, FLUSHALL];
 
 const ALREADY_SAVING: Error = Error::fixed("ERR Background save already in progress");
 
@@ -117,6 +117,28 @@ const LASTSAVE: AdminCommand = Command::bound("lastsave", 1, lastsave)
 
 fn lastsave(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.int(server.persistence.jobs.lock().saved_ms / 1000);
+    Ok(())
+}
+
+const FLUSHALL: AdminCommand = Command::bound("flushall", -1, flushall)
+    .flags(&[Write, Dangerous, Suspends])
+    .scope(Scope::Everything)
+    .doc("1.0.0", "[ASYNC|SYNC]", "Removes every key of every database.");
+
+/// With `save` rules it saves too, so that a crash cannot bring the keys back.
+fn flushall(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let _ = args.eat("ASYNC") || args.eat("SYNC");
+    args.end()?;
+    db.flush(0..server.engine.databases);
+    let is_silent = db.mode().is(Is::RepliesOff) || db.mode().is(Is::SkippingReply);
+    let saves = !server.settings.get().save.is_empty();
+    let done = (saves && db.may_block() && !is_silent).then(|| answer(db, "OK"));
+    if done.is_none() {
+        reply.ok();
+    }
+    if saves {
+        server.persistence.jobs.lock().save_after_flush(done);
+    }
     Ok(())
 }
 

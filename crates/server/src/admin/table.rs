@@ -29,7 +29,8 @@ const FAMILIES: &[Family<Handler>] = &[
 ];
 
 pub fn table(settings: &Settings) -> Result<&'static CommandTable, String> {
-    let table = command_table().with(FAMILIES).renamed(&settings.renamed_commands)?;
+    let table =
+        command_table().without("flushall").with(FAMILIES).renamed(&settings.renamed_commands)?;
     Ok(Box::leak(Box::new(table)))
 }
 

@@ -42,6 +42,8 @@ pub struct Transfer {
 
 pub enum Job {
     Snapshot(Purpose, Listener),
+    /// The save that follows a FLUSHALL, and the clients that wait for it.
+    Flush(Vec<Box<dyn FnOnce(Outcome) + Send>>),
     Transfer(Transfer),
     /// Something during which no snapshot may be cut.
     Exclusive(Box<dyn FnOnce() + Send>),
@@ -73,6 +75,8 @@ pub struct State {
     pub running: Option<(Purpose, Instant)>,
     /// Tells the running job to give up.
     pub is_cancelled: bool,
+    /// Whether the running job is a save that nobody waits for.
+    is_background_save: bool,
     pub saves: Record,
     pub rewrites: Record,
     /// When the last snapshot was finished, and the count of changes at its cut.
@@ -108,6 +112,8 @@ impl Jobs {
         self.has_job.wait_while(&mut state, |state| state.queue.is_empty());
         let job = state.queue.pop_front().expect("the queue is not empty");
         (state.running, state.is_cancelled) = (Some((job.purpose(), Instant::now())), false);
+        state.is_background_save =
+            matches!(job, Job::Snapshot(Purpose::Save, Listener::Nobody | Listener::AtCut(_)));
         job
     }
 }
@@ -138,6 +144,15 @@ impl Queue<'_> {
     pub fn schedule(&mut self, purpose: Purpose) {
         if !self.is_waiting(purpose) {
             self.push(Job::Snapshot(purpose, Listener::Nobody));
+        }
+    }
+
+    /// A background save of the flushed data is not worth waiting for.
+    pub fn save_after_flush(&mut self, done: Option<Box<dyn FnOnce(Outcome) + Send>>) {
+        self.is_cancelled |= self.running.is_some() && self.is_background_save;
+        match self.queue.back_mut() {
+            Some(Job::Flush(waiting)) => waiting.extend(done),
+            _ => self.push(Job::Flush(done.into_iter().collect())),
         }
     }
 

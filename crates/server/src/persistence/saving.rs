@@ -51,6 +51,17 @@ pub fn save(
     outcome.map_err(|cause| cause.to_string())
 }
 
+/// As in Redis, FLUSHALL succeeds and writes go on even if this save fails. But its reply must not
+/// leave before the log has it.
+pub fn save_flushed(persistence: &'static Persistence) -> Outcome {
+    let saved = write_and_adopt(persistence, Purpose::Save, drop);
+    persistence.update_cannot_save(&persistence.settings.get());
+    let Err(cause) = saved else { return Ok(()) };
+    log::warn!("Cannot save after FLUSHALL, and the last good files stay: {cause}");
+    let Some(log) = persistence.log.get().filter(|log| log.is_open()) else { return Ok(()) };
+    log.sync().recv().expect("the log's writer answers").map_err(|cause| cause.to_string())
+}
+
 fn write_and_adopt(
     persistence: &'static Persistence,
     purpose: Purpose,

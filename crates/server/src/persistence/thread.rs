@@ -3,7 +3,7 @@
 use super::folder::{open_store, places};
 use super::jobs::{Job, Listener, Outcome};
 use super::loading::{load_at_start, run_reload};
-use super::saving::save;
+use super::saving::{save, save_flushed};
 use crate::observe::allocator::release_unused;
 use crate::observe::threads::spawn;
 use crate::persistence::Persistence;
@@ -59,6 +59,11 @@ fn run(persistence: &'static Persistence, job: Job) {
         }
         Job::Snapshot(purpose, Listener::AtCut(begun)) => _ = save(persistence, purpose, begun),
         Job::Snapshot(purpose, Listener::Nobody) => _ = save(persistence, purpose, drop),
+        Job::Flush(waiting) => {
+            let outcome = save_flushed(persistence);
+            finish();
+            waiting.into_iter().for_each(|done| done(outcome.clone()));
+        }
         Job::Transfer(transfer) => transfer.run(persistence),
         Job::Exclusive(work) => work(),
         Job::Reload { save, done } => {

@@ -176,6 +176,31 @@ fn saving_goes_on_in_a_directory_that_was_emptied_or_changed() {
 }
 
 #[test]
+fn flushall_is_saved_before_its_reply_and_ends_a_background_save() {
+    let mut server = start(SAVING);
+    let mut client = server.client();
+    client.pipeline((0..10).map(|n| format!("SETRANGE k{n} 2000000 x")));
+    let replies = client.pipeline([
+        "SAVE",
+        "BGSAVE",
+        "FLUSHALL",
+        "SAVE",
+        "SET k v",
+        "SAVE",
+        "FLUSHALL ASYNC",
+    ]);
+    assert!(!replies.iter().any(|reply| reply.is_error("")), "{replies:?}");
+    server.restart();
+    let mut client = server.client();
+    assert_eq!(client.call("DBSIZE"), 0);
+
+    client.pipeline(["SET k v", "SAVE", "MULTI", "FLUSHALL", "EXEC"]);
+    await_snapshots(&mut client);
+    server.restart();
+    assert_eq!(server.client().call("DBSIZE"), 0);
+}
+
+#[test]
 fn a_cancelled_save_is_no_failure() {
     let server = start(&format!("{SAVING} --rdb-key-save-delay 200000"));
     let mut client = server.client();
