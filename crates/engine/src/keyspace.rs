@@ -43,7 +43,7 @@ pub(crate) struct Holdings<'a> {
     pub common: &'a Common,
     pub stats: &'a Stats,
     pub rules: &'a mut Rules,
-    /// None, one, or all of them in order.
+    /// In the order of their numbers.
     pub shards: &'a mut [Box<Shard>],
     pub globals: Option<&'a mut Globals>,
     pub side_effects: &'a mut SideEffects,
@@ -111,6 +111,8 @@ impl Unsettled {
 
 pub struct Keyspace<'a> {
     pub(crate) held: Holdings<'a>,
+    /// Whether it has more than one shard, but not all.
+    has_some_shards: bool,
     context: &'a Context,
     mode: Mode,
     pub(crate) running: Running,
@@ -120,6 +122,7 @@ pub struct Keyspace<'a> {
     unit: u32,
     /// For the first key of the batch's running command.
     hint: Hint,
+    now_ms: i64,
     targets: Targets,
     rng: fastrand::Rng,
     pub(crate) unsettled: Unsettled,
@@ -131,6 +134,8 @@ impl<'a> Keyspace<'a> {
     pub(crate) fn new(held: Holdings<'a>, context: &'a Context) -> Self {
         Self {
             rng: fastrand::Rng::with_seed(held.stamp.seed),
+            now_ms: held.stamp.now_ms,
+            has_some_shards: (2..held.common.shards).contains(&held.shards.len()),
             held,
             context,
             mode: context.mode,
@@ -166,7 +171,12 @@ impl<'a> Keyspace<'a> {
         let (globals, stamp, long_argument) = (globals.as_deref_mut(), *stamp, None);
         let held =
             Holdings { common, stats, rules, shards, globals, side_effects, stamp, long_argument };
-        Keyspace { place: self.place, unit: self.unit, ..Keyspace::new(held, context) }
+        Keyspace {
+            place: self.place,
+            unit: self.unit,
+            now_ms: self.now_ms,
+            ..Keyspace::new(held, context)
+        }
     }
 
     /// What a script selected, and where it sent effects, ends with it.
@@ -245,9 +255,20 @@ impl<'a> Keyspace<'a> {
         self.mode.is(Is::Primary)
     }
 
-    /// Unix time in milliseconds. It stands still during a batch.
+    /// Unix time in milliseconds, from which TTLs count. It stands still during a command,
+    /// transaction or script, and is that of the stamp unless the batch has been held up.
     #[inline]
     pub fn now(&self) -> i64 {
+        self.now_ms
+    }
+
+    pub(crate) fn set_now(&mut self, now_ms: i64) {
+        self.now_ms = now_ms;
+    }
+
+    /// Keys with earlier deadlines have expired. All shards agree on it, however late they run.
+    #[inline]
+    pub(crate) fn expiry_time(&self) -> i64 {
         self.held.stamp.now_ms
     }
 
@@ -282,14 +303,43 @@ impl<'a> Keyspace<'a> {
         self.held.common.hasher.key(bytes)
     }
 
-    /// A view of one shard only gets keys of that shard, and so finds it at index 0.
     #[inline]
     fn shard_index(&self, key: Key) -> usize {
-        debug_assert!(
-            self.has_all_shards()
-                || self.held.shards[0].number == shard_of(key.hash, self.held.common.shards)
-        );
-        shard_of(key.hash, self.held.shards.len())
+        debug_assert!(self.holds(key));
+        self.index_of(key.hash)
+    }
+
+    /// Where the shard of a hash is among those in view. If it is not there, this is any of them.
+    #[inline]
+    pub(crate) fn index_of(&self, hash: u64) -> usize {
+        if self.has_some_shards {
+            self.find_shard(hash)
+        } else {
+            shard_of(hash, self.held.shards.len())
+        }
+    }
+
+    #[inline(never)]
+    fn find_shard(&self, hash: u64) -> usize {
+        let number = shard_of(hash, self.held.common.shards);
+        self.held.shards.binary_search_by_key(&number, |shard| shard.number).unwrap_or(0)
+    }
+
+    /// Runs `work` on a view of one of the shards in view.
+    pub(crate) fn on_shard<T>(
+        &mut self,
+        number: usize,
+        work: impl FnOnce(&mut Keyspace) -> T,
+    ) -> T {
+        let index = self.held.shards.partition_point(|shard| shard.number < number);
+        let (mode, running, rng) = (self.mode, self.running, self.rng.clone());
+        let mut view = self.for_context(self.context);
+        view.held.shards = &mut std::mem::take(&mut view.held.shards)[index..=index];
+        (view.mode, view.running, view.rng, view.has_some_shards) = (mode, running, rng, false);
+        let result = work(&mut view);
+        let unsettled = view.unsettled;
+        self.unsettled.absorb(unsettled);
+        result
     }
 
     pub(crate) fn holds(&self, key: Key) -> bool {

@@ -14,7 +14,7 @@ pub use commands::command_table;
 pub use data::args::{Args, OwnedArgs};
 pub use data::error::{Error, Result};
 pub use data::glob::{glob_matches, glob_matches_ignoring_case};
-pub use data::key::Key;
+pub use data::key::{Key, Placement};
 pub use data::notify::EventClasses;
 pub use data::rdb;
 pub use data::types::Limits;
@@ -27,7 +27,7 @@ pub use exec::table::CommandTable;
 pub use keyspace::{DbStats, Keyspace, ShardStats};
 pub use order::{
     Batch, BlockingWorker, Engine, ManualClock, Planned, Planning, Progress, Reach, Session,
-    Standalone, Stop, Task, Worker,
+    ShardSet, Standalone, Stop, Task, Worker,
 };
 pub use script::Scripts;
 pub use state::client::{Caller, Client, Is, Line, Mode};

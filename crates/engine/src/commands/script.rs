@@ -39,7 +39,7 @@ const RUNNING: &[ScriptCommand] = &[
 const fn running(name: &'static str, handler: BoundHandler<Scripts>) -> ScriptCommand {
     Command::bound(name, -3, handler)
         .flags(&[NoScript, Stale, SkipMonitor, NoMandatoryKeys])
-        .scope(Scope::Everything)
+        .scope(Scope::Script)
 }
 
 const fn writing(name: &'static str, handler: BoundHandler<Scripts>) -> ScriptCommand {

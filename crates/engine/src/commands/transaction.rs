@@ -54,7 +54,7 @@ const EXEC: Command<BoundHandler<()>> = Command::bound("exec", 1, exec)
 /// A command that fails leaves its error in the reply, and the others run all the same.
 fn exec((): &(), db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let context = db.context();
-    let is_spoiled = context.watch.as_ref().is_some_and(|watch| watch.is_spoiled(db.now()));
+    let is_spoiled = context.watch.as_ref().is_some_and(|watch| watch.is_spoiled(db.expiry_time()));
     let (Some(transaction), false) = (&context.transaction, is_spoiled) else {
         reply.null_array();
         return Ok(());

@@ -46,6 +46,10 @@ impl Error {
     }
 
     /// The first word, such as `WRONGTYPE`.
+    pub fn aborting_transaction(&self) -> Self {
+        Self::quoting("EXECABORT Transaction discarded because of: ", self.cause(), "")
+    }
+
     pub fn code(&self) -> &[u8] {
         self.0.split(|byte| *byte == b' ').next().unwrap_or_default()
     }

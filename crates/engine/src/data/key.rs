@@ -29,6 +29,11 @@ pub(crate) fn shard_of(hash: u64, shards: usize) -> usize {
     ((hash & SHARD_BITS) as usize * shards) >> 16
 }
 
+/// The lowest hash that belongs to a shard.
+pub(crate) fn first_hash_of(shard: usize, shards: usize) -> u64 {
+    (shard << 16).div_ceil(shards) as u64
+}
+
 /// What picks a key's shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {

@@ -60,6 +60,10 @@ pub enum Scope {
     EachKey(Join),
     /// Its keys' shards, or every shard if this says so of the arguments.
     KeysUnless(fn(&Args) -> bool),
+    /// Its keys' shards if the script is confined to them, and otherwise everything.
+    Script,
+    /// Every shard, but one at a time: see [`Command::by_shard`].
+    EachShard(ByShard),
     /// Only its connection. It runs as soon as it is planned.
     Connection,
     /// Only the globals: subscriptions, tracking, scripts.
@@ -70,6 +74,12 @@ pub enum Scope {
     Barrier,
     /// The planner itself.
     Control(Control),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ByShard {
+    pub(crate) gather: Handler,
+    pub(crate) merge: fn(shares: &[&[u8]], reply: &mut Reply),
 }
 
 /// How the replies of a command that ran once for each key become one.
@@ -150,6 +160,17 @@ pub struct Command<H: 'static = Handler> {
 impl Command {
     pub const fn new(name: &'static str, arity: i32, run: Handler) -> Self {
         Self::with_handler(name, arity, Some(run))
+    }
+
+    /// A command that reads all keys. `gather` sees one shard, and writes any bytes that `merge`
+    /// needs for the reply. It may fail only for its arguments.
+    pub(crate) const fn by_shard(
+        name: &'static str,
+        arity: i32,
+        gather: Handler,
+        merge: fn(&[&[u8]], &mut Reply),
+    ) -> Self {
+        Self::with_handler(name, arity, None).scope(Scope::EachShard(ByShard { gather, merge }))
     }
 }
 

@@ -1,10 +1,11 @@
 //! A view of the keyspace that can also run commands on it.
 
 mod dispatch;
+mod split;
 mod waiters;
 
 use super::admission::Call;
-use super::command::{Command, Family};
+use super::command::{Command, Family, Scope};
 use super::host::Host;
 use super::table::{CommandTable, help};
 use crate::data::args::Args;
@@ -14,6 +15,8 @@ use crate::state::client::{Caller, Mode};
 use shardwell_resp::Reply;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
+
+const TOLERATED_DELAY_MS: i64 = 5;
 
 /// The handler of a command that runs other commands, or needs state of type `S` besides the data.
 pub type BoundHandler<S> = fn(&S, &mut Executor, &mut Args, &mut Reply) -> Result<()>;
@@ -56,11 +59,15 @@ pub struct Executor<'a> {
     db: Keyspace<'a>,
     handlers: &'a Handlers,
     pub host: Host<'a>,
+    /// Whether memory was over the limit after the last write, with nothing to evict.
+    is_exhausted: bool,
+    /// The shard that the running command has been split to.
+    only_shard: Option<usize>,
 }
 
 impl<'a> Executor<'a> {
     pub(crate) fn new(db: Keyspace<'a>, handlers: &'a Handlers, host: Host<'a>) -> Self {
-        Self { db, handlers, host }
+        Self { db, handlers, host, is_exhausted: false, only_shard: None }
     }
 
     pub fn commands(&self) -> &'static CommandTable {
@@ -97,6 +104,24 @@ impl<'a> Executor<'a> {
         self.db.upkeep_until(|| clock.nanos() > until)
     }
 
+    /// What precedes each part of a batch.
+    pub(crate) fn begin(&mut self, nanos: u64, is_first: bool) {
+        self.note_time(nanos);
+        if is_first && self.must_catch_up() {
+            self.evict();
+        }
+        self.is_exhausted = self.common().memory.is_exhausted(self.rules());
+    }
+
+    /// Moves the time on if the batch has been held up, so that a TTL is not over before its reply.
+    fn note_time(&mut self, nanos: u64) {
+        let stamp = self.held.stamp;
+        let late_ms = (nanos.saturating_sub(stamp.nanos) / 1_000_000) as i64;
+        if late_ms >= TOLERATED_DELAY_MS {
+            self.set_now(stamp.now_ms + late_ms);
+        }
+    }
+
     /// What follows each part of a batch.
     pub(crate) fn finish(mut self) {
         self.db.report_memory();
@@ -105,6 +130,9 @@ impl<'a> Executor<'a> {
 
     #[inline(never)]
     fn run_bound(&mut self, command: &Command, args: &mut Args, reply: &mut Reply) -> Result<()> {
+        if let Scope::EachShard(by_shard) = command.scope {
+            return self.run_by_shard(by_shard, args, reply);
+        }
         match self.handlers.bound[command.id].get() {
             Some(run) => run(self, args, reply),
             // Only the table's own HELP subcommands have no handler.

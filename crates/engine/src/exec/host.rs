@@ -36,8 +36,8 @@ pub trait Sink {
     /// Lets clients be answered while a busy script holds this thread.
     fn serve_while_busy(&mut self);
 
-    /// Wakes a shard's own thread, to take the turns that are due there.
-    fn summon(&mut self, shard: usize);
+    /// Has the thread that looks after one shard visit a queue: see [`Worker::attend`](crate::Worker::attend).
+    fn summon(&mut self, owner_of: usize, queue: usize);
 
     /// Workers that were turned away, by a barrier or a busy script, may try again.
     fn resume_planning(&mut self);

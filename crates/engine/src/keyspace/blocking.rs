@@ -157,13 +157,16 @@ impl Keyspace<'_> {
         outgoing.list.push(OutgoingPush { client, place: self.place, bytes, resumes: true });
     }
 
-    /// Ends a client's wait for keys, with an error or as a timeout. Needs the shards of those keys.
-    /// Returns whether it was waiting.
+    /// Ends a client's wait for keys, with an error or as a timeout. Returns whether it was waiting,
+    /// for keys that are all in view.
     pub fn unblock(&mut self, client: &Client, error: Option<&Error>) -> bool {
         let waiter = match &*client.wait.lock() {
             Some(Wait::Keys(waiter)) => Arc::clone(waiter),
             _ => return false,
         };
+        if !waiter.keys.iter().all(|key| self.holds(self.key(key))) {
+            return false;
+        }
         let (stats, mut reply) = (self.held.stats, Reply::new(waiter.context.mode.is(Is::Resp3)));
         stats.commands[waiter.command_id].calls.add(1);
         match error {

@@ -27,8 +27,8 @@ impl Keyspace<'_> {
         }
     }
 
-    /// Whether this part of the batch has made changes that the log has yet to get.
+    /// Whether the batch has so far made changes that the log has yet to get.
     pub fn has_uncommitted_effects(&self) -> bool {
-        !self.held.side_effects.effects.is_empty()
+        self.held.side_effects.follows_effects || !self.held.side_effects.effects.is_empty()
     }
 }

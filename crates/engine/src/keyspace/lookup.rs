@@ -5,7 +5,7 @@
 use super::{Holdings, Keyspace, Purpose};
 use crate::data::args::Args;
 use crate::data::error::{Error, Result};
-use crate::data::key::{Key, shard_of};
+use crate::data::key::Key;
 use crate::data::notify::Class;
 use crate::data::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
 use crate::data::value::{Stored, Str, ValueRef};
@@ -59,7 +59,7 @@ impl Keyspace<'_> {
     pub(super) fn locate(&mut self, key: Key, purpose: Purpose) -> Option<Place> {
         let (place, entry) = self.table(key).lookup(key)?;
         if self.table(key).is_timed(place)
-            && entry.next_deadline().is_some_and(|deadline| deadline < self.now())
+            && entry.next_deadline().is_some_and(|deadline| deadline < self.expiry_time())
         {
             return self.expire(key, place, purpose);
         }
@@ -77,7 +77,7 @@ impl Keyspace<'_> {
         let (shard, db) = (self.shard_index(key), self.mode.db());
         // Deadlines are read only if one may have passed.
         if self.held.rules.events.has(Class::KeyMiss)
-            || self.held.shards[shard].dbs[db].may_be_due_at(key.hash, self.now())
+            || self.held.shards[shard].dbs[db].may_be_due_at(key.hash, self.expiry_time())
         {
             return self.use_entry_with_care(key, purpose);
         }
@@ -198,7 +198,7 @@ impl Keyspace<'_> {
         most: usize,
         reply: &mut Reply,
     ) -> usize {
-        let (held, now, db) = (&self.held, self.now(), mode.db());
+        let (held, now, db) = (&self.held, self.expiry_time(), mode.db());
         // LFU draws a random number, which must depend on the command's place.
         if held.rules.events.has(Class::KeyMiss) || held.rules.policy.is_lfu() {
             return 0;
@@ -207,8 +207,7 @@ impl Keyspace<'_> {
         let only_table = if let [shard] = shards { Some(&shard.dbs[db]) } else { None };
         while count < most
             && let Some((key, hint, end)) = keys.next()
-            && let table =
-                only_table.unwrap_or_else(|| &shards[shard_of(key.hash, shards.len())].dbs[db])
+            && let table = only_table.unwrap_or_else(|| &shards[self.index_of(key.hash)].dbs[db])
             && !table.may_be_due_at(key.hash, now)
             && let found = table.lookup_with(key, hint).map(|(_, entry)| entry)
             && reply_entry(found, reply)

@@ -19,7 +19,7 @@ impl Keyspace<'_> {
     /// Visits about `count` keys from `cursor` on, and returns the next cursor, or 0 at the end.
     pub(crate) fn scan(&mut self, cursor: u64, count: usize, mut visit: impl FnMut(Entry)) -> u64 {
         let (db, now, is_replay, shift) =
-            (self.mode.db(), self.now(), self.is_replay(), 64 - CURSOR_BITS);
+            (self.mode.db(), self.expiry_time(), self.is_replay(), 64 - CURSOR_BITS);
         let (total, mut seen, mut expired) = (self.db_size(), 0, OwnedArgs::default());
         let mut next = (cursor >> CURSOR_BITS == 0).then_some(cursor << shift);
         let mut step: Vec<(Key, Entry)> = Vec::new();

@@ -3,6 +3,7 @@
 //! Invariant: once stamped, a batch is read-only apart from its parts, and each part is used by the
 //! one thread that holds its shard.
 
+use super::shard_set::ShardSet;
 use crate::data::args::Args;
 use crate::data::key::KeyHasher;
 use crate::exec::command::Command;
@@ -11,7 +12,7 @@ use crate::state::client::Context;
 use crate::state::globals::Globals;
 use crate::state::rules::Rules;
 use crate::state::shard::Shard;
-use crate::state::side_effects::{KEEP_BYTES, SideEffects};
+use crate::state::side_effects::{Effects, KEEP_BYTES, SideEffects};
 use crate::state::stamp::Stamp;
 use fixedbitset::FixedBitSet;
 use parking_lot::Mutex;
@@ -24,12 +25,18 @@ const KEEP_BUFFER_BYTES: usize = 2 << 20;
 /// A shorter argument is copied, and the input's buffer is used again.
 const LONG_ARGUMENT_BYTES: usize = 64 << 10;
 
+const KEEP_LEND_PARTS: usize = 8;
+const FULL_OPS: usize = 256;
+const FULL_OPS_PER_SHARD: usize = 32;
+
 /// What a task needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     Shard(usize),
+    Shards(ShardSet),
+    /// Every shard, and the globals.
     Everything,
-    /// Everything, while no command is being planned. The planner must have closed the gate.
+    /// Everything, while no command is being planned.
     Barrier,
 }
 
@@ -56,9 +63,13 @@ pub(super) enum Keep {
     /// Its 0 or 1 is added to a sum, which the last addend sends.
     Addend,
     LastAddend,
+    /// One shard's share of a reply, which the last of them merges.
+    Share,
+    LastShare,
 }
 
-/// One command, or one key's share of it.
+/// One command, or one key's or shard's share of it.
+#[derive(Clone)]
 pub(super) struct Op {
     /// Absent for a reply that stands for no command.
     pub command: Option<&'static Command>,
@@ -72,6 +83,8 @@ pub(super) struct Op {
     pub keep: Keep,
     /// False for the later keys of a split command.
     pub counts: bool,
+    /// Whether it would need a lend if there were enough shards.
+    pub is_wide: bool,
 }
 
 impl Op {
@@ -79,7 +92,7 @@ impl Op {
 }
 
 /// An op's index, with all that prefetching its key needs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Step {
     pub hash: u64,
     pub op: u32,
@@ -88,7 +101,40 @@ pub(super) struct Step {
     pub is_keyed: bool,
 }
 
-/// The ops of one shard, or of the globals.
+/// A run of ops that one thread runs while it holds several shards.
+#[derive(Clone)]
+pub(super) struct Lend {
+    pub ops: Range<u32>,
+    pub shards: ShardSet,
+    /// If so, it has every shard.
+    pub takes_globals: bool,
+}
+
+impl Lend {
+    pub fn of_everything(ops: Range<u32>) -> Self {
+        Self { ops, shards: ShardSet::ALL, takes_globals: true }
+    }
+}
+
+/// A key that a blocking command waits for, if serving it takes more than that key.
+#[derive(Clone, Copy)]
+pub(super) struct Awaited {
+    pub hash: u64,
+    /// The shards of all the command's keys.
+    pub shards: ShardSet,
+    /// The key that the command adds to, which may wake another.
+    pub feeds: Option<u64>,
+}
+
+/// What a lend has been brought so far.
+pub(super) struct Arrivals {
+    #[expect(clippy::vec_box, reason = "shards travel between threads in their boxes")]
+    pub shards: Vec<Box<Shard>>,
+    /// The number of queues that it still waits for.
+    pub missing: usize,
+}
+
+/// The ops of one shard, of one lend, or of the globals.
 #[derive(Default)]
 pub(super) struct Part {
     pub steps: Vec<Step>,
@@ -96,6 +142,10 @@ pub(super) struct Part {
     /// Where each step's reply ends.
     pub ends: Vec<usize>,
     pub side_effects: SideEffects,
+    /// The steps that have run.
+    pub done: usize,
+    /// For a shard, the batch's first lend that it has not yet reached.
+    pub next_lend: usize,
 }
 
 impl Part {
@@ -104,11 +154,20 @@ impl Part {
         step.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[step]
     }
 
+    /// How many of its steps come before an op.
+    pub fn steps_before(&self, op: u32) -> usize {
+        match op {
+            u32::MAX => self.steps.len(),
+            _ => self.steps.partition_point(|step| step.op < op),
+        }
+    }
+
     fn clear(&mut self) {
         self.steps.clear();
         self.ends.clear();
         self.reply.clear(KEEP_BUFFER_BYTES);
         self.side_effects.clear();
+        (self.done, self.next_lend) = (0, 0);
     }
 }
 
@@ -132,26 +191,36 @@ pub struct Batch {
     pub(super) ops: Vec<Op>,
     pub(super) contexts: Vec<Context>,
     pub(super) segments: Vec<Segment>,
-    /// One for each shard, then the globals's. A batch that borrows everything uses only the last.
+    pub(super) shards: usize,
+    /// One for each shard, then that of the globals, then one for each lend.
     pub(super) parts: Vec<Mutex<Part>>,
     pub(super) local: Part,
     /// The database of the latest context.
     pub(super) db: u16,
-    /// The shards whose parts have work.
+    /// The shards at which it takes a turn.
     pub(super) touched: FixedBitSet,
+    /// In the order of their ops.
+    pub(super) lends: Vec<Lend>,
+    pub(super) arrivals: Vec<Mutex<Arrivals>>,
+    pub(super) has_wide_ops: bool,
+    /// Where each op stands in the order, if that is not as planned.
+    pub(super) ranks: Vec<u32>,
     pub(super) uses_globals: bool,
-    pub(super) lends: bool,
     pub(super) is_barrier: bool,
-    is_alone: bool,
-    /// Whether an op writes keys other than its first argument.
-    pub(super) has_hidden_writes: bool,
-    /// The keys of its blocking commands that have several.
-    pub(super) awaits: Vec<u64>,
+    pub(super) is_alone: bool,
+    pub(super) has_output_limits: bool,
+    /// The keys that ops may write and that their steps do not show, as an op and a hash.
+    pub(super) other_writes: Vec<(u32, u64)>,
+    pub(super) awaits: Vec<Awaited>,
+    /// Scratch space.
+    pub(super) spare_ops: Vec<Op>,
+    pub(super) merged_effects: Effects,
     pub(super) task: Mutex<Option<Task>>,
     pub(super) rules: Rules,
     pub(super) stamp: Stamp,
     pub(super) global_turn: Option<u64>,
-    pub(super) lent: Mutex<Vec<Resident>>,
+    /// The globals, from the first lend that takes them until the commit.
+    pub(super) globals: Mutex<Option<Box<Globals>>>,
     pub(super) home: Option<Home>,
     pub(super) log_position: u64,
 }
@@ -189,12 +258,43 @@ impl Batch {
 
     /// Whether borrowing every shard is cheaper than making this many parts and joining their replies.
     pub(super) fn is_worth_lending(&self, parts: usize) -> bool {
-        self.is_alone && parts > 1 && parts * 2 > self.global_part()
+        self.is_alone && parts > 1 && parts * 2 > self.shards
     }
 
     #[inline]
     pub(super) fn global_part(&self) -> usize {
-        self.parts.len() - 1
+        self.shards
+    }
+
+    pub(super) fn lend_part(&self, lend: usize) -> usize {
+        self.shards + 1 + lend
+    }
+
+    /// The parts that may have work.
+    pub(super) fn used_parts(&self) -> impl Iterator<Item = usize> {
+        self.touched.ones().chain(self.global_part()..self.lend_part(self.lends.len()))
+    }
+
+    /// The first lend, from this one on, that takes the shard.
+    pub(super) fn next_lend(&self, shard: usize, from: usize) -> Option<usize> {
+        (from..self.lends.len()).find(|lend| self.lends[*lend].shards.contains(shard))
+    }
+
+    /// The op at which a shard's part has to stop next.
+    pub(super) fn next_lend_op(&self, shard: usize, part: &Part) -> u32 {
+        self.next_lend(shard, part.next_lend).map_or(u32::MAX, |lend| self.lends[lend].ops.start)
+    }
+
+    pub(super) fn first_global_lend(&self) -> Option<usize> {
+        self.lends.iter().position(|lend| lend.takes_globals)
+    }
+
+    /// Whether it is time to submit it. Its data then stays in the core's cache, and the first
+    /// clients have their replies while the loop reads the others. With more shards it grows,
+    /// since parts of a few commands cost more than they save.
+    pub fn is_full(&self) -> bool {
+        let ops = FULL_OPS.max(FULL_OPS_PER_SHARD * self.shards);
+        self.ops.len() >= ops || self.input.len() >= ops * 256 || self.segments.len() >= ops / 8
     }
 
     /// The bytes that spans refer to.
@@ -220,31 +320,12 @@ impl Batch {
         Args::new(self.requests(), &self.spans[spans.start as usize..spans.end as usize], hasher)
     }
 
-    /// Gives the globals's part a step for every op, in order.
-    pub(super) fn gather_steps(&mut self) {
-        let global_part = self.global_part();
-        let steps = &mut self.local.steps;
-        steps.extend((0..self.ops.len() as u32).map(|op| Step {
-            hash: 0,
-            op,
-            db: 0,
-            is_keyed: false,
-        }));
-        for part in self.touched.ones().chain([global_part]) {
-            self.parts[part]
-                .get_mut()
-                .steps
-                .drain(..)
-                .for_each(|step| steps[step.op as usize] = step);
-        }
-        std::mem::swap(steps, &mut self.parts[global_part].get_mut().steps);
-    }
-
     pub(super) fn clear(&mut self) {
-        let global_part = self.global_part();
-        for part in self.touched.ones().chain([global_part]) {
-            self.parts[part].get_mut().clear();
+        let (parts, global_part) = (&mut self.parts, self.shards);
+        for part in self.touched.ones().chain(global_part..parts.len()) {
+            parts[part].get_mut().clear();
         }
+        parts.truncate(global_part + 1 + KEEP_LEND_PARTS);
         self.touched.clear();
         self.local.clear();
         self.long_argument = None;
@@ -257,8 +338,14 @@ impl Batch {
         self.contexts.clear();
         self.segments.clear();
         self.awaits.clear();
-        (self.uses_globals, self.lends, self.is_barrier, self.has_hidden_writes) =
-            (false, false, false, false);
+        self.lends.clear();
+        self.arrivals.clear();
+        self.ranks.clear();
+        self.has_output_limits = false;
+        self.other_writes.clear();
+        self.other_writes.shrink_to(KEEP_BYTES / 16);
+        self.merged_effects.clear();
+        (self.uses_globals, self.has_wide_ops, self.is_barrier) = (false, false, false);
         (self.global_turn, self.log_position, self.is_alone) = (None, 0, false);
     }
 }

@@ -86,7 +86,7 @@ impl BlockingWorker {
         self.worker.submit(batch, host.clock).unwrap_or_else(|| {
             if helpers > 0 {
                 self.worker.share_turns();
-                (1..=helpers).for_each(|shard| host.sink.summon(shard));
+                (1..=helpers).for_each(|shard| host.sink.summon(shard, shard));
             }
             self.worker.drive(host, usize::MAX);
             self.finished.recv().expect("the worker keeps the sender")

@@ -3,6 +3,10 @@
 //! A part is cheapest on the core that planned it. So a thread goes from queue to queue, always
 //! upwards, and follows the thread before it. If it has to wait for long, all threads' turns go into
 //! the queues' channels instead, and are taken by whoever finds their queue free.
+//! Waking a thread for that costs more than most parts, so it is done only before a long one.
+//!
+//! A shard's turn is interrupted by each lend that takes it. The thread that brings a lend its last
+//! shard runs it, and lets each shard go on.
 //!
 //! Invariant: no turn is left behind. None stays local once `drive` returns. Whoever sends one
 //! visits its queue afterwards; if the queue is taken, the thread that has it looks in the channel
@@ -13,6 +17,7 @@ use super::engine::Engine;
 use super::local_turns::LocalTurns;
 use super::run::Runner;
 use super::turn_queue::{Share, Turn, Visit};
+use fixedbitset::FixedBitSet;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -21,6 +26,8 @@ use std::sync::Arc;
 const LOOKS_PER_BATCH: usize = 64;
 const LOOKS_PER_OP: usize = 4;
 const MOST_LOOKS: usize = 2048;
+/// A part that should take longer than this is worth waking other threads for.
+const LONG_PART_NANOS: u64 = 100_000;
 
 pub(super) struct Driver {
     local: Arc<LocalTurns>,
@@ -30,6 +37,10 @@ pub(super) struct Driver {
     /// Queues in whose channels a turn may be due.
     to_visit: VecDeque<usize>,
     is_listed: Vec<bool>,
+    /// The queues that another thread has been called to since this one was last there.
+    is_offered: FixedBitSet,
+    /// The shard that this thread looks after, if any.
+    pub own_shard: Option<usize>,
     /// Scratch space.
     stolen: Vec<Turn>,
 }
@@ -49,6 +60,8 @@ impl Driver {
             looks_left: 0,
             to_visit: VecDeque::new(),
             is_listed: vec![false; engine.shards + 1],
+            is_offered: FixedBitSet::with_capacity(engine.shards + 1),
+            own_shard: None,
             stolen: Vec::new(),
         }
     }
@@ -60,7 +73,8 @@ impl Driver {
         self.local.0.lock().push_back(turn);
     }
 
-    pub fn favour(&mut self, engine: &Engine, shard: usize) {
+    pub fn favour(&mut self, engine: &Engine) {
+        let Some(shard) = self.own_shard else { return };
         if self.is_listed[shard] {
             let at = self.to_visit.iter().position(|queue| *queue == shard);
             self.to_visit.rotate_left(at.unwrap_or(0));
@@ -90,7 +104,7 @@ impl Driver {
 
     fn send(&mut self, engine: &Engine, turn: Turn) {
         self.list(turn.queue);
-        engine.queues.0[turn.queue].send(turn);
+        engine.queues.0[turn.queue].send(turn.number, turn.share);
     }
 
     /// Leaves this thread's turns, and any that it has stolen, to whichever thread comes first.
@@ -114,7 +128,7 @@ impl Driver {
     }
 
     /// Keeps this thread at a queue, whose cache lines it now has.
-    fn stay(&mut self, queue: usize) {
+    pub fn stay(&mut self, queue: usize) {
         if !std::mem::replace(&mut self.is_listed[queue], true) {
             self.to_visit.push_front(queue);
         }
@@ -122,6 +136,7 @@ impl Driver {
 
     fn visit<'a>(&mut self, engine: &'a Engine, queue: usize) -> Option<Taken<'a>> {
         self.is_listed[queue] = false;
+        self.is_offered.remove(queue);
         let mut visit = engine.queues.0[queue].try_enter()?;
         let Some(share) = visit.take_due() else {
             if visit.leave() {
@@ -156,51 +171,100 @@ impl Driver {
         None
     }
 
+    /// Calls other threads to the queues that this one is about to neglect.
+    fn offer_other_turns(&mut self, runner: &mut Runner, busy_at: usize) {
+        self.share_turns(runner.engine);
+        for &queue in self.to_visit.iter().filter(|queue| **queue < runner.engine.shards) {
+            let thread = if Some(queue) == self.own_shard { busy_at } else { queue };
+            if queue != busy_at && !self.is_offered.put(queue) {
+                runner.host.sink.summon(thread, queue);
+            }
+        }
+    }
+
     fn run(&mut self, Taken { queue, mut visit, share }: Taken, runner: &mut Runner) {
-        let engine = runner.engine;
-        match visit.resident() {
-            resident if share.lends => {
-                share.lent.lock().extend(resident.take());
-                // Nothing is due here before the resident is given back.
-                drop(visit);
-                let Some(mut batch) = Arc::into_inner(share) else { return };
-                for (queue, resident) in runner.run_lent(&mut batch).enumerate() {
-                    if engine.queues.0[queue].give_back(resident) {
-                        self.list(queue);
-                    }
-                }
-                finish(batch, runner);
-            }
+        let lend = match visit.resident() {
             Some(Resident::Shard(shard)) => {
-                runner.run_part(&share, shard);
-                if visit.end_turn() {
-                    self.stay(queue);
+                if self.has_work()
+                    && !share.is_alone
+                    && runner.expected_nanos(&share, shard) > LONG_PART_NANOS
+                {
+                    self.offer_other_turns(runner, queue);
                 }
-                let Some(mut batch) = Arc::into_inner(share) else { return };
-                if let Some(number) = batch.global_turn {
-                    return self.carry(Turn {
-                        queue: engine.shards,
-                        number,
-                        share: Share::new(batch),
-                    });
-                }
-                super::run::deliver_pushes(&mut batch);
-                finish(batch, runner);
+                runner.run_part(&share, shard)
             }
+            Some(Resident::Globals(_)) if let Some(lend) = share.first_global_lend() => Some(lend),
             Some(Resident::Globals(globals)) => {
                 let mut batch = Arc::into_inner(share).expect("this turn comes after all parts");
-                runner.run_global_part(&mut batch, globals);
+                runner.commit(&mut batch, globals);
                 if visit.end_turn() {
                     self.stay(queue);
                 }
-                finish(batch, runner);
+                return finish(batch, runner);
             }
-            None => unreachable!("no turn follows a lend before the resident is back"),
+            None => unreachable!("no turn is due while the resident is lent"),
+        };
+        match lend.and_then(|lend| Some((lend, visit.resident().take()?))) {
+            Some((lend, resident)) => {
+                drop(visit);
+                self.bring(&share, lend, resident, runner);
+            }
+            None if visit.end_turn() => self.stay(queue),
+            None => {}
         }
+        if let Some(batch) = Arc::into_inner(share) {
+            self.complete(batch, runner);
+        }
+    }
+
+    /// Brings a lend one of the things that it waits for, and runs it if that was the last.
+    fn bring(&mut self, share: &Share, lend: usize, resident: Resident, runner: &mut Runner) {
+        let mut arrivals = share.arrivals[lend].lock();
+        match resident {
+            Resident::Shard(shard) => arrivals.shards.push(shard),
+            Resident::Globals(globals) => *share.globals.lock() = Some(globals),
+        }
+        arrivals.missing -= 1;
+        if arrivals.missing > 0 {
+            return;
+        }
+        let mut shards = std::mem::take(&mut arrivals.shards);
+        drop(arrivals);
+        runner.run_lend(share, lend, &mut shards);
+        for shard in shards {
+            let (number, queue) = (shard.number, &runner.engine.queues.0[shard.number]);
+            let has_more = share.next_lend(number, lend + 1).is_some() || {
+                let part = share.parts[number].lock();
+                part.done < part.steps.len()
+            };
+            if has_more {
+                queue.resume(Resident::Shard(shard), Arc::clone(share));
+            } else if !queue.give_back(Resident::Shard(shard)) {
+                continue;
+            }
+            self.list(number);
+        }
+    }
+
+    /// Goes on with a batch whose shards have all run their parts.
+    fn complete(&mut self, mut batch: Box<Batch>, runner: &mut Runner) {
+        let queue = batch.global_part();
+        if let Some(mut globals) = batch.globals.get_mut().take() {
+            runner.commit(&mut batch, &mut globals);
+            if runner.engine.queues.0[queue].give_back(Resident::Globals(globals)) {
+                self.list(queue);
+            }
+        } else if let Some(number) = batch.global_turn {
+            return self.carry(Turn { queue, number, share: Share::new(batch) });
+        } else {
+            batch.deliver_pushes();
+        }
+        finish(batch, runner);
     }
 }
 
-fn finish(batch: Box<Batch>, runner: &mut Runner) {
+fn finish(mut batch: Box<Batch>, runner: &mut Runner) {
+    batch.restore_planned_order();
     let is_barrier = batch.is_barrier;
     if is_barrier {
         runner.engine.gate.open();

@@ -4,10 +4,13 @@ use super::batch::{Batch, Keep, Op};
 use super::engine::Engine;
 use super::session::{Session, State};
 use crate::data::args::Args;
+use crate::data::error::Error;
 use crate::exec::admission::Call;
-use crate::state::client::{Caller, Position};
+use crate::exec::command::{Control, Scope};
+use crate::state::client::{Caller, Is, Position};
 use shardwell_resp::Reply;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 const ARRAY_OF_ONE: usize = b"*1\r\n".len();
 
@@ -15,11 +18,9 @@ impl Batch {
     /// The reply of an op, as a part's buffer and a range of it.
     #[inline(always)]
     fn reply_of(&mut self, index: usize) -> (&Reply, Range<usize>) {
-        let (op, global_part) = (&self.ops[index], self.global_part());
-        let (part, step) = match op.part {
-            Op::LOCAL => (&mut self.local, op.step as usize),
-            _ if self.lends => (self.parts[global_part].get_mut(), index),
-            part => (self.parts[usize::from(part)].get_mut(), op.step as usize),
+        let (part, step) = match self.ops[index] {
+            Op { part: Op::LOCAL, step, .. } => (&mut self.local, step as usize),
+            Op { part, step, .. } => (self.parts[usize::from(part)].get_mut(), step as usize),
         };
         (&part.reply, part.reply_range(step))
     }
@@ -88,6 +89,12 @@ impl Batch {
         let (ops, may_wait) = (self.segments[segment].ops.clone(), self.segments[segment].may_wait);
         let (first, last) = (ops.start, ops.end - 1);
         session.mode = session.client.mode();
+        if session.output_limit > 0
+            && session.client.reply_bytes.swap(0, Relaxed) > session.output_limit
+        {
+            session.has_overflowed = true;
+            session.client.close();
+        }
         if may_wait && self.reply_of(last).1.is_empty() {
             session.state = State::Waiting;
         } else {
@@ -95,13 +102,15 @@ impl Batch {
             engine.sequencer.release(&mut session.awaits);
         }
 
+        if session.has_overflowed {
+            return None;
+        }
+
         let has_pushes = session.has_pushes();
-        let (first_part, lends) = (self.ops[first].part, self.lends);
-        let in_first_buffer = |op: &Op| {
-            op.part == first_part || lends && op.part != Op::LOCAL && first_part != Op::LOCAL
-        };
+        let (head, tail) = (&self.ops[first], &self.ops[last]);
         if !has_pushes
-            && self.ops[ops.clone()].iter().all(|op| op.keep == Keep::Whole && in_first_buffer(op))
+            && tail.step.wrapping_sub(head.step) as usize == last - first
+            && self.ops[ops.clone()].iter().all(|op| op.keep == Keep::Whole && op.part == head.part)
         {
             let range = self.reply_of(first).1.start..self.reply_of(last).1.end;
             let source = self.reply_of(first).0;
@@ -112,15 +121,26 @@ impl Batch {
             return None;
         }
 
-        let (mut sum, mut unit) = (0, None);
-        for index in ops {
+        let (mut sum, mut unit, mut ops) = (0, None, ops);
+        while let Some(index) = ops.next() {
             let Op { keep, unit: op_unit, .. } = self.ops[index];
             if has_pushes && unit.replace(op_unit) != Some(op_unit) {
-                let position = Position { batch: self.stamp.number, place: index as u32 * 2 + 1 };
+                let rank = self.ranks.get(index).copied().unwrap_or(index as u32);
+                let position = Position { batch: self.stamp.number, place: rank * 2 + 1 };
                 session.client.pushes.collect(position, durable, out);
+            }
+            if self.ops[index].part == Op::LOCAL && self.is_refused_exec(index) {
+                if keep == Keep::Whole {
+                    out.error(Error::OUT_OF_MEMORY.aborting_transaction().as_bytes());
+                }
+                ops.start +=
+                    self.ops[ops.clone()].iter().take_while(|op| op.unit == op_unit).count();
+                continue;
             }
             let (source, range) = self.reply_of(index);
             match keep {
+                Keep::Share => {}
+                Keep::LastShare => self.join_shares(index, out),
                 Keep::Whole => out.append(source, range),
                 Keep::Nothing => {}
                 Keep::Element => out.append(source, range.start + ARRAY_OF_ONE..range.end),
@@ -133,5 +153,31 @@ impl Batch {
             }
         }
         None
+    }
+
+    /// Whether an op is the EXEC of a spread transaction for which memory ran out.
+    fn is_refused_exec(&self, index: usize) -> bool {
+        let op = &self.ops[index];
+        let unit = self.contexts[op.context as usize].unit.as_ref();
+        unit.is_some_and(|unit| unit.verdict.get() == Some(&None))
+            && op
+                .command
+                .is_some_and(|command| matches!(command.scope, Scope::Control(Control::Exec)))
+    }
+
+    #[inline(never)]
+    fn join_shares(&mut self, last: usize, out: &mut Reply) {
+        let (op, first) = (&self.ops[last], last + 1 - self.shards);
+        let Some(Scope::EachShard(by_shard)) = op.command.map(|command| command.scope) else {
+            return;
+        };
+        out.set_resp3(self.contexts[op.context as usize].mode.is(Is::Resp3));
+        let copy = |index| {
+            let ((source, range), mut share) = (self.reply_of(index), Reply::default());
+            share.append(source, range);
+            share
+        };
+        let shares: Vec<_> = (first..=last).map(copy).collect();
+        by_shard.join(shares.iter().map(Reply::unshared), out);
     }
 }

@@ -1,12 +1,14 @@
 //! Decides where each admitted command runs, and adds its ops to the batch.
 //!
 //! Invariant: an op that runs on one shard touches no key of another. Whatever cannot promise that
-//! makes the whole batch borrow everything.
+//! is covered by a lend of the shards that it reaches.
 
-use super::batch::{Batch, Keep, Op, Step};
+use super::batch::{Awaited, Batch, Keep, Lend, Op, Step};
 use super::engine::Engine;
-use crate::data::key::shard_of;
+use super::footprint::{Footprint, FoundKey};
+use crate::data::key::{first_hash_of, shard_of};
 use crate::exec::command::{Command, Flag, Join, Scope};
+use crate::state::client::{Context, SharedUnit};
 use shardwell_resp::Reply;
 use std::ops::Range;
 
@@ -61,6 +63,7 @@ impl Batch {
             step,
             keep,
             counts: true,
+            is_wide: false,
         });
     }
 
@@ -74,8 +77,8 @@ impl Batch {
             Step { hash, op: op.unit, db, is_keyed: true }
         };
         let ops = &mut self.ops[first..];
-        if let [only, _globals] = &mut self.parts[..] {
-            let steps = &mut only.get_mut().steps;
+        if engine.shards == 1 {
+            let steps = &mut self.parts[0].get_mut().steps;
             if !ops.is_empty() {
                 self.touched.insert(0);
             }
@@ -108,6 +111,7 @@ impl Batch {
             step,
             keep: if is_silent { Keep::Nothing } else { Keep::Whole },
             counts: true,
+            is_wide: false,
         });
     }
 
@@ -123,90 +127,126 @@ impl Batch {
         self.ops[first..].iter_mut().for_each(|op| op.unit = last);
     }
 
-    pub(super) fn route_everywhere(&mut self, request: &Request, hash: Option<u64>) {
-        self.lends = true;
-        self.push_op(
-            request.command,
-            request.spans.clone(),
-            hash,
-            self.global_part(),
-            request.keep(Keep::Whole),
-        );
+    /// Gives the ops that follow a context of their own, through which the shards agree on their
+    /// time and on whether there is memory for them. Returns the context to go back to.
+    pub(super) fn begin_shared_unit(&mut self, needs_memory: bool) -> Context {
+        let outer = self.contexts.last().expect("a segment starts with one");
+        let like_outer =
+            || Context { watch: outer.watch.clone(), ..Context::new(&outer.client, outer.mode) };
+        let (inner, outer) =
+            (Context { unit: Some(SharedUnit::new(needs_memory)), ..like_outer() }, like_outer());
+        self.contexts.push(inner);
+        outer
+    }
+
+    pub(super) fn route_everywhere(&mut self, request: &Request) {
+        self.route_whole(request, &Footprint::everything());
     }
 
     pub(super) fn route_to_globals(&mut self, request: &Request) {
         self.uses_globals = true;
-        // The globals hears of other parts' events only afterwards, which would be out of order.
-        self.lends |= self.rules.has_events();
-        self.push_op(
-            request.command,
-            request.spans.clone(),
-            None,
-            self.global_part(),
-            request.keep(Keep::Whole),
-        );
+        let (spans, keep) = (request.spans.clone(), request.keep(Keep::Whole));
+        self.push_op(request.command, spans, None, self.global_part(), keep);
     }
 
-    /// Routes a command by its keys. `keys` is scratch space, and is left holding their positions
-    /// and hashes.
+    /// Adds one op, which holds all that the footprint has.
+    pub(super) fn route_whole(&mut self, request: &Request, footprint: &Footprint) {
+        let (op, client) = (self.ops.len() as u32, &self.contexts[self.contexts.len() - 1].client);
+        let shard = footprint.first_shard().unwrap_or(client.id as usize % self.shards);
+        let (spans, keep) = (request.spans.clone(), request.keep(Keep::Whole));
+        self.push_op(request.command, spans, footprint.first_argument, shard, keep);
+        self.ops[op as usize].is_wide = footprint.is_wide;
+        self.has_wide_ops |= footprint.is_wide;
+        if footprint.is_everything {
+            return self.lends.push(Lend::of_everything(op..op + 1));
+        }
+        if footprint.has_several_shards {
+            self.lends.push(Lend {
+                ops: op..op + 1,
+                shards: footprint.shards,
+                takes_globals: false,
+            });
+        }
+        let is_shown = footprint.keys.len() == 1
+            && footprint.first_argument.is_some()
+            && request.command.has(Flag::Write);
+        if footprint.writes && !is_shown {
+            self.other_writes.extend(footprint.keys.iter().map(|key| (op, key.hash)));
+        }
+    }
+
+    /// Routes a command by its keys. `footprint` is scratch space.
     pub(super) fn route_by_keys(
         &mut self,
         request: &Request,
         scope: Scope,
         engine: &Engine,
-        keys: &mut Vec<(usize, u64)>,
+        footprint: &mut Footprint,
     ) {
         let (command, args) = (request.command, self.args(request.spans.clone(), &engine.hasher));
-        keys.clear();
-        let found =
-            command.find_keys(&args, |at, _| keys.push((at, engine.hasher.key(&args[at]).hash)));
-        let needs_everything = !found
-            || matches!(scope, Scope::KeysUnless(needs_everything) if needs_everything(&args));
-        let first_hash = keys.first().filter(|(at, _)| *at == 1).map(|(_, hash)| *hash);
-        let (false, Some((_, hash))) = (needs_everything, keys.first()) else {
-            return self.route_everywhere(request, first_hash);
-        };
-        let shard = shard_of(*hash, engine.shards);
-        if command.has(Flag::Blocking) && keys.len() > 1 && engine.shards > 1 {
-            self.awaits.extend(keys.iter().map(|(_, hash)| hash));
-            self.route_everywhere(request, first_hash);
-        } else if keys.iter().all(|(_, hash)| shard_of(*hash, engine.shards) == shard) {
-            self.has_hidden_writes |=
-                command.has(Flag::Write) && (keys.len() > 1 || first_hash.is_none());
-            self.push_op(
-                command,
-                request.spans.clone(),
-                first_hash,
-                shard,
-                request.keep(Keep::Whole),
-            );
-        } else if let Scope::EachKey(join) = scope
-            && self.may_split()
-            && !self.is_worth_lending(keys.len())
-            && keys.len() <= MAX_SPLIT_KEYS
-            && (args.total() - 1).is_multiple_of(keys.len())
-            && keys[1].0 - keys[0].0 == (args.total() - 1) / keys.len()
-        {
-            self.split(request, join, engine.shards, keys);
-        } else {
-            self.route_everywhere(request, first_hash);
+        footprint.clear();
+        footprint.add_command(engine, command, scope, &args);
+        let keys = &footprint.keys[..];
+        footprint.first_argument = keys.first().filter(|key| key.at == 1).map(|key| key.hash);
+        match scope {
+            Scope::EachShard(_) if self.may_split() && !request.is_silent => {
+                return self.split_by_shard(request);
+            }
+            Scope::EachKey(join) if keys.len() <= MAX_SPLIT_KEYS && !footprint.is_everything => {
+                if footprint.has_several_shards
+                    && self.may_split()
+                    && !self.is_worth_lending(keys.len())
+                    && (args.total() - 1).is_multiple_of(keys.len())
+                    && keys[1].at - keys[0].at == (args.total() - 1) / keys.len()
+                {
+                    return self.split_by_key(request, join, footprint);
+                }
+                footprint.is_wide = false;
+            }
+            _ => {}
         }
+        if command.has(Flag::Blocking) && keys.len() > 1 && engine.shards > 1 {
+            let feeds = keys.iter().find(|key| !key.access.reads()).map(|key| key.hash);
+            if footprint.has_several_shards || feeds.is_some() {
+                let sources = keys.iter().filter(|key| key.access.reads());
+                let shards = footprint.shards;
+                self.awaits.extend(sources.map(|key| Awaited { hash: key.hash, shards, feeds }));
+            }
+        }
+        self.route_whole(request, footprint);
     }
 
-    /// Monitors and a slow log that sees every call must see commands whole. And a batch that runs
-    /// on one thread anyway gains nothing.
+    /// Monitors, and a slow log that sees every call, must see commands whole.
     pub(super) fn may_split(&self) -> bool {
-        !self.lends && !self.rules.monitoring && !self.rules.time_every_call
+        !self.rules.monitoring && !self.rules.time_every_call
+    }
+
+    /// Adds one op for each shard.
+    fn split_by_shard(&mut self, request: &Request) {
+        let first_op = self.ops.len();
+        for shard in 0..self.shards {
+            let keep = if shard + 1 == self.shards { Keep::LastShare } else { Keep::Share };
+            self.push_op(request.command, request.spans.clone(), None, shard, keep);
+            let steps = &mut self.parts[shard].get_mut().steps;
+            steps.last_mut().expect("it was just added").hash = first_hash_of(shard, self.shards);
+            self.ops[first_op + shard].counts = shard == 0;
+        }
+        self.join_unit(first_op);
     }
 
     /// Adds one op for each key, with the command's name, that key and the arguments after it.
-    fn split(&mut self, request: &Request, join: Join, shards: usize, keys: &[(usize, u64)]) {
+    fn split_by_key(&mut self, request: &Request, join: Join, footprint: &Footprint) {
+        let (keys, shards) = (&footprint.keys[..], self.shards);
+        let may_be_refused = self.rules.maxmemory > 0
+            && request.command.has(Flag::DenyOom)
+            && self.contexts.last().is_some_and(|context| context.unit.is_none());
+        let outer = may_be_refused.then(|| self.begin_shared_unit(true));
         let (first_op, name, width) =
-            (self.ops.len(), request.spans.start as usize, keys[1].0 - keys[0].0);
+            (self.ops.len(), request.spans.start as usize, keys[1].at - keys[0].at);
         if join == Join::Array {
             self.answer(request.is_silent, |reply| reply.array(keys.len()));
         }
-        for (index, &(at, hash)) in keys.iter().enumerate() {
+        for (index, &FoundKey { at, hash, .. }) in keys.iter().enumerate() {
             let start = self.spans.len() as u32;
             self.spans.push(self.spans[name]);
             (at..at + width).for_each(|at| self.spans.push(self.spans[name + at]));
@@ -228,5 +268,6 @@ impl Batch {
             self.ops[last].counts = index == 0;
         }
         self.join_unit(first_op);
+        self.contexts.extend(outer);
     }
 }

@@ -3,12 +3,14 @@
 //! Invariant: a batch gets its number, its time and its turn at every queue in one step, so all
 //! queues agree on the order of any two batches.
 
-use super::batch::{Batch, Step};
-use crate::exec::command::Flag;
-use parking_lot::Mutex;
+mod awaited;
 
-/// The size of the filter of awaited keys.
-const AWAITED_SLOTS: usize = 4096;
+use super::batch::{Awaited, Batch, Lend};
+use super::shard_set::ShardSet;
+use crate::exec::command::Flag;
+use crate::exec::host::Clock;
+use awaited::AwaitedKeys;
+use parking_lot::Mutex;
 
 #[repr(align(128))]
 pub(super) struct Sequencer(Mutex<State>);
@@ -18,67 +20,75 @@ struct State {
     now_ms: i64,
     /// The next turn of each shard, and of the globals.
     turns: Box<[u64]>,
-    /// Counts, by hash, the keys of blocking commands that have several keys. Serving such a waiter
-    /// takes every shard, so a batch that may write one of its keys must borrow them.
-    awaited: Box<[u32]>,
-    awaited_total: usize,
-}
-
-fn awaited_slot(hash: u64) -> usize {
-    (hash >> 16) as usize % AWAITED_SLOTS
+    awaited: AwaitedKeys,
 }
 
 impl Sequencer {
     pub fn new(shards: usize) -> Self {
-        let (turns, awaited) = (vec![0; shards + 1].into(), vec![0; AWAITED_SLOTS].into());
-        Self(Mutex::new(State { number: 0, now_ms: 0, turns, awaited, awaited_total: 0 }))
+        let turns = vec![0; shards + 1].into();
+        Self(Mutex::new(State { number: 0, now_ms: 0, turns, awaited: AwaitedKeys::default() }))
     }
 
-    /// Gives a batch its number and time, and adds its queues, in rising order, and its turns there
+    /// Gives a batch its number and time, and adds its shards, in rising order, and its turns there
     /// to `turns`.
-    pub(super) fn stamp(
+    pub fn stamp(
         &self,
         batch: &mut Batch,
-        now_ms: i64,
+        clock: &dyn Clock,
         turns: &mut Vec<(usize, u64)>,
     ) -> (u64, i64) {
-        let globals = batch.global_part();
+        let now_ms = clock.now_ms();
         let state = &mut *self.0.lock();
         state.number += 1;
-        state.now_ms = state.now_ms.max(now_ms);
-        if state.awaited_total > 0 && !batch.lends {
-            let is_awaited =
-                |step: &&Step| step.is_keyed && state.awaited[awaited_slot(step.hash)] > 0;
-            let writes = |step: &Step| {
-                batch.ops[step.op as usize].command.is_some_and(|command| command.has(Flag::Write))
-            };
-            let mut wakes = |shard: usize| {
-                batch.parts[shard].get_mut().steps.iter().filter(is_awaited).any(writes)
-            };
-            batch.lends = batch.has_hidden_writes || batch.touched.ones().any(&mut wakes);
+        // Either another thread got here first with a later reading, or the clock was set back.
+        state.now_ms = if now_ms < state.now_ms { clock.now_ms() } else { now_ms };
+
+        batch.awaits.iter().for_each(|key| state.awaited.add(key));
+        if !state.awaited.is_empty() {
+            lend_for_waiters(batch, &state.awaited);
         }
-        batch.awaits.iter().for_each(|hash| state.awaited[awaited_slot(*hash)] += 1);
-        state.awaited_total += batch.awaits.len();
+        if !batch.lends.is_empty() {
+            let lent = batch.lends.iter().map(|lend| lend.shards).reduce(ShardSet::union);
+            batch.touched.extend(lent.unwrap_or_default().iter(batch.shards));
+            batch.uses_globals |= batch.first_global_lend().is_some();
+        }
 
         let mut next_turn = |queue: usize| {
             state.turns[queue] += 1;
             (queue, state.turns[queue] - 1)
         };
-        if batch.lends {
-            turns.extend((0..=globals).map(next_turn));
-        } else {
-            turns.extend(batch.touched.ones().map(&mut next_turn));
-            batch.global_turn = batch.uses_globals.then(|| next_turn(globals).1);
-        }
+        turns.extend(batch.touched.ones().map(&mut next_turn));
+        batch.global_turn = batch.uses_globals.then(|| next_turn(batch.global_part()).1);
         (state.number, state.now_ms)
     }
 
     /// The blocking command with these keys has been answered, or its client has left.
-    pub(super) fn release(&self, hashes: &mut Vec<u64>) {
-        if !hashes.is_empty() {
-            let state = &mut *self.0.lock();
-            state.awaited_total -= hashes.len();
-            hashes.drain(..).for_each(|hash| state.awaited[awaited_slot(hash)] -= 1);
+    pub fn release(&self, keys: &mut Vec<Awaited>) {
+        if !keys.is_empty() {
+            let awaited = &mut self.0.lock().awaited;
+            keys.drain(..).for_each(|key| awaited.remove(&key));
         }
     }
+}
+
+/// A write that may wake a waiter borrows the shards that serving it takes.
+fn lend_for_waiters(batch: &mut Batch, awaited: &AwaitedKeys) {
+    let Batch { ops, parts, lends, shards, .. } = batch;
+    let mut lend = |op: u32, reach: ShardSet| {
+        let own = usize::from(ops[op as usize].part);
+        if reach.iter(*shards).any(|shard| shard != own) {
+            lends.push(Lend { ops: op..op + 1, shards: reach, takes_globals: false });
+        }
+    };
+    for shard in batch.touched.ones() {
+        for step in parts[shard].get_mut().steps.iter().filter(|step| step.is_keyed) {
+            let reach = awaited.reach(step.hash);
+            let command = ops[step.op as usize].command;
+            if !reach.is_empty() && command.is_some_and(|command| command.has(Flag::Write)) {
+                lend(step.op, reach);
+            }
+        }
+    }
+    let reaches = batch.other_writes.iter().map(|(op, hash)| (*op, awaited.reach(*hash)));
+    reaches.filter(|(_, reach)| !reach.is_empty()).for_each(|(op, reach)| lend(op, reach));
 }

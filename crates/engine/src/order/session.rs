@@ -3,9 +3,12 @@
 //! Invariant: a connection has commands in at most one batch at a time, and none while it waits for
 //! a blocked command's reply. So its commands take effect in the order sent.
 
-use super::batch::Task;
+use super::batch::{Awaited, Task};
 use super::engine::Engine;
-use crate::state::client::{Client, Is, Mode, Position, Transaction, Watch};
+use super::shard_set::ShardSet;
+use crate::data::key::shard_of;
+use crate::state::client::{Client, Is, Mode, Position, Transaction, Wait, Watch};
+use hashbrown::HashSet;
 use shardwell_resp::Reply;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,8 +27,12 @@ pub struct Session {
     pub(super) state: State,
     pub(super) transaction: Option<Box<Transaction>>,
     pub(super) watch: Option<Arc<Watch>>,
+    /// The database and hash of each watched key.
+    pub(super) watched: Option<Box<HashSet<(usize, u64)>>>,
+    pub(super) output_limit: usize,
+    pub(super) has_overflowed: bool,
     /// The keys that the sequencer counts as awaited for its blocking command.
-    pub(super) awaits: Vec<u64>,
+    pub(super) awaits: Vec<Awaited>,
 }
 
 impl Session {
@@ -36,6 +43,9 @@ impl Session {
             state: State::Idle,
             transaction: None,
             watch: None,
+            watched: None,
+            output_limit: 0,
+            has_overflowed: false,
             awaits: Vec::new(),
         }
     }
@@ -81,6 +91,15 @@ impl Session {
         }
     }
 
+    /// The shards that ending its wait for keys takes.
+    pub fn awaited_shards(&self, engine: &Engine) -> ShardSet {
+        let shard = |key: &[u8]| shard_of(engine.hasher.key(key).hash, engine.shards);
+        match &*self.client.wait.lock() {
+            Some(Wait::Keys(waiter)) => waiter.keys.iter().map(shard).collect(),
+            _ => ShardSet::default(),
+        }
+    }
+
     /// Ends the session, which must not be in a batch. Any task that it returns must be submitted
     /// with [`Reach::Everything`](crate::Reach).
     pub fn close(mut self, engine: &Engine) -> Option<Task> {
@@ -97,6 +116,19 @@ impl Session {
         })
     }
 
+    /// From here on, replies past this many bytes in one batch are not kept. Zero for no limit.
+    #[inline]
+    pub fn set_output_limit(&mut self, bytes: usize) {
+        if std::mem::replace(&mut self.output_limit, bytes) != bytes {
+            self.client.output_limit.store(bytes, Relaxed);
+        }
+    }
+
+    /// Whether replies were dropped for its output limit, so that it must be closed.
+    pub fn has_overflowed(&self) -> bool {
+        self.has_overflowed
+    }
+
     /// The server no longer asks for a password.
     pub fn waive_login(&mut self) {
         self.set_mode(self.mode.with(Is::Unauthenticated, false));
@@ -110,6 +142,7 @@ impl Session {
     /// Ends any transaction and any watch, and returns them.
     pub(super) fn end_transaction(&mut self) -> (Option<Box<Transaction>>, Option<Arc<Watch>>) {
         self.client.watched.store(0, Relaxed);
+        self.watched = None;
         (self.transaction.take(), self.watch.take())
     }
 }

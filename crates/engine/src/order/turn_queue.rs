@@ -29,8 +29,8 @@ pub(super) struct TurnQueue {
     /// The number of the turn that is running or due. Only the thread with the lock changes it.
     due: AtomicU64,
     locked: Mutex<Locked>,
-    sender: Sender<Turn>,
-    inbox: Receiver<Turn>,
+    sender: Sender<(u64, Share)>,
+    inbox: Receiver<(u64, Share)>,
 }
 
 struct Locked {
@@ -51,8 +51,8 @@ impl TurnQueue {
     }
 
     /// Leaves a turn to any thread. The sender must try to enter afterwards.
-    pub fn send(&self, turn: Turn) {
-        self.sender.send(turn).expect("a queue keeps its inbox");
+    pub fn send(&self, number: u64, share: Share) {
+        self.sender.send((number, share)).expect("a queue keeps its inbox");
         fence(SeqCst);
     }
 
@@ -64,7 +64,13 @@ impl TurnQueue {
         Some(Visit { queue: self, locked: self.locked.try_lock()? })
     }
 
-    /// Ends the turn of a lend. Returns what [`Visit::leave`] does.
+    /// Takes back a lent resident whose turn goes on. The caller must try to enter afterwards.
+    pub fn resume(&self, resident: Resident, share: Share) {
+        self.locked.lock().resident = Some(resident);
+        self.send(self.due.load(Relaxed), share);
+    }
+
+    /// Takes back a lent resident, and ends its turn. Returns what [`Visit::leave`] does.
     #[must_use]
     pub fn give_back(&self, resident: Resident) -> bool {
         let mut visit = Visit { queue: self, locked: self.locked.lock() };
@@ -83,12 +89,12 @@ impl Visit<'_> {
     /// Sorts in the new turns, and takes the share whose turn it is.
     pub fn take_due(&mut self) -> Option<Share> {
         let (waiting, due) = (&mut self.locked.waiting, self.queue.due.load(Relaxed));
-        for turn in self.queue.inbox.try_iter() {
-            let index = (turn.number - due) as usize;
+        for (number, share) in self.queue.inbox.try_iter() {
+            let index = (number - due) as usize;
             if index >= waiting.len() {
                 waiting.resize(index + 1, None);
             }
-            waiting[index] = Some(turn.share);
+            waiting[index] = Some(share);
         }
         waiting.front_mut()?.take()
     }

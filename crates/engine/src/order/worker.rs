@@ -7,12 +7,14 @@
 mod admission;
 mod transactions;
 
-use super::batch::{Batch, Home, Keep, Op, Reach, Segment, Task};
+use super::batch::{Batch, Home, Keep, Lend, Op, Reach, Segment, Task};
 use super::driver::Driver;
 use super::engine::Engine;
+use super::footprint::Footprint;
 use super::gate::Presence;
 use super::run::Runner;
 use super::session::{Session, State};
+use super::shard_set::ShardSet;
 use super::turn_queue::{Share, Turn};
 use crate::data::error::Error;
 use crate::exec::command::Command;
@@ -75,7 +77,7 @@ pub struct Worker {
     #[expect(clippy::vec_box, reason = "batches travel between threads in their boxes")]
     pool: Vec<Box<Batch>>,
     line: Vec<u8>,
-    keys: Vec<(usize, u64)>,
+    footprint: Footprint,
     turns: Vec<(usize, u64)>,
 }
 
@@ -95,7 +97,7 @@ impl Worker {
             is_restricted: false,
             pool: Vec::new(),
             line: Vec::new(),
-            keys: Vec::new(),
+            footprint: Footprint::default(),
             turns: Vec::new(),
         }
     }
@@ -124,10 +126,12 @@ impl Worker {
         }
         self.is_out_of_memory = self.engine.memory.is_exhausted(&self.rules);
         let mut batch = self.pool.pop().unwrap_or_default();
-        batch.parts.resize_with(self.engine.shards + 1, Default::default);
-        batch.touched.grow(self.engine.shards);
-        batch.home.get_or_insert_with(|| Arc::clone(&self.home));
-        (batch.rules, batch.is_barrier, batch.lends) = (self.rules, is_barrier, is_barrier);
+        if batch.home.is_none() {
+            (batch.home, batch.shards) = (Some(Arc::clone(&self.home)), self.engine.shards);
+            batch.parts.resize_with(batch.shards + 1, Default::default);
+            batch.touched.grow(batch.shards);
+        }
+        (batch.rules, batch.is_barrier) = (self.rules, is_barrier);
         Some(batch)
     }
 
@@ -145,7 +149,13 @@ impl Worker {
 
     /// Puts a shard first in line, if turns have been sent to it. A loop does this for its own.
     pub fn favour(&mut self, shard: usize) {
-        self.driver.favour(&self.engine, shard);
+        self.driver.own_shard = Some(shard);
+        self.driver.favour(&self.engine);
+    }
+
+    /// Another thread has called this one to a queue.
+    pub fn attend(&mut self, queue: usize) {
+        self.driver.stay(queue);
     }
 
     /// Leaves its turns to whichever thread comes first.
@@ -264,6 +274,7 @@ impl Worker {
         if batch.ops.len() > first_op {
             // A primary's bytes are passed on at the globals, even if none of its commands needs a shard.
             batch.uses_globals |= upstream.is_some();
+            batch.has_output_limits |= session.output_limit > 0;
             batch.segments.push(Segment {
                 token: planning.token,
                 ops: first_op..batch.ops.len(),
@@ -323,6 +334,7 @@ impl Worker {
                 step: 0,
                 keep: Keep::Whole,
                 counts: true,
+                is_wide: false,
             });
             at = end;
         }
@@ -355,7 +367,11 @@ impl Worker {
         }
         match reach {
             Reach::Shard(shard) => batch.touched.insert(shard),
-            Reach::Everything | Reach::Barrier => batch.lends = true,
+            Reach::Shards(shards) if shards.is_empty() => batch.touched.insert(0),
+            Reach::Shards(shards) => {
+                batch.lends.push(Lend { ops: 0..0, shards, takes_globals: false })
+            }
+            Reach::Everything | Reach::Barrier => batch.lends.push(Lend::of_everything(0..0)),
         }
         batch.contexts.push(Context::new(&self.engine.system, Mode::default()));
         batch.task.get_mut().replace(task)
@@ -367,11 +383,19 @@ impl Worker {
         let (engine, rules) = (&*self.engine, &self.rules);
         let has_parts = !batch.touched.is_clear();
         let has_commands = batch.ops.iter().any(|op| op.command.is_some()) && self.busy.is_none();
-        batch.lends |= rules.monitoring && has_commands
+        self.count_lends(&batch);
+        batch.arrange_rounds();
+        if batch.is_barrier
+            || rules.monitoring && has_commands
             || has_parts && engine.memory.is_overrun(rules)
-            || batch.is_worth_lending(batch.touched.count_ones(..));
+        {
+            batch.lend_whole(ShardSet::ALL, true);
+        } else if batch.is_worth_lending(batch.touched.count_ones(..)) {
+            batch.lend_whole(ShardSet::default(), false);
+        }
+        let has_parts = has_parts || !batch.lends.is_empty();
         batch.uses_globals |= has_parts && (rules.logging || rules.has_events());
-        if !has_parts && !batch.lends && !batch.uses_globals {
+        if !has_parts && !batch.uses_globals {
             self.presence.leave();
             batch.stamp.number = u64::MAX - 1;
             return Some(batch);
@@ -381,18 +405,29 @@ impl Worker {
         }
         batch.share_long_argument();
 
-        let (number, now_ms) = engine.sequencer.stamp(&mut batch, clock.now_ms(), &mut self.turns);
+        let (number, now_ms) = engine.sequencer.stamp(&mut batch, clock, &mut self.turns);
         self.presence.leave();
-        batch.stamp = Stamp::new(number, now_ms, engine.hasher.seed());
-        if self.turns.is_empty() {
+        batch.stamp = Stamp::new(number, now_ms, clock.nanos(), engine.hasher.seed());
+        if !batch.lends.is_empty() {
+            batch.arrange_lends();
+        }
+        if self.turns.is_empty() || batch.first_global_lend().is_some() {
             self.turns.extend(batch.global_turn.map(|turn| (engine.shards, turn)));
         }
         let shares = std::iter::repeat_n(Share::new(batch), self.turns.len());
-        self.turns
-            .drain(..)
-            .zip(shares)
-            .for_each(|((queue, number), share)| self.driver.carry(Turn { queue, number, share }));
+        for ((queue, number), share) in self.turns.drain(..).zip(shares) {
+            self.driver.carry(Turn { queue, number, share });
+        }
         None
+    }
+
+    fn count_lends(&self, batch: &Batch) {
+        for lend in &batch.lends {
+            let ops = &batch.ops[lend.ops.start as usize..lend.ops.end as usize];
+            for stats in ops.iter().filter_map(|op| Some(&self.stats.commands[op.command?.id])) {
+                if lend.takes_globals { &stats.held_all } else { &stats.held_several }.add(1);
+            }
+        }
     }
 }
 

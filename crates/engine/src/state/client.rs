@@ -6,7 +6,7 @@ mod waiter;
 mod watch;
 
 pub use context::Caller;
-pub(crate) use context::{Context, Transaction};
+pub(crate) use context::{Context, SharedUnit, Transaction};
 pub(crate) use pushes::{Position, Push, PushQueue};
 pub(crate) use waiter::{Waiter, Waiters};
 pub(crate) use watch::Watch;
@@ -16,7 +16,7 @@ use shardwell_resp::Reply;
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 
 /// One fact about a connection.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +98,9 @@ pub struct Client {
     pub(crate) last_command: AtomicI32,
     pub(crate) queued: AtomicI32,
     pub(crate) watched: AtomicU32,
+    /// The most that its replies may take in one batch, and what they have been charged.
+    pub(crate) output_limit: AtomicUsize,
+    pub(crate) reply_bytes: AtomicUsize,
     line: Box<dyn Line>,
 }
 
@@ -113,6 +116,8 @@ impl Client {
             last_command: (-1).into(),
             queued: (-1).into(),
             watched: 0.into(),
+            output_limit: 0.into(),
+            reply_bytes: 0.into(),
             line: Box::new(line),
         })
     }
@@ -150,6 +155,12 @@ impl Client {
     pub fn set_last_write(&self, offset: u64, log_position: u64) {
         self.last_write[0].store(offset, Relaxed);
         self.last_write[1].store(log_position, Relaxed);
+    }
+
+    /// Returns whether it is over its output limit.
+    pub(crate) fn charge_replies(&self, bytes: usize) -> bool {
+        let limit = self.output_limit.load(Relaxed);
+        limit > 0 && self.reply_bytes.fetch_add(bytes, Relaxed) + bytes > limit
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -100,6 +100,11 @@ impl Policy {
         matches!(self, Self::VolatileLfu | Self::AllKeysLfu)
     }
 
+    /// Whether keys may remain that it does not evict.
+    pub(crate) fn may_run_out(self) -> bool {
+        self == Self::NoEviction || self.is_volatile()
+    }
+
     pub(crate) fn is_volatile(self) -> bool {
         matches!(
             self,

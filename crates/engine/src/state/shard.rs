@@ -48,6 +48,8 @@ pub(crate) struct Shard {
     /// The commands run here, and the time spent on them and on upkeep.
     pub commands: u64,
     pub busy_nanos: u64,
+    /// What a command has lately taken here.
+    pub nanos_per_step: u64,
 }
 
 impl Shard {
@@ -71,6 +73,7 @@ impl Shard {
             compacting: 0,
             commands: 0,
             busy_nanos: 0,
+            nanos_per_step: 0,
         }
     }
 

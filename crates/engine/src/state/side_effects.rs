@@ -18,20 +18,18 @@ pub(crate) struct SideEffects {
     pub events: Vec<Event>,
     pub event_keys: Vec<u8>,
     pub outgoing: Outgoing,
+    /// Whether earlier parts of the batch have effects. Only a part with everything knows.
+    pub follows_effects: bool,
 }
 
 impl SideEffects {
     pub fn clear(&mut self) {
-        self.effects.marks.clear();
-        self.effects.writers.clear();
+        self.effects.clear();
         self.events.clear();
         self.outgoing.list.clear();
         self.outgoing.bytes.clear(KEEP_BYTES);
-        for bytes in [&mut self.effects.bytes, &mut self.event_keys] {
-            bytes.clear();
-            bytes.shrink_to(KEEP_BYTES);
-        }
-        self.effects.marks.shrink_to(KEEP_BYTES / 16);
+        self.event_keys.clear();
+        self.event_keys.shrink_to(KEEP_BYTES);
         self.events.shrink_to(KEEP_BYTES / 64);
         self.outgoing.list.shrink_to(KEEP_BYTES / 16);
     }
@@ -140,6 +138,29 @@ impl Effects {
         if self.writers.last().is_none_or(|last| !Arc::ptr_eq(last, client)) {
             self.writers.push(Arc::clone(client));
         }
+    }
+
+    /// Takes all of a commit's effects, in order.
+    pub(crate) fn merge(&mut self, commit: &Commit) {
+        self.writers.extend(commit.parts.iter().flat_map(|(_, part)| &part.writers).cloned());
+        for Effect { db, command, targets, unit, place } in commit.merged() {
+            self.bytes.extend_from_slice(command);
+            self.marks.push(EffectMark {
+                place,
+                unit,
+                db: db as u16,
+                targets,
+                end: self.bytes.len(),
+            });
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(KEEP_BYTES);
+        self.marks.clear();
+        self.writers.clear();
+        self.marks.shrink_to(KEEP_BYTES / 16);
     }
 
     pub fn is_empty(&self) -> bool {

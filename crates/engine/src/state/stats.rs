@@ -40,6 +40,9 @@ pub struct CommandStats {
     pub calls: Counter,
     pub rejected: Counter,
     pub failed: Counter,
+    /// The calls that had to hold several shards at once, and all of them.
+    pub held_several: Counter,
+    pub held_all: Counter,
     /// The time of all calls. For quick commands it is estimated from a sample.
     pub nanos: Counter,
     /// For a quick command, the count of calls at which the next is timed.
@@ -100,10 +103,17 @@ impl Stats {
 
     /// For CONFIG RESETSTAT, which is a barrier, so that no thread is counting.
     pub fn reset(&self) {
-        let of_commands = self
-            .commands
-            .iter()
-            .flat_map(|of| [&of.calls, &of.rejected, &of.failed, &of.nanos, &of.next_timed]);
+        let of_commands = self.commands.iter().flat_map(|of| {
+            [
+                &of.calls,
+                &of.rejected,
+                &of.failed,
+                &of.held_several,
+                &of.held_all,
+                &of.nanos,
+                &of.next_timed,
+            ]
+        });
         let expiry =
             [&self.expired_keys, &self.expired_fields, &self.evicted_keys, &self.ttl_overwrites];
         of_commands

@@ -94,6 +94,9 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
         let (thread, client) = (rng.usize(..THREADS), rng.usize(..CLIENTS));
         let step = match rng.u8(..100) {
             0..28 if world.in_flight >= 2 * THREADS => None,
+            0..25 if world.awaits_barrier[client] && world.is_idle(client) => {
+                Some(Step::Barrier(client, requests[client][0].clone()))
+            }
             0..25 => {
                 let ready: Vec<_> = (thread..CLIENTS)
                     .step_by(THREADS)
@@ -110,15 +113,16 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
                 (!ready.is_empty())
                     .then(|| Step::Requests(ready.into_iter().map(&mut offer).collect()))
             }
-            25..27 => Some(Step::Timeout(client)).filter(|_| world.is_waiting(client)),
+            25..27 => Some(Step::Timeout(client)).filter(|_| world.is_blocked(client)),
             27 => Some(Step::Upkeep(shards)).filter(|_| !scenario.notifies && rng.u8(..16) == 0),
             _ => {
                 world.make_progress(thread, &mut rng);
                 None
             }
         };
-        if let Some(step) = step {
-            let taken = world.stamp(thread, now_ms, &step);
+        if let Some(step) = step
+            && let Some(taken) = world.stamp(thread, now_ms, &step)
+        {
             for &(client, mut bytes) in &taken {
                 while let Some(request) =
                     requests[client].pop_front_if(|request| request.len() <= bytes)
@@ -135,7 +139,7 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
     }
     let mut reference = World::new(1, 1, CLIENTS, rules(seed, scenario), seed);
     for (now_ms, step, taken) in &history {
-        if reference.stamp(0, *now_ms, step) != *taken {
+        if reference.stamp(0, *now_ms, step).as_ref() != Some(taken) {
             return Err(format!("one shard took other requests of {step:?}"));
         }
         reference.run_to_the_end();

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use shardwell_engine::{
     Batch, Client, CommandTable, Dataset, Engine, Host, Is, ManualClock, Mode, Planning, Reach,
-    Rules, Session, Task, Unrestricted, Worker, command_table,
+    Rules, Session, Stop, Task, Unrestricted, Worker, command_table,
 };
 use shardwell_resp::Reply;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -15,6 +15,8 @@ static COMMANDS: LazyLock<CommandTable> = LazyLock::new(command_table);
 pub enum Step {
     /// What some clients have sent. A batch may take only part of each.
     Requests(Vec<(usize, Vec<u8>)>),
+    /// One client's requests, of which the first is a barrier.
+    Barrier(usize, Vec<u8>),
     Timeout(usize),
     /// This many rounds of the sampler, one on each shard in turn.
     Upkeep(usize),
@@ -27,6 +29,8 @@ pub struct World {
     engine: Arc<Engine>,
     threads: Vec<Worker>,
     clients: Vec<(Session, Reply)>,
+    /// Whether each client's next request is a barrier.
+    pub awaits_barrier: Vec<bool>,
     finished: Finished,
     clock: ManualClock,
     /// What has been committed, as commands.
@@ -47,6 +51,7 @@ impl World {
         Self {
             threads: (0..threads).map(worker).collect(),
             clients: (1..=clients).map(client).collect(),
+            awaits_barrier: vec![false; clients],
             engine,
             finished,
             clock: ManualClock(0),
@@ -64,75 +69,76 @@ impl World {
         self.clients[client].0.is_idle()
     }
 
-    pub fn is_waiting(&self, client: usize) -> bool {
-        !self.is_idle(client) && !self.clients[client].0.is_in_batch()
+    pub fn is_blocked(&self, client: usize) -> bool {
+        let session = &self.clients[client].0;
+        !session.is_in_batch() && session.client().is_blocked()
     }
 
     pub fn is_quiet(&self) -> bool {
         self.in_flight == 0 && (0..self.clients.len()).all(|client| self.is_idle(client))
     }
 
-    /// Plans and stamps a step. Returns how many bytes it took of each client.
-    pub fn stamp(&mut self, thread: usize, now_ms: i64, step: &Step) -> Vec<(usize, usize)> {
-        let mut taken = Vec::new();
+    /// Plans and stamps a step. Returns how many bytes it took of each client, or nothing if a
+    /// barrier is under way.
+    pub fn stamp(
+        &mut self,
+        thread: usize,
+        now_ms: i64,
+        step: &Step,
+    ) -> Option<Vec<(usize, usize)>> {
         self.clock.0 = now_ms;
         match step {
-            Step::Requests(offers) => {
-                let worker = &mut self.threads[thread];
-                let mut batch = worker.begin(false).unwrap();
-                batch
-                    .set_alone(offers.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() % 4 == 0);
-                batch.input.extend(offers.iter().flat_map(|(_, bytes)| bytes));
-                let mut start = 0;
-                for (client, bytes) in offers {
-                    let (session, planning) = (
-                        &mut self.clients[*client].0,
-                        Planning { token: *client, restricted: false },
-                    );
-                    if session.is_idle() {
-                        let planned = worker.plan(
-                            &mut batch,
-                            session,
-                            start..start + bytes.len(),
-                            planning,
-                            &mut Host {
-                                clock: &self.clock,
-                                policy: &Unrestricted,
-                                sink: &mut self.log,
-                            },
-                        );
-                        taken.push((*client, planned.end - start));
-                    }
-                    start += bytes.len();
-                }
-                self.submit(thread, batch);
+            Step::Requests(offers) => return self.plan(thread, offers, false),
+            Step::Barrier(client, bytes) => {
+                return self.plan(thread, &[(*client, bytes.clone())], true);
             }
             Step::Timeout(client) => {
-                let client = self.clients[*client].0.client().clone();
-                self.submit_task(
-                    thread,
-                    Reach::Everything,
-                    Box::new(move |db| _ = db.unblock(&client, None)),
-                );
+                let session = &self.clients[*client].0;
+                let (reach, client) =
+                    (Reach::Shards(session.awaited_shards(&self.engine)), session.client().clone());
+                self.submit_task(thread, reach, Box::new(move |db| _ = db.unblock(&client, None)))?;
             }
             Step::Upkeep(rounds) => {
                 for round in 0..*rounds {
-                    self.submit_task(
-                        thread,
-                        Reach::Shard(round % self.engine.shards),
-                        Box::new(|db| _ = db.upkeep(1)),
-                    );
+                    let reach = Reach::Shard(round % self.engine.shards);
+                    self.submit_task(thread, reach, Box::new(|db| _ = db.upkeep(1)))?;
                 }
             }
         }
-        taken
+        Some(Vec::new())
     }
 
-    fn submit_task(&mut self, thread: usize, reach: Reach, task: Task) {
+    fn plan(
+        &mut self,
+        thread: usize,
+        offers: &[(usize, Vec<u8>)],
+        is_barrier: bool,
+    ) -> Option<Vec<(usize, usize)>> {
         let worker = &mut self.threads[thread];
-        let mut batch = worker.begin(false).unwrap();
+        let (mut batch, mut taken) = (worker.begin(is_barrier)?, Vec::new());
+        batch.set_alone(offers.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() % 8 == 0);
+        let host = &mut Host { clock: &self.clock, policy: &Unrestricted, sink: &mut self.log };
+        for (client, bytes) in offers {
+            let (session, start) = (&mut self.clients[*client].0, batch.input.len());
+            if session.is_idle() {
+                batch.input.extend(bytes);
+                let (range, planning) =
+                    (start..batch.input.len(), Planning { token: *client, restricted: false });
+                let planned = worker.plan(&mut batch, session, range, planning, host);
+                self.awaits_barrier[*client] = planned.stop == Stop::Barrier;
+                taken.push((*client, planned.end - start));
+            }
+        }
+        self.submit(thread, batch);
+        Some(taken)
+    }
+
+    fn submit_task(&mut self, thread: usize, reach: Reach, task: Task) -> Option<()> {
+        let worker = &mut self.threads[thread];
+        let mut batch = worker.begin(false)?;
         worker.plan_task(&mut batch, reach, task);
         self.submit(thread, batch);
+        Some(())
     }
 
     fn submit(&mut self, thread: usize, batch: Box<Batch>) {

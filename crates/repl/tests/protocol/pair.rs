@@ -3,8 +3,8 @@
 use crate::resp;
 use shardwell_engine::{
     Args, BlockingWorker, BoundHandler, Call, Client, Command, CommandTable, Commit, Dataset,
-    Engine, Executor, Family, Flag, Group, Host, Is, ManualClock, Mode, Reach, Rules, Scope,
-    Session, Sink, Unrestricted, command_table,
+    Engine, Executor, Family, Flag, Group, Host, Is, ManualClock, Measured, Mode, Reach, Rules,
+    Scope, Session, Sink, Unrestricted, command_table,
 };
 use shardwell_repl::{
     Acknowledger, Action, Address, Announcement, Config, Cut, Demand, Fields, Greeting, Handshake,
@@ -52,7 +52,7 @@ impl Sink for ToNode<'_> {
 
     fn dispose(&mut self, _: Box<dyn Send>) {}
 
-    fn timed(&mut self, _: &Call, _: u64, _: u64) {}
+    fn timed(&mut self, _: &Call, _: Measured) {}
 
     fn monitor_line(&self, _: &Call) -> Option<Vec<u8>> {
         None
@@ -60,7 +60,7 @@ impl Sink for ToNode<'_> {
 
     fn serve_while_busy(&mut self) {}
 
-    fn summon(&mut self, _: usize) {}
+    fn summon(&mut self, _: usize, _: usize) {}
 
     fn resume_planning(&mut self) {}
 }

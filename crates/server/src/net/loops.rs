@@ -33,8 +33,8 @@ pub enum Message {
     Upkept {
         again_after: Duration,
     },
-    /// Turns are due at its shard.
-    Summons,
+    /// Turns may be due at this queue.
+    Summons(usize),
     /// A barrier, pause or busy script is over, or the log has moved on.
     Resume,
 }

@@ -196,7 +196,9 @@ impl EventLoop {
                 Message::Shed { to, share } => self.shed(to, share),
                 Message::Task(reach, task) => self.tasks.push_back((reach, task)),
                 Message::Upkept { again_after } => self.upkept(again_after),
-                Message::Summons => {}
+                Message::Summons(queue) if self.spare.is_some() => self.worker.attend(queue),
+                // This thread is inside a script, and the one that called it will get there itself.
+                Message::Summons(_) => {}
                 Message::Resume => self.resume(),
             }
         }

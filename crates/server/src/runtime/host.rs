@@ -86,8 +86,8 @@ impl Sink for ServerSink<'_> {
         }
     }
 
-    fn summon(&mut self, shard: usize) {
-        self.runtime.loops[shard].send(Message::Summons);
+    fn summon(&mut self, owner_of: usize, queue: usize) {
+        self.runtime.loops[owner_of].send(Message::Summons(queue));
     }
 
     fn resume_planning(&mut self) {

@@ -5,14 +5,23 @@ use std::ops::Range;
 
 pub const COMMANDS: &[Command] = &[DBSIZE, FLUSHDB, FLUSHALL, SWAPDB];
 
-const DBSIZE: Command = Command::new("dbsize", 1, dbsize)
+const DBSIZE: Command = Command::by_shard("dbsize", 1, count_keys, add_counts)
     .flags(&[ReadOnly, Fast])
-    .scope(Scope::Everything)
     .doc("1.0.0", "", "Counts the keys of the database.");
 
-fn dbsize(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.count(db.db_size());
+fn count_keys(db: &mut Keyspace, _: &mut Args, share: &mut Reply) -> Result<()> {
+    share.raw(&db.db_size().to_le_bytes());
     Ok(())
+}
+
+fn add_counts(shares: &[&[u8]], reply: &mut Reply) {
+    reply.count(
+        shares
+            .iter()
+            .filter_map(|share| share.first_chunk())
+            .map(|count| usize::from_le_bytes(*count))
+            .sum(),
+    );
 }
 
 const FLUSHDB: Command = Command::new("flushdb", -1, |db, args, reply| {

@@ -60,6 +60,36 @@ impl Executor<'_> {
         reply: &mut Reply,
         counts: bool,
     ) {
+        if self.is_exhausted | self.context().unit.is_some() {
+            return self.execute_op_with_care(command, args, reply, counts);
+        }
+        self.execute_admitted_op(command, args, reply, counts);
+    }
+
+    #[inline(never)]
+    fn execute_op_with_care(
+        &mut self,
+        command: &'static Command,
+        args: &mut Args,
+        reply: &mut Reply,
+        counts: bool,
+    ) {
+        let Some(now) = self.verdict(command) else { return self.refuse(command, reply, counts) };
+        let own = self.now();
+        self.set_now(now);
+        self.execute_admitted_op(command, args, reply, counts);
+        let latest = self.now().max(own);
+        self.set_now(latest);
+    }
+
+    #[inline(always)]
+    fn execute_admitted_op(
+        &mut self,
+        command: &'static Command,
+        args: &mut Args,
+        reply: &mut Reply,
+        counts: bool,
+    ) {
         let calls = &self.stats().commands[command.id].calls;
         if counts && !self.goes_unobserved(command) {
             return self.execute_observed_op(command, args, reply);
@@ -156,6 +186,9 @@ impl Executor<'_> {
             let call = self.describe(command, args, caller);
             let reply_bytes = (reply.position() - start) as u64;
             self.host.sink.timed(&call, Measured { nanos, weight, reply_bytes });
+        }
+        if caller == Caller::Client {
+            self.note_time(began + nanos);
         }
         if shown_after {
             self.show_to_monitors(command, args, caller);

@@ -188,8 +188,7 @@ impl Worker {
         if command.is_some_and(|command| matches!(command.scope, Scope::Control(Control::Exec))) {
             session.end_transaction();
             push_context(batch, session);
-            error =
-                Error::quoting("EXECABORT Transaction discarded because of: ", error.cause(), "");
+            error = error.aborting_transaction();
         } else if let Some(queue) = &mut session.transaction {
             queue.is_aborted = true;
         }
@@ -221,10 +220,10 @@ impl Worker {
                 ends_segment |= self.control(batch, session, request, control)
             }
             Scope::Globals => batch.route_to_globals(request),
-            Scope::Everything | Scope::Barrier => batch.route_everywhere(request, None),
+            Scope::Everything | Scope::Barrier => batch.route_everywhere(request),
             scope => {
                 let awaited = batch.awaits.len();
-                batch.route_by_keys(request, scope, &self.engine, &mut self.keys);
+                batch.route_by_keys(request, scope, &self.engine, &mut self.footprint);
                 session.awaits.extend(&batch.awaits[awaited..]);
             }
         }
@@ -240,7 +239,7 @@ impl Worker {
     ) {
         let mut local = std::mem::take(&mut batch.local);
         let (engine, stamp, mut rules) =
-            (&*self.engine, Stamp::new(0, host.clock.now_ms(), 0), self.rules);
+            (&*self.engine, Stamp::new(0, host.clock.now_ms(), u64::MAX, 0), self.rules);
         let held = Holdings {
             long_argument: None,
             common: engine,

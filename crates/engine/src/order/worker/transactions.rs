@@ -1,8 +1,8 @@
 //! MULTI, EXEC, DISCARD and WATCH, as far as they are a matter of planning.
 //!
 //! Invariant: all of a transaction is in one batch, and so takes effect at one instant. If it has no
-//! watch and its commands need only their keys, they go to their shards like any others; otherwise
-//! EXEC borrows everything and runs them itself.
+//! watch and its commands can be routed by themselves, they go to their shards like any others.
+//! Otherwise EXEC holds the shards of the watched and queued keys, and runs them itself.
 
 use super::{Worker, push_context};
 use crate::data::error::Error;
@@ -10,7 +10,7 @@ use crate::exec::command::{Command, Control, Flag, Join, Scope};
 use crate::order::batch::Batch;
 use crate::order::route::Request;
 use crate::order::session::Session;
-use crate::state::client::Transaction;
+use crate::state::client::{Context, Transaction};
 use shardwell_resp::{Reply, Span};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -62,18 +62,16 @@ impl Worker {
                     session.watch = Some(Default::default());
                     push_context(batch, session);
                 }
-                session.client.watched.fetch_add(request.spans.len() as u32 - 1, Relaxed);
-                batch.route_by_keys(
-                    request,
-                    Scope::EachKey(Join::Same),
-                    &self.engine,
-                    &mut self.keys,
-                );
+                let (scope, footprint) = (Scope::EachKey(Join::Same), &mut self.footprint);
+                batch.route_by_keys(request, scope, &self.engine, footprint);
+                let (db, watched) = (session.mode.db(), session.watched.get_or_insert_default());
+                watched.extend(footprint.keys.iter().map(|key| (db, key.hash)));
+                session.client.watched.store(watched.len() as u32, Relaxed);
                 return false;
             }
             (Control::Reset, _) => {
                 session.end_transaction();
-                batch.route_everywhere(request, None);
+                batch.route_everywhere(request);
                 return true;
             }
             (Control::Multi, None) => {
@@ -101,30 +99,42 @@ impl Worker {
     }
 
     fn exec(&mut self, batch: &mut Batch, session: &mut Session, request: &Request) -> bool {
-        let (queue, watch) = session.end_transaction();
-        let queue = queue.unwrap_or_default();
-        let needs_only_keys = |command: &Command| {
-            matches!(command.scope, Scope::Keys | Scope::KeysUnless(_) | Scope::EachKey(_))
-                && !command.keys.is_empty()
-                && !command.has(Flag::Blocking)
-        };
-        let table = self.engine.commands.all();
-        let commands = || queue.commands.iter().map(|(id, _)| table[*id]);
-        let alters_mode = commands().any(|command| command.has(Flag::AltersMode));
+        let (engine, footprint) = (&*self.engine, &mut self.footprint);
+        footprint.clear();
+        for (_, hash) in session.watched.iter().flat_map(|watched| watched.iter()) {
+            footprint.add_shard_of(*hash, engine.shards);
+        }
+        let (transaction, watch) = session.end_transaction();
+        let transaction = transaction.unwrap_or_default();
+        let (mut alters_mode, mut can_spread) = (false, true);
+        for (command, args) in engine.commands.queued(&transaction, &engine.hasher) {
+            footprint.add_command(engine, command, command.scope, &args);
+            alters_mode |= command.has(Flag::AltersMode);
+            can_spread &= match command.scope {
+                Scope::Keys | Scope::KeysUnless(_) | Scope::EachKey(_) => {
+                    !command.keys.is_empty() && !command.has(Flag::Blocking)
+                }
+                Scope::Globals => command.has(Flag::PubSub) && !command.has(Flag::AltersMode),
+                _ => false,
+            };
+        }
         // A restricted connection's commands are admitted again when they run, which EXEC does.
-        if watch.is_none()
+        if can_spread
+            && footprint.is_wide
+            && watch.is_none()
             && !self.is_restricted
             && batch.may_split()
-            && queue.args.byte_len() <= MAX_SPREAD_BYTES
-            && commands().all(needs_only_keys)
+            && transaction.args.byte_len() <= MAX_SPREAD_BYTES
         {
-            self.spread(batch, request, &queue);
+            self.spread(batch, request, &transaction);
             return false;
         }
-        push_context(batch, session);
-        let context = batch.contexts.len() - 1;
-        (batch.contexts[context].transaction, batch.contexts[context].watch) = (Some(queue), watch);
-        batch.route_everywhere(request, None);
+        batch.contexts.push(Context {
+            transaction: Some(transaction),
+            watch,
+            ..Context::new(&session.client, session.mode)
+        });
+        batch.route_whole(request, footprint);
         push_context(batch, session);
         alters_mode
     }
@@ -132,17 +142,24 @@ impl Worker {
     fn spread(&mut self, batch: &mut Batch, request: &Request, queue: &Transaction) {
         let (first_op, first_span, offset) =
             (batch.ops.len(), batch.spans.len(), batch.input.len() as u32);
+        let table = self.engine.commands.all();
+        let needs_memory = queue.commands.iter().any(|(id, _)| table[*id].has(Flag::DenyOom));
+        let outer = batch.begin_shared_unit(needs_memory);
         self.answer_control(batch, request, |reply| reply.array(queue.commands.len()));
         batch.input.extend_from_slice(&queue.args.bytes);
         batch.spans.extend(
             queue.args.spans.iter().map(|span| Span { start: span.start + offset, ..*span }),
         );
         for (id, spans) in &queue.commands {
-            let command = self.engine.commands.all()[*id];
+            let command = table[*id];
             let spans = (first_span + spans.start) as u32..(first_span + spans.end) as u32;
             let request = Request { command, spans, is_silent: request.is_silent };
-            batch.route_by_keys(&request, command.scope, &self.engine, &mut self.keys);
+            match command.scope {
+                Scope::Globals => batch.route_to_globals(&request),
+                scope => batch.route_by_keys(&request, scope, &self.engine, &mut self.footprint),
+            }
         }
         batch.join_unit(first_op);
+        batch.contexts.push(outer);
     }
 }

@@ -4,7 +4,7 @@ use super::watch::Watch;
 use super::{Client, Mode};
 use crate::data::args::OwnedArgs;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// Where a command comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,19 @@ pub(crate) struct Transaction {
     pub is_aborted: bool,
 }
 
+/// What the shards of a split command or transaction must agree on. The first to run decides.
+pub(crate) struct SharedUnit {
+    pub needs_memory: bool,
+    /// Its time, or none if it was refused.
+    pub verdict: OnceLock<Option<i64>>,
+}
+
+impl SharedUnit {
+    pub fn new(needs_memory: bool) -> Self {
+        Self { needs_memory, verdict: OnceLock::new() }
+    }
+}
+
 /// The state of a connection that a run of its commands shares.
 pub(crate) struct Context {
     pub client: Arc<Client>,
@@ -36,10 +49,11 @@ pub(crate) struct Context {
     pub watch: Option<Arc<Watch>>,
     /// For an EXEC, its commands.
     pub transaction: Option<Box<Transaction>>,
+    pub unit: Option<SharedUnit>,
 }
 
 impl Context {
     pub fn new(client: &Arc<Client>, mode: Mode) -> Self {
-        Self { client: Arc::clone(client), mode, watch: None, transaction: None }
+        Self { client: Arc::clone(client), mode, watch: None, transaction: None, unit: None }
     }
 }

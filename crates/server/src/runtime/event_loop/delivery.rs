@@ -31,6 +31,9 @@ impl EventLoop {
         let is_killed = connection.session.client().is_closed();
         let whole =
             batch.replies(segment, &mut connection.session, engine, durable, &mut self.scratch);
+        if connection.session.has_overflowed() {
+            return self.dismiss_overflowed(token);
+        }
         connection.is_staged = !is_killed
             && connection.output.bytes() == 0
             && !self.scratch.has_shared()

@@ -1,5 +1,6 @@
 //! Reads requests into batches, and stamps them.
 
+use super::limits::output_limit;
 use super::{EventLoop, MAX_IN_FLIGHT};
 use crate::net::connection::Parked;
 use crate::runtime::access;
@@ -7,12 +8,6 @@ use crate::runtime::host::ServerSink;
 use shardwell_engine::{Batch, Is, Planning, Reach, Stop};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
-
-/// A batch is closed at this size. Its data then stays in the core's cache, and the first clients
-/// have their replies while the loop reads the others.
-const BATCH_OPS: usize = 256;
-const BATCH_BYTES: usize = 64 << 10;
-const BATCH_CONNECTIONS: usize = 32;
 
 impl EventLoop {
     pub(super) fn may_plan_connections(&self) -> bool {
@@ -29,9 +24,7 @@ impl EventLoop {
             };
             batch.set_alone(self.handle.is_alone.load(Relaxed));
             while left > 0
-                && batch.weight() < BATCH_OPS
-                && batch.input.len() < BATCH_BYTES
-                && batch.segments() < BATCH_CONNECTIONS
+                && !batch.is_full()
                 && (batch.input.is_empty() || !self.next_wants_own_batch())
             {
                 if read == 0 {
@@ -127,6 +120,8 @@ impl EventLoop {
                 &mut batch.input,
                 self.worker.request_limits(session.mode()),
             );
+            let limit = output_limit(&self.settings, connection);
+            connection.session.set_output_limit(limit);
             let planning = Planning { token, restricted: runtime.restricts(connection.peer()) };
             let mut sink = ServerSink { runtime, recorder: self.recorder, while_busy: None };
             let planned = self.worker.plan(

@@ -4,6 +4,7 @@
 
 use super::EventLoop;
 use crate::net::connection::{Connection, Parked};
+use crate::settings::Settings;
 use shardwell_engine::Is;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,33 @@ const MAX_QUERY_BYTES: usize = 3 << 30;
 /// Until it has logged in, a client may hold only this much of requests, and of replies.
 const UNAUTHENTICATED_BYTES: usize = 1 << 20;
 
+/// The most that a connection's replies may take before it is closed, or zero.
+#[inline]
+pub(super) fn output_limit(settings: &Settings, connection: &Connection) -> usize {
+    let (own, of_all) =
+        (hard_limit(settings, connection), settings.maxmemory_clients.bytes(settings.maxmemory));
+    let counts = of_all > 0 && !connection.peer().no_evict.load(Relaxed);
+    (if counts && !(1..of_all).contains(&own) { of_all } else { own }) as usize
+}
+
+fn hard_limit(settings: &Settings, connection: &Connection) -> u64 {
+    let limits = &settings.client_output_buffer_limit;
+    if connection.session.mode().is(Is::Subscribed) { limits.pubsub } else { limits.normal }
+        .hard_bytes
+}
+
 impl EventLoop {
+    /// Closes a connection whose replies went over [`output_limit`] while they were being made.
+    pub(super) fn dismiss_overflowed(&mut self, token: usize) {
+        let (settings, stats) = (&self.settings, &self.runtime.clients.stats);
+        let Some(connection) = self.slots.get_mut(token) else { return };
+        if output_limit(settings, connection) as u64 == hard_limit(settings, connection) {
+            self.dismiss(token, &stats.over_output_limit, "client-output-buffer-limit");
+        } else {
+            self.dismiss(token, &stats.evicted, "maxmemory-clients");
+        }
+    }
+
     /// Counts a connection's buffers, and closes whoever is over a limit.
     pub(super) fn enforce_limits(&mut self, token: usize) {
         let Some(connection) = self.slots.get_mut(token) else { return };

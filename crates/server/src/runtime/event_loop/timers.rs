@@ -1,7 +1,7 @@
 //! What a loop does by the clock: timeouts of blocked commands, and its shard's upkeep.
 
 use super::{EventLoop, Message};
-use shardwell_engine::{Executor, Reach};
+use shardwell_engine::{Executor, Reach, ShardSet};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -63,16 +63,15 @@ impl EventLoop {
     }
 
     pub(super) fn fire_timers(&mut self, now: Instant) {
-        let mut timed_out = Vec::new();
+        let (mut timed_out, mut shards) = (Vec::new(), ShardSet::default());
         while let Some((deadline, token)) =
             self.timers.blocked.first().copied().filter(|(deadline, _)| *deadline < self.now_ms)
         {
             self.timers.blocked.pop_first();
-            timed_out.extend(
-                self.slots
-                    .get_mut(token)
-                    .map(|connection| (connection.session.client().clone(), deadline)),
-            );
+            if let Some(connection) = self.slots.get_mut(token) {
+                shards = shards.union(connection.session.awaited_shards(&self.runtime.engine));
+                timed_out.push((connection.session.client().clone(), deadline));
+            }
         }
         if !timed_out.is_empty() {
             let time_out = move |db: &mut Executor| {
@@ -82,7 +81,7 @@ impl EventLoop {
                     .filter(|(client, deadline)| client.blocked_until() == Some(*deadline));
                 still_blocked.for_each(|(client, _)| _ = db.unblock(client, None));
             };
-            self.tasks.push_back((Reach::Everything, Box::new(time_out)));
+            self.tasks.push_back((Reach::Shards(shards), Box::new(time_out)));
         }
 
         if self.timers.upkeep_at.take_if(|at| *at <= now).is_some() {
