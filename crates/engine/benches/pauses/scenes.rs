@@ -66,6 +66,8 @@ pub struct Plan {
     pub copies: bool,
     /// Rises with the work that this thread does.
     pub meter: fn() -> u64,
+    /// Does what a server does off the loop, after it has freed something there.
+    pub after_freeing: fn(),
 }
 
 /// By the plan's meter, the largest step of each of [`EVENTS`].
@@ -226,7 +228,10 @@ impl<'a> Stage<'a> {
         let result = run(&mut self.worker, &mut self.session, host);
         self.largest = self.largest.max((self.plan.meter)() - before);
         // A server has another thread do this.
-        self.garbage.0.clear();
+        if !self.garbage.0.is_empty() {
+            self.garbage.0.clear();
+            (self.plan.after_freeing)();
+        }
         result
     }
 

@@ -55,6 +55,7 @@ fn a_value_four_times_as_large_takes_no_larger_steps_to_save_evict_delete_or_exp
         upkeep_slice_nanos: 0,
         copies: false,
         meter: || WORK.get(),
+        after_freeing: || (),
     };
     for subject in SUBJECTS {
         let [small, large] = [1500, 6000].map(|elements| largest_steps(subject, &plan(elements)));
