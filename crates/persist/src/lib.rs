@@ -35,6 +35,6 @@ pub use places::Places;
 pub use privacy::{hide_user_data, user_data};
 pub use rdb_writer::Preface;
 pub use recovery::Loaded;
-pub use snapshot::{SLICE_BUDGET, Snapshot, Written};
+pub use snapshot::{Role, SLICE_BUDGET, Snapshot, Written};
 pub use store::Store;
 pub use tools::{Summary, check, export};

@@ -25,6 +25,8 @@ pub(crate) struct Manifest {
     pub merged: Option<Merged>,
     /// The snapshot is no save: it was taken only to shorten or start the log.
     pub is_log_base: bool,
+    /// A power cut may have torn the snapshot's files, though not its copy.
+    pub is_unsynced: bool,
     /// The log was switched off, so the data may have moved on without it.
     pub is_retired: bool,
     /// Files that may be at `dbfilename` without holding anything newer than this folder does.
@@ -139,6 +141,7 @@ impl Manifest {
                     manifest.merged = Some(Merged { fingerprint: Fingerprint(file), folder });
                 }
                 (1.., "base", []) => manifest.is_log_base = true,
+                (1.., "unsynced", []) => manifest.is_unsynced = true,
                 (1.., "retired", []) => manifest.is_retired = true,
                 (1.., "seen", &[file]) => manifest.seen.push(Fingerprint(file)),
                 (1.., "aside", &[generation]) => manifest.aside = generation,
@@ -167,6 +170,7 @@ impl Manifest {
             self.merged
                 .map(|merged| format!("merged {} {}\n", merged.fingerprint.0, merged.folder)),
             self.is_log_base.then(|| "base\n".into()),
+            self.is_unsynced.then(|| "unsynced\n".into()),
             self.is_retired.then(|| "retired\n".into()),
             (self.aside > 0).then(|| format!("aside {}\n", self.aside)),
         ];
@@ -216,6 +220,7 @@ mod tests {
             owner: Some(Owner { dump: hash_of(b""), log: Owner::ANY, folder: 3 }),
             merged: Some(Merged { fingerprint: Fingerprint(4), folder: 5 }),
             is_log_base: true,
+            is_unsynced: true,
             is_retired: true,
             seen: vec![Fingerprint(4), Fingerprint(6)],
             aside: 2,

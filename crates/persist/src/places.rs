@@ -41,7 +41,7 @@ enum Source {
     Own,
     /// The folder's snapshot, without a log that was switched off.
     OwnSnapshot,
-    /// The file at `dbfilename`, if there is one, beside own files that only a log has a use for.
+    /// The file at `dbfilename`, if there is one, and the own files stay for now.
     Dump,
     /// Redis's files, if there are any, in place of the folder's.
     Outside,
@@ -243,6 +243,7 @@ impl Places {
         match manifest.merged {
             _ if uses_log => Source::Own,
             _ if manifest.is_log_base => Source::Dump,
+            _ if manifest.is_unsynced && found.is_some() => Source::Dump,
             Some(merged) if found.is_some_and(|found| found != merged.fingerprint) => Source::Dump,
             // Whoever removes the file means to start empty, unless only the folder was copied here.
             Some(merged) if found.is_none() && store.disk().identity() == Some(merged.folder) => {

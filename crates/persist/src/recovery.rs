@@ -59,6 +59,7 @@ impl Store {
         let files = Files::on(&*disk, &manifest, options)?;
         let (data, aux, end) = files.load(dataset)?;
         self.cut_log(&end)?;
+        self.sync_snapshot()?;
         let start = LogStart {
             last_ticket: end.last_ticket,
             log_bytes: end.used_bytes,

@@ -6,7 +6,7 @@
 
 mod sink;
 
-use crate::disk::DiskFile;
+use crate::disk::{Disk, DiskFile};
 use crate::dump::Dump;
 use crate::manifest::{FileSet, Merged};
 use crate::rdb_writer::{Preface, RdbWriter, Records};
@@ -23,12 +23,23 @@ pub const SLICE_BUDGET: usize = 192 << 10;
 /// Syncing as the files grow keeps the disk busy meanwhile, and leaves little for the end.
 const SYNC_EVERY_BYTES: usize = 8 << 20;
 
+/// What a snapshot is for.
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    /// Only for the log to start from.
+    LogBase,
+    /// It replaces the file at `dbfilename` too.
+    Save { dump: &'a Dump, is_followed_by_log: bool },
+}
+
 /// A snapshot whose files are on disk, for the log to [adopt](crate::Log::adopt).
 #[derive(Clone, Copy, Debug)]
 pub struct Written {
     pub(crate) set: FileSet,
     pub(crate) merged: Option<Merged>,
     pub(crate) is_log_base: bool,
+    /// Only the merged file is synced. Call [`Store::sync_snapshot`] once it is adopted.
+    pub is_unsynced: bool,
     /// The size of the shards' files together.
     pub bytes: u64,
 }
@@ -62,8 +73,8 @@ impl Snapshot {
         (Self { chunks, shards }, (0..shards).map(sink).collect())
     }
 
-    /// Writes and syncs the files of `set`. With `dump` it is a save, and replaces that file too;
-    /// without, it serves only the log.
+    /// Writes the files of `set`, and makes the data safe. If one copy is enough for that, a large
+    /// snapshot does not wait for the disk to take both.
     ///
     /// `request_slice` must see to it that the shard saves some more, now or soon. If the data is
     /// replaced meanwhile, the error is of the kind `Interrupted`.
@@ -71,18 +82,42 @@ impl Snapshot {
         self,
         store: &Store,
         set: FileSet,
-        dump: Option<&Dump>,
+        role: Role,
         preface: &Preface,
         request_slice: impl FnMut(usize) -> io::Result<()>,
     ) -> io::Result<Written> {
         let files = store.create(set.snapshot_names())?;
         let files: Vec<&dyn DiskFile> = files.iter().map(|file| &**file).collect();
-        let (is_log_base, dump) = (dump.is_none(), dump.filter(|dump| !dump.name.is_empty()));
+        let (dump, needs_files) = match role {
+            Role::Save { dump, is_followed_by_log } if !dump.name.is_empty() => {
+                (Some(dump), is_followed_by_log)
+            }
+            _ => (None, true),
+        };
         let draft = dump.map(|dump| dump.create_draft(store)).transpose()?;
-        let bytes = self.write_synced(store, &files, draft.as_deref(), preface, request_slice);
+        let urgent =
+            [if needs_files { &files[..] } else { &[] }, draft.as_deref().as_slice()].concat();
+        let bytes = self.write_synced(
+            &*store.disk(),
+            &files,
+            draft.as_deref(),
+            &urgent,
+            preface,
+            request_slice,
+        );
         let written = bytes.and_then(|bytes| {
+            let is_unsynced = !needs_files && bytes >= SYNC_EVERY_BYTES as u64;
+            if !needs_files && !is_unsynced {
+                store.disk().sync_files(&files)?;
+            }
             let merged = dump.map(|dump| dump.publish(store)).transpose()?;
-            Ok(Written { set, merged, is_log_base, bytes })
+            Ok(Written {
+                set,
+                merged,
+                is_log_base: matches!(role, Role::LogBase),
+                is_unsynced,
+                bytes,
+            })
         });
         written.inspect_err(|_| dump.iter().for_each(|dump| dump.discard_draft(store)))
     }
@@ -98,19 +133,20 @@ impl Snapshot {
         file.size()
     }
 
+    /// Syncs those of the files that are `urgent`.
     fn write_synced(
         self,
-        store: &Store,
+        disk: &dyn Disk,
         files: &[&dyn DiskFile],
         merged: Option<&dyn DiskFile>,
+        urgent: &[&dyn DiskFile],
         preface: &Preface,
         request_slice: impl FnMut(usize) -> io::Result<()>,
     ) -> io::Result<u64> {
-        let (disk, all) = (store.disk(), [files, merged.as_slice()].concat());
         std::thread::scope(|scope| {
             let (ask_for_sync, requests) = crossbeam_channel::bounded(1);
             let syncer = std::thread::Builder::new().spawn_scoped(scope, || {
-                requests.into_iter().try_for_each(|()| disk.sync_files(&all))
+                requests.into_iter().try_for_each(|()| disk.sync_files(urgent))
             })?;
             let mut unsynced = 0;
             let bytes = self.write(files, merged, preface, request_slice, move |written| {
@@ -120,7 +156,7 @@ impl Snapshot {
                 }
             })?;
             syncer.join().expect("a sync cannot panic")?;
-            disk.sync_files(&all).map(|()| bytes)
+            disk.sync_files(urgent).map(|()| bytes)
         })
     }
 

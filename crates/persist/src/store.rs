@@ -1,11 +1,11 @@
 //! The data folder of a running server.
 //!
 //! Invariant: whichever manifest a crash leaves behind, every file that it names is there.
-//! So files are synced before a manifest names them, and removed only after one that does not
+//! So files are synced before a manifest relies on them, and removed only after one that does not
 //! name them is known to be on disk. Only what a snapshot has replaced is ever removed; whatever
 //! else is given up goes into a subfolder `aside-N`.
 
-use crate::disk::{Disk, DiskFile, FileReader};
+use crate::disk::{Disk, DiskFile, FileReader, if_found};
 use crate::error::{Error, Result, WayOut};
 use crate::manifest::{FileSet, MANIFEST, Manifest, generation_of};
 use parking_lot::{Mutex, RwLock};
@@ -198,6 +198,18 @@ impl Store {
             copy.sync()?;
         }
         aside.sync_names().map(|()| aside.path(""))
+    }
+
+    /// Syncs the snapshot's files, if only its merged copy has been.
+    pub fn sync_snapshot(&self) -> io::Result<()> {
+        let (manifest, disk) = (self.manifest(), self.disk());
+        let Some(set) = manifest.snapshot.filter(|_| manifest.is_unsynced) else { return Ok(()) };
+        for name in set.snapshot_names() {
+            // The next snapshot may have removed it.
+            let Some(file) = if_found(disk.open(&name))? else { return Ok(()) };
+            file.sync()?;
+        }
+        self.switch(|manifest| manifest.is_unsynced &= manifest.snapshot != Some(set))
     }
 
     /// Clears up after the snapshot `set`: what it replaced if it was adopted, and else itself.

@@ -250,6 +250,7 @@ impl LogWriter {
         self.log.store.replace(sets_aside, |manifest| {
             manifest.snapshot = Some(snapshot);
             (manifest.merged, manifest.is_log_base) = (written.merged, written.is_log_base);
+            manifest.is_unsynced = written.is_unsynced;
             if let Some(merged) = written.merged {
                 manifest.seen = vec![merged.fingerprint];
             }

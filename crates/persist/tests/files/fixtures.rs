@@ -1,6 +1,6 @@
 //! Folders written by earlier releases. Add one for each new version of the format, and change none.
 
-use crate::{call, empty, engine};
+use crate::{call, empty, engine, places};
 use shardwell_engine::Standalone;
 use shardwell_persist::{LoadOptions, Loaded, Places};
 use std::fs;
@@ -18,14 +18,7 @@ fn copy(from: &Path, to: &Path) {
 fn open(fixture: &str, inside: &str, dbfilename: &str, appendonly: bool) -> Loaded {
     let dir = tempfile::tempdir().unwrap();
     copy(&Path::new("tests/fixtures").join(fixture), &dir.path().join(inside));
-    let places = Places {
-        dir: dir.path().into(),
-        dbfilename: dbfilename.into(),
-        appenddirname: "appendonlydir".into(),
-        appendfilename: "appendonly.aof".into(),
-        appendonly,
-        databases: 16,
-    };
+    let places = Places { dbfilename: dbfilename.into(), appendonly, ..places(dir.path()) };
     let start = || places.recover(Some(&places.open().unwrap()), empty(), &LoadOptions::default());
     start().unwrap();
     start().unwrap()

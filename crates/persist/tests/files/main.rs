@@ -6,10 +6,23 @@ mod properties;
 mod snapshot;
 
 use shardwell_engine::{Dataset, Mode, Rules, Standalone};
+use shardwell_persist::Places;
 use shardwell_resp::{Reply, write_command};
+use std::path::Path;
 
 fn empty() -> Dataset {
     Dataset::new(3, 16, 1)
+}
+
+fn places(dir: &Path) -> Places {
+    Places {
+        dir: dir.into(),
+        dbfilename: "dump.rdb".into(),
+        appenddirname: "appendonlydir".into(),
+        appendfilename: "appendonly.aof".into(),
+        appendonly: false,
+        databases: 16,
+    }
 }
 
 fn engine(dataset: Dataset) -> Standalone {

@@ -1,7 +1,7 @@
-use crate::{call, empty, engine};
+use crate::{call, empty, engine, places};
 use fastrand::Rng;
 use shardwell_engine::{Reach, Standalone};
-use shardwell_persist::{LoadOptions, Preface, Snapshot, load_rdb};
+use shardwell_persist::{LoadOptions, Log, Preface, Role, Snapshot, load_rdb};
 use std::io::{self, Read, Seek};
 
 const LARGE: usize = 6;
@@ -58,6 +58,39 @@ fn large_values_go_in_pieces_between_writes_and_other_shards() {
             slices > 20 && content(&mut load(&file.unwrap()).unwrap()) == at_cut,
             "seed {seed}"
         );
+    }
+}
+
+#[test]
+fn a_large_save_rests_on_the_merged_file_until_the_shards_files_are_synced() {
+    for is_synced in [false, true] {
+        let (dir, options) = (tempfile::tempdir().unwrap(), LoadOptions::default());
+        let (places, mut standalone) = (places(dir.path()), engine(empty()));
+        let store = places.open().unwrap();
+        let start = places.recover(Some(&store), empty(), &options).unwrap().start;
+        let (log, mut writer) = Log::new(store.into(), start);
+        call(&mut standalone, "SETRANGE large 9000000 x");
+        let (snapshot, sinks) = Snapshot::new(3, false);
+        standalone.task(Reach::Everything, |db| db.begin_snapshot(sinks, false));
+        let (set, role) = (
+            log.store().new_file_set(3),
+            Role::Save { dump: &places.dump(), is_followed_by_log: false },
+        );
+        let written = snapshot.write_set(log.store(), set, role, &Preface::default(), |shard| {
+            standalone.task(Reach::Shard(shard), |db| db.save_some(1 << 20));
+            Ok(())
+        });
+        let adopted = log.adopt(written.unwrap());
+        writer.round(std::time::Instant::now());
+        adopted.recv().unwrap().unwrap();
+        if is_synced {
+            log.store().sync_snapshot().unwrap();
+        }
+        drop((log, writer));
+
+        std::fs::write(places.folder().join("snapshot-1-0.rdb"), "").unwrap();
+        let loaded = places.recover(Some(&places.open().unwrap()), empty(), &options);
+        assert_eq!(loaded.ok().map(|loaded| loaded.data.dataset.keys()), (!is_synced).then_some(1));
     }
 }
 

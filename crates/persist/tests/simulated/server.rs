@@ -5,7 +5,7 @@ use crate::disk::SimulatedDisk;
 use fastrand::Rng;
 use shardwell_engine::{Dataset, SavedKey, ValueRef};
 use shardwell_persist::{BadTail, Data, LoadOptions, Loaded, Log, LogWriter, Preface, Result};
-use shardwell_persist::{Snapshot, Store, SyncPolicy};
+use shardwell_persist::{Role, Snapshot, Store, SyncPolicy};
 use shardwell_resp::write_command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -124,16 +124,19 @@ impl Server {
         if logs {
             log.begin_segment(set);
         }
-        let written = snapshot.write_set(log.store(), set, None, &Preface::default(), |shard| {
-            self.act_quickly();
-            for (key, text) in self.history[cut].0.iter().enumerate().skip(shard).step_by(shards) {
-                let (key, value) = (&[key as u8], ValueRef::Text(text));
-                sinks[shard]
-                    .save(SavedKey { db: 0, key, value, deadline: None }, &mut { usize::MAX });
-            }
-            sinks[shard].flush(true);
-            Ok(())
-        });
+        let written =
+            snapshot.write_set(log.store(), set, Role::LogBase, &Preface::default(), |shard| {
+                self.act_quickly();
+                for (key, text) in
+                    self.history[cut].0.iter().enumerate().skip(shard).step_by(shards)
+                {
+                    let (key, value) = (&[key as u8], ValueRef::Text(text));
+                    sinks[shard]
+                        .save(SavedKey { db: 0, key, value, deadline: None }, &mut { usize::MAX });
+                }
+                sinks[shard].flush(true);
+                Ok(())
+            });
         let adopted = written.and_then(|written| {
             let outcome = log.adopt(written);
             self.write();

@@ -6,9 +6,10 @@
 use super::folder::{claim_folder, places};
 use super::jobs::{Outcome, Purpose, Transfer};
 use crate::observe::now_ms;
+use crate::observe::threads::spawn;
 use crate::persistence::Persistence;
 use shardwell_engine::{Keyspace, Reach, SnapshotSink};
-use shardwell_persist::{Aux, Preface, SLICE_BUDGET, Snapshot};
+use shardwell_persist::{Aux, Preface, Role, SLICE_BUDGET, Snapshot};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -89,16 +90,25 @@ fn write_and_adopt(
     });
     begun(Ok(()));
     // Only a log has a use for a snapshot that is no save.
-    let dump = (purpose == Purpose::Save || !is_logging).then(|| places.dump());
-    let written = snapshot
-        .write_set(store, set, dump.as_ref(), &preface, |shard| next_slice(persistence, shard));
+    let (is_save, dump) = (purpose == Purpose::Save || !is_logging, &places.dump());
+    let role =
+        if is_save { Role::Save { dump, is_followed_by_log: is_logging } } else { Role::LogBase };
+    let written =
+        snapshot.write_set(store, set, role, &preface, |shard| next_slice(persistence, shard));
     let adopted = written.inspect_err(|_| abandon(persistence)).and_then(|written| {
-        log.adopt(written).recv().expect("the log's writer answers").map(|()| written.bytes)
+        log.adopt(written).recv().expect("the log's writer answers").map(|()| written)
     });
     store.sweep(set);
-    let (bytes, mut jobs) = (adopted?, jobs.lock());
-    (jobs.snapshot_bytes, jobs.rewrites.failures) = (bytes, 0);
-    if dump.is_some() {
+    let adopted = adopted?;
+    if adopted.is_unsynced {
+        // Until this has succeeded, a start loads the merged file.
+        let complain = |cause| log::warn!("Cannot sync the shards' files: {cause}");
+        spawn("sync", move || store.sync_snapshot().unwrap_or_else(complain))
+            .unwrap_or_else(complain);
+    }
+    let mut jobs = jobs.lock();
+    (jobs.snapshot_bytes, jobs.rewrites.failures) = (adopted.bytes, 0);
+    if is_save {
         (jobs.saved_ms, jobs.saved_changes, jobs.saves.failures) = (now_ms(), changes, 0);
     }
     Ok(())

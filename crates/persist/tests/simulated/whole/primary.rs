@@ -11,7 +11,9 @@ use parking_lot::Mutex;
 use shardwell_engine::{
     Call, Client, Commit, Dataset, Executor, Measured, Mode, Reach, Rules, Sink, Task,
 };
-use shardwell_persist::{Aux, Disk, Dump, Log, LogWriter, Preface, Snapshot, Store, SyncPolicy};
+use shardwell_persist::{
+    Aux, Disk, Dump, Log, LogWriter, Preface, Role, Snapshot, Store, SyncPolicy,
+};
 use shardwell_repl::{Announcement, Config, Node, Output, Psync};
 use shardwell_rig::{Command, encode};
 use std::collections::VecDeque;
@@ -308,10 +310,13 @@ impl Primary {
             outputs.node.lock().saved_fields()
         });
         let dump = self.dump.clone();
+        let role = if is_save {
+            Role::Save { dump: &dump, is_followed_by_log: logs }
+        } else {
+            Role::LogBase
+        };
         let written =
-            snapshot.write_set(log.store(), set, is_save.then_some(&dump), &preface, |shard| {
-                self.slice(shard)
-            });
+            snapshot.write_set(log.store(), set, role, &preface, |shard| self.slice(shard));
         if is_save {
             self.record.dump(steps, written.is_ok());
         }
