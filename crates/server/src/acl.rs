@@ -7,6 +7,7 @@
 //! comparison.
 
 mod category;
+mod databases;
 mod denials;
 mod file;
 mod selector;
@@ -18,7 +19,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::{Mutex, RwLock};
-use shardwell_engine::{Args, Command, CommandTable, Is, Mode};
+use shardwell_engine::{Args, Call, Caller, Command, CommandTable, Is, Mode};
+use shardwell_resp::parse_int;
 
 use crate::settings::{PubsubDefault, Settings};
 
@@ -37,6 +39,7 @@ pub struct Grammar {
     commands: &'static CommandTable,
     /// Whether a new user or selector starts with every channel.
     all_channels: bool,
+    databases: usize,
 }
 
 pub struct Acl {
@@ -55,11 +58,25 @@ pub struct Login {
     unrestricted_at: AtomicU64,
     /// The user, and the epoch of that copy. Absent for the default user, until it is first needed.
     held: Mutex<Option<(Arc<User>, u64)>>,
+    /// What the open transaction will have selected when its next command runs. It only makes
+    /// refusals early: EXEC checks each command again.
+    queued_db: Mutex<Option<usize>>,
 }
 
 impl Login {
     pub fn user_name(&self) -> Vec<u8> {
         self.held.lock().as_ref().map_or(DEFAULT_USER, |(user, _)| &user.name).to_vec()
+    }
+
+    /// Follows the SELECTs in a transaction. `call` has passed its check.
+    pub fn note(&self, call: &Call) {
+        match (call.caller, call.command.name) {
+            (Caller::Queue, "select") => {
+                *self.queued_db.lock() = parse_int(&call.args[1]).and_then(|db| db.try_into().ok());
+            }
+            (_, "multi" | "exec" | "discard") => *self.queued_db.lock() = None,
+            _ => {}
+        }
     }
 
     /// Returns to the default user.
@@ -105,7 +122,7 @@ impl Acl {
 
     fn grammar(&self, settings: &Settings) -> Grammar {
         let all_channels = settings.acl_pubsub_default == PubsubDefault::AllChannels;
-        Grammar { commands: self.commands, all_channels }
+        Grammar { commands: self.commands, all_channels, databases: settings.databases }
     }
 
     fn change<T>(&self, edit: impl FnOnce(&mut Users) -> T) -> T {
@@ -180,13 +197,15 @@ impl Acl {
         self.user(name).filter(|user| user.enabled).map(|user| login.hold(Some(user))).is_some()
     }
 
-    /// Whether the connection may run a command with these arguments.
+    /// Whether the connection may make this call.
     #[inline]
-    pub fn check(&self, login: &Login, command: &Command, args: &Args) -> Result<(), Denial> {
+    pub fn check(&self, login: &Login, call: &Call) -> Result<(), Denial> {
         if login.unrestricted_at.load(Relaxed) == self.epoch.load(Acquire) {
             return Ok(());
         }
-        self.as_user(login, |user| user.check(command, args))
+        let queued_db = (call.caller == Caller::Queue).then(|| *login.queued_db.lock()).flatten();
+        let db = queued_db.unwrap_or(call.mode.db());
+        self.as_user(login, |user| user.check(call.command, call.args, db))
     }
 
     /// Whether the connection may run any command at all, so that none needs a check.
@@ -197,8 +216,14 @@ impl Acl {
     }
 
     /// Whether a command that finds its keys as it runs, such as SORT BY, may read any of them.
-    pub fn may_read_all_keys(&self, login: &Login, command: &Command, args: &Args) -> bool {
-        self.as_user(login, |user| user.may_read_all_keys(command, args))
+    pub fn may_read_all_keys(
+        &self,
+        login: &Login,
+        command: &Command,
+        args: &Args,
+        db: usize,
+    ) -> bool {
+        self.as_user(login, |user| user.may_read_all_keys(command, args, db))
     }
 
     #[inline(never)]
@@ -209,7 +234,7 @@ impl Acl {
         let (user, _) = held.get_or_insert_with(|| {
             let name = stale.as_ref().map_or(DEFAULT_USER, |(user, _)| &user.name);
             // The connections of a deleted user are being closed, and may do nothing meanwhile.
-            let grammar = Grammar { commands: self.commands, all_channels: false };
+            let grammar = Grammar { commands: self.commands, all_channels: false, databases: 0 };
             let user = self.user(name).unwrap_or_else(|| Arc::new(User::new(name, grammar)));
             if user.is_unrestricted() {
                 login.unrestricted_at.store(epoch, Relaxed);

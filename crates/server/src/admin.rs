@@ -3,9 +3,11 @@
 mod acl;
 mod client;
 mod cluster;
+mod command_log;
 mod config;
 mod connection;
 mod debug;
+mod hotkeys;
 pub mod info;
 mod introspection;
 mod latency;
@@ -15,11 +17,9 @@ pub mod migrate;
 mod persistence;
 mod replication;
 pub mod shutdown;
-mod slowlog;
 mod table;
 mod wait;
 
-pub use config::apply_settings;
 pub use table::{bind, table};
 
 use crate::acl::Acl;

@@ -1,34 +1,37 @@
 //! What the server knows of itself: the time, its threads and memory, its log, slow commands,
-//! latency and rates.
+//! hot keys, latency and rates.
 //!
 //! Invariant: a call that is neither slow nor sampled never gets here, and one that is only sampled
 //! takes no lock that another loop takes.
 
 pub mod allocator;
+mod command_log;
+mod heaviest;
+pub mod hot_keys;
 pub mod logging;
 mod monitor;
 pub mod oom_score;
 pub mod process;
 mod rates;
+mod recorders;
 mod redact;
-mod slowlog;
 mod spikes;
 pub mod threads;
-mod timings;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use shardwell_engine::{Call, CommandTable, Flag};
+use shardwell_engine::{Call, CommandTable, Flag, Keyspace, Measured};
 
 use crate::settings::Settings;
 
+pub use command_log::{CommandLog, Excess, request_bytes};
 pub use monitor::monitor_line;
 pub use rates::Totals;
+pub use recorders::Recorder;
 pub use spikes::{History, Spikes};
-pub use timings::Recorder;
 
 /// How often the main thread does its periodic work.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -47,17 +50,20 @@ pub trait Origin {
 
 pub struct Observer {
     pub started: Instant,
-    pub slowlog: Mutex<slowlog::Slowlog>,
+    pub slow_calls: CommandLog,
+    pub large_requests: CommandLog,
+    pub large_replies: CommandLog,
     pub spikes: Mutex<Spikes>,
-    pub timings: timings::Timings,
+    pub recorders: recorders::Recorders,
+    /// The running session of HOTKEYS, or else the last.
+    hot_keys: Mutex<Option<hot_keys::Session>>,
     pub rates: Mutex<rates::Rates>,
     /// Tells Sentinel that the process has restarted.
     pub run_id: String,
     pub resident_at_start: usize,
-    peak_memory: AtomicUsize,
+    /// The most bytes seen in use, and when.
+    peak_memory: Mutex<(usize, i64)>,
     /// Copies of settings. A threshold is `u64::MAX` when it is off.
-    slow_micros: AtomicU64,
-    slowlog_len: AtomicUsize,
     spike_millis: AtomicU64,
     keeps_timings: AtomicBool,
 }
@@ -68,15 +74,16 @@ impl Observer {
         getrandom::fill(&mut run_id).expect("the hash seed came from the same source");
         let observer = Self {
             started: Instant::now(),
-            slowlog: Mutex::default(),
+            slow_calls: CommandLog::default(),
+            large_requests: CommandLog::default(),
+            large_replies: CommandLog::default(),
             spikes: Mutex::default(),
-            timings: timings::Timings::new(commands.all().len()),
+            recorders: recorders::Recorders::new(commands.all().len()),
+            hot_keys: None.into(),
             rates: Mutex::default(),
             run_id: hex::encode(run_id),
             resident_at_start: process::resident_bytes(),
-            peak_memory: 0.into(),
-            slow_micros: 0.into(),
-            slowlog_len: 0.into(),
+            peak_memory: Mutex::default(),
             spike_millis: 0.into(),
             keeps_timings: false.into(),
         };
@@ -86,46 +93,55 @@ impl Observer {
 
     pub fn reconfigure(&self, settings: &Settings) {
         let spike_millis = Some(settings.latency_monitor_threshold).filter(|millis| *millis > 0);
-        self.slow_micros.store(settings.slowlog_log_slower_than as u64, Relaxed);
-        self.slowlog_len.store(settings.slowlog_max_len, Relaxed);
+        let Settings { slowlog_log_slower_than, slowlog_max_len, .. } = *settings;
+        self.slow_calls.reconfigure(slowlog_log_slower_than, slowlog_max_len, settings);
+        self.large_requests.reconfigure(
+            settings.commandlog_request_larger_than,
+            settings.commandlog_large_request_max_len,
+            settings,
+        );
+        self.large_replies.reconfigure(
+            settings.commandlog_reply_larger_than,
+            settings.commandlog_large_reply_max_len,
+            settings,
+        );
         self.spike_millis.store(spike_millis.unwrap_or(u64::MAX), Relaxed);
         self.keeps_timings.store(settings.latency_tracking, Relaxed);
     }
 
     pub fn new_recorder(&self) -> &'static Recorder {
-        self.timings.new_recorder()
+        self.recorders.add()
     }
 
-    /// A call took this long, and stands for `weight` calls.
-    pub fn timed(
-        &self,
-        recorder: &Recorder,
-        call: &Call,
-        origin: &dyn Origin,
-        nanos: u64,
-        weight: u64,
-    ) {
-        if self.keeps_timings.load(Relaxed) {
-            recorder.record(call.command.id, nanos, weight);
-        }
+    pub fn timed(&self, recorder: &Recorder, call: &Call, origin: &dyn Origin, measured: Measured) {
+        recorder.record(call, measured, self.keeps_timings.load(Relaxed));
         let event = if call.command.has(Flag::Fast) { "fast-command" } else { "command" };
-        self.spike(event, Duration::from_nanos(nanos));
-        if nanos / 1000 >= self.slow_micros.load(Relaxed) && !call.command.has(Flag::SkipSlowlog) {
-            self.log_slow(call, origin, nanos / 1000);
-        }
+        self.spike(event, Duration::from_nanos(measured.nanos));
+        self.slow_calls.offer(call, origin, measured.nanos / 1000);
     }
 
-    #[cold]
-    fn log_slow(&self, call: &Call, origin: &dyn Origin, micros: u64) {
-        let slow = slowlog::SlowCall {
-            id: 0,
-            unix_seconds: now_ms() / 1000,
-            micros,
-            args: slowlog::abridged(call),
-            address: origin.address().into(),
-            client_name: origin.name(),
-        };
-        self.slowlog.lock().add(slow, self.slowlog_len.load(Relaxed));
+    /// Whether a sample of the quick commands is not enough.
+    pub fn times_every_call(&self) -> bool {
+        // A quick command never takes a millisecond, so only a lower threshold needs to see them all.
+        self.slow_calls.wants(999) || self.hot_keys().is_some_and(|session| session.is_active())
+    }
+
+    pub fn hot_keys(&self) -> Option<hot_keys::Session> {
+        *self.hot_keys.lock()
+    }
+
+    /// Starts, stops or forgets the session of HOTKEYS. Only a barrier may call this.
+    pub fn set_hot_keys(&self, db: &mut Keyspace, session: Option<hot_keys::Session>) {
+        *self.hot_keys.lock() = session;
+        self.recorders.set_plan(session.filter(|it| it.is_active()).map(|it| it.plan));
+        db.change_rules(|rules| rules.time_every_call = self.times_every_call());
+    }
+
+    /// Stops the session if its DURATION is over. Only a barrier may call this.
+    pub fn stop_overdue_hot_keys(&self, db: &mut Keyspace) {
+        if let Some(session) = self.hot_keys().filter(|session| session.is_overdue()) {
+            self.set_hot_keys(db, Some(session.stopped()));
+        }
     }
 
     /// Tells the latency monitor how long an event took.
@@ -139,17 +155,27 @@ impl Observer {
 
     /// The most memory seen in use, `used` included.
     pub fn peak_memory(&self, used: usize) -> usize {
-        self.peak_memory.fetch_max(used, Relaxed).max(used)
+        let mut peak = self.peak_memory.lock();
+        if used > peak.0 {
+            *peak = (used, now_ms());
+        }
+        peak.0
+    }
+
+    pub fn peak_memory_ms(&self) -> i64 {
+        self.peak_memory.lock().1
     }
 
     pub fn reset_stats(&self) {
-        self.timings.reset();
+        self.recorders.reset_timings();
+        self.slow_calls.kept.lock().excess.clear();
         self.rates.lock().reset();
-        self.peak_memory.store(0, Relaxed);
+        *self.peak_memory.lock() = (0, now_ms());
     }
 
     pub fn tick(&self, used_bytes: usize, totals: Totals) {
         self.peak_memory(used_bytes);
+        self.recorders.tick();
         self.rates.lock().sample(totals);
     }
 }

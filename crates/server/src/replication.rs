@@ -4,6 +4,7 @@
 //! the backlog, under one lock. Whoever releases that lock first does what the node has asked for.
 
 mod full_sync;
+mod redirect;
 mod sender;
 mod spool;
 mod uplink;
@@ -62,6 +63,8 @@ pub struct Replication {
     is_read_only: AtomicBool,
     is_stale: AtomicBool,
     lacks_replicas: AtomicBool,
+    /// Whether it is a replica, with no failover that may yet be called off.
+    is_settled_replica: AtomicBool,
 }
 
 struct State {
@@ -123,6 +126,7 @@ impl Replication {
             is_read_only: false.into(),
             is_stale: false.into(),
             lacks_replicas: false.into(),
+            is_settled_replica: false.into(),
         }
     }
 
@@ -148,9 +152,13 @@ impl Replication {
         let logging = self.persistence.needs_effects() || node.needs_effects();
         drop(node);
         db.change_rules(|rules| (rules.logging, rules.replica) = (logging, primary.is_some()));
+        self.is_settled_replica.store(primary.is_some() && !is_failing_over, SeqCst);
         if primary != old_primary {
-            primary.iter().for_each(|_| db.unblock_all(&Node::DEMOTED));
             let primary = primary.map(|Address { host, port }| Primary { host, port });
+            if let Some(primary) = &primary {
+                self.redirect_blocked(db, primary);
+                db.unblock_all(&Node::DEMOTED);
+            }
             self.settings.record(|settings| settings.replicaof = primary);
         }
         match (was_failing_over, is_failing_over) {
@@ -177,6 +185,7 @@ impl Replication {
     }
 
     pub fn admit(&self, call: &Call) -> Result<()> {
+        self.redirect(call)?;
         match call.caller {
             // A transaction was admitted as a whole, and a waiter when it blocked.
             Caller::Exec | Caller::Waiter => Ok(()),

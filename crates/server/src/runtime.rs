@@ -42,5 +42,6 @@ impl Runtime {
             || self.pause.is_on()
             || self.persistence.is_restricting()
             || self.replication.is_restricting()
+            || self.replication.may_redirect(peer)
     }
 }

@@ -272,3 +272,34 @@ fn generated_commands_need_the_same_key_rights_as_in_redis() {
     }
     assert!(differences.is_empty(), "{:#?}", differences.values());
 }
+
+#[test]
+fn a_user_reaches_no_other_database_by_any_route() {
+    let server = start("");
+    let mut client = user(&server, "tenant", "+@all ~* db=1,2");
+    client.must("PING");
+    for line in ["GET k", "DBSIZE", "WATCH k", "MOVE k 1", "COPY k j DB 1", "SELECT 3"] {
+        assert_denied(&mut client, line);
+    }
+    client.pipeline(["SELECT 1", "SET k v", "COPY k DB DB 2", "SWAPDB 1 2"]);
+    assert_eq!(client.call("GET DB"), "v");
+    for line in ["MOVE DB 0", "COPY DB j DB 2 REPLACE DB 0", "SWAPDB 1 0", "FLUSHALL"] {
+        assert_denied(&mut client, line);
+    }
+    assert!(client.call("SELECT 99").is_error("ERR DB index is out of range"));
+    assert!(client.call(r#"EVAL "redis.call('SELECT', 0)" 0"#).is_error("ERR ACL failure"));
+    assert_eq!(client.info_int("acl_access_denied_db"), 11);
+    assert_eq!(*client.call("ACL LOG 1")[0].field("reason"), "database");
+
+    // Each queued command is judged in the database that it will run in.
+    let mut client = user(&server, "split", "(db=0 +@all -get ~*) (db=1 +@all -set ~*)");
+    let replies = client.pipeline(["MULTI", "SET k 1", "SELECT 1", "GET DB", "EXEC"]);
+    assert_eq!(replies[4], ["OK", "OK", "v"]);
+    assert!(client.pipeline(["MULTI", "SELECT 0", "GET k", "EXEC"])[2].is_error("NOPERM"));
+    assert_eq!(client.pipeline(["MULTI", "GET DB", "EXEC"])[2], ["v"]);
+
+    let mut admin = server.client();
+    assert_eq!(*admin.call("ACL GETUSER tenant").field("databases"), "db=1,2");
+    admin.must("ACL SETUSER tenant resetpass resetdbs");
+    assert!(admin.call("ACL LIST")[2].text().ends_with(" resetdbs +@all"));
+}

@@ -3,6 +3,8 @@
 mod inspect {
     mod clients;
     mod commands;
+    mod hot_keys;
+    mod sizes;
     mod statistics;
 }
 

@@ -46,7 +46,13 @@ impl Batch {
     #[cold]
     pub fn review(&mut self, segment: usize, engine: &Engine, mut visit: impl FnMut(&Call, usize)) {
         let ops = self.segments[segment].ops.clone();
-        let lengths: Vec<_> = ops.clone().map(|index| self.reply_of(index).1.len()).collect();
+        let lengths: Vec<_> = ops
+            .clone()
+            .map(|index| {
+                let (reply, range) = self.reply_of(index);
+                reply.len_of(range)
+            })
+            .collect();
         let mut lengths = lengths.into_iter();
         let header = |count: usize| count.ilog10() as usize + ARRAY_OF_ONE;
         for pieces in self.ops[ops].chunk_by(|_, next| next.command.is_some() && !next.counts) {
@@ -54,8 +60,12 @@ impl Batch {
             let Some(command) = first.command else { continue };
             let reply_bytes = match first.keep {
                 Keep::Element => header(pieces.len()) + sum - pieces.len() * ARRAY_OF_ONE,
+                Keep::Share => sum,
                 _ => sum / pieces.len(),
             };
+            // Each shard's share has all the arguments.
+            let pieces =
+                if pieces[pieces.len() - 1].spans == first.spans { &pieces[..1] } else { pieces };
             let after_name = |op: &Op| op.spans.start + 1..op.spans.end;
             let spans =
                 std::iter::once(first.spans.start).chain(pieces.iter().flat_map(after_name));

@@ -15,11 +15,12 @@ pub enum Reason {
     Key,
     Channel,
     TlsCert,
+    Database,
 }
 
 impl Reason {
     pub fn name(self) -> &'static str {
-        ["auth", "command", "key", "channel", "tls-cert"][self as usize]
+        ["auth", "command", "key", "channel", "tls-cert", "database"][self as usize]
     }
 }
 
@@ -28,7 +29,7 @@ pub struct Attempt {
     pub reason: Reason,
     /// `toplevel`, `multi` or `lua`.
     pub context: &'static str,
-    /// The command, key or channel.
+    /// The command, key, channel or database.
     pub object: Vec<u8>,
     pub user_name: Vec<u8>,
 }
@@ -52,7 +53,7 @@ struct Record {
     /// Newest first.
     entries: VecDeque<Entry>,
     next_id: usize,
-    totals: [u64; 5],
+    totals: [u64; 6],
 }
 
 impl Denials {
@@ -88,6 +89,6 @@ impl Denials {
     }
 
     pub fn reset_totals(&self) {
-        self.0.lock().totals = [0; 5];
+        self.0.lock().totals = Default::default();
     }
 }

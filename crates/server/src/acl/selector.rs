@@ -1,9 +1,10 @@
-//! A selector: one set of commands, keys and channels that are allowed together.
+//! A selector: one set of commands, keys, channels and databases that are allowed together.
 //!
 //! Invariant: its description, read back word by word, gives the same selector.
 
 use shardwell_engine::{Access, Args, Command, Flag, glob_matches};
 
+use super::databases::Databases;
 use super::{Category, Grammar};
 
 pub(super) const SYNTAX: &str = "Syntax error";
@@ -12,6 +13,8 @@ pub(super) const UNKNOWN: &str = "Unknown command or category name in ACL";
 /// Why a command was refused. A greater denial got further, so it says more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Denial {
+    /// The database at this position, or with 0 one that the command does not name.
+    Database(usize),
     Command,
     /// The key at this position.
     Key(usize),
@@ -40,6 +43,7 @@ pub struct Selector {
     keys: Option<Vec<KeyPattern>>,
     /// `None` allows every channel.
     channels: Option<Vec<Vec<u8>>>,
+    pub databases: Databases,
 }
 
 /// Whether a name or pattern stays one word in an ACL file.
@@ -56,6 +60,7 @@ impl Selector {
             first_arguments: Vec::new(),
             keys: Some(Vec::new()),
             channels: (!grammar.all_channels).then(Vec::new),
+            databases: Databases::default(),
         }
     }
 
@@ -74,6 +79,13 @@ impl Selector {
             b"resetchannels" => self.channels = Some(Vec::new()),
             b"allcommands" | b"+@all" => self.restart_commands(true),
             b"nocommands" | b"-@all" => self.restart_commands(false),
+            b"alldbs" => self.databases = Databases::All,
+            b"resetdbs" => {
+                self.databases = Databases::Only { allowed: [].into(), count: grammar.databases }
+            }
+            [b'd', b'b', b'=', list @ ..] => {
+                self.databases = Databases::parse(list, grammar.databases)?
+            }
             [b'~' | b'%', ..] => self.add_key_pattern(rule)?,
             [b'&', ..] => self.add_channel_pattern(&rule[1..])?,
             [b'+' | b'-', ..] => self.add_command_rule(lower, grammar)?,
@@ -170,10 +182,16 @@ impl Selector {
     }
 
     pub(super) fn is_unrestricted(&self) -> bool {
-        self.keys.is_none() && self.channels.is_none() && !self.allowed.contains(&false)
+        self.keys.is_none()
+            && self.channels.is_none()
+            && self.databases.allows_all()
+            && !self.allowed.contains(&false)
     }
 
-    pub(super) fn check(&self, command: &Command, args: &Args) -> Result<(), Denial> {
+    pub(super) fn check(&self, command: &Command, args: &Args, db: usize) -> Result<(), Denial> {
+        if let Some(at) = self.databases.refuses(command, args, db) {
+            return Err(Denial::Database(at));
+        }
         if !self.allows_command(command, args) {
             return Err(Denial::Command);
         }
@@ -266,6 +284,7 @@ impl Selector {
         let mut words = self.key_words();
         words.extend(self.channels.is_some().then(|| b"resetchannels".to_vec()));
         words.extend(self.channel_words());
+        words.extend(self.databases.rule().map(Vec::from));
         words.extend(self.command_words());
         words.join(&b' ')
     }

@@ -166,19 +166,20 @@ impl User {
         self.root().is_unrestricted()
     }
 
-    pub fn check(&self, command: &Command, args: &Args) -> Result<(), Denial> {
-        let mut furthest = Denial::Command;
+    pub fn check(&self, command: &Command, args: &Args, db: usize) -> Result<(), Denial> {
+        let mut furthest = Denial::Database(0);
         for selector in &self.selectors {
-            let Err(denial) = selector.check(command, args) else { return Ok(()) };
+            let Err(denial) = selector.check(command, args, db) else { return Ok(()) };
             furthest = furthest.max(denial);
         }
         Err(furthest)
     }
 
-    pub(super) fn may_read_all_keys(&self, command: &Command, args: &Args) -> bool {
+    pub(super) fn may_read_all_keys(&self, command: &Command, args: &Args, db: usize) -> bool {
         let mut selectors = self.selectors.iter();
-        selectors
-            .any(|selector| selector.may_read_all_keys() && selector.check(command, args).is_ok())
+        selectors.any(|selector| {
+            selector.may_read_all_keys() && selector.check(command, args, db).is_ok()
+        })
     }
 
     pub fn allows_channel(&self, channel: &[u8], is_pattern: bool) -> bool {

@@ -206,7 +206,7 @@ fn dryrun(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply
     if !command.takes(tried.total()) {
         return Err(Error::arity(command.name));
     }
-    match user.check(command, &tried) {
+    match user.check(command, &tried, db.mode().db()) {
         Ok(()) => reply.ok(),
         Err(denial) => reply.bulk(access::explain(denial, name, command, &tried)),
     }
@@ -233,7 +233,7 @@ fn getuser(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply
         return Ok(());
     };
     let (flags, selectors) = (user.flags(), user.extra_selectors());
-    reply.map(6);
+    reply.map(3 + rights(user.root()).len());
     reply.bulk("flags");
     reply.set(flags.len());
     flags.iter().for_each(|flag| reply.bulk(flag));
@@ -243,20 +243,26 @@ fn getuser(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply
     reply.bulk("selectors");
     reply.array(selectors.len());
     for selector in selectors {
-        reply.map(3);
+        reply.map(rights(selector).len());
         write_rights(selector, reply);
     }
     Ok(())
 }
 
-fn write_rights(selector: &Selector, reply: &mut Reply) {
-    for (field, words) in [
+fn rights(selector: &Selector) -> Vec<(&'static str, Vec<u8>)> {
+    let words = [
         ("commands", selector.command_words()),
         ("keys", selector.key_words()),
         ("channels", selector.channel_words()),
-    ] {
+    ];
+    let databases = selector.databases.stated().map(|rule| ("databases", rule.into()));
+    words.into_iter().map(|(field, words)| (field, words.join(&b' '))).chain(databases).collect()
+}
+
+fn write_rights(selector: &Selector, reply: &mut Reply) {
+    for (field, rules) in rights(selector) {
         reply.bulk(field);
-        reply.bulk(words.join(&b' '));
+        reply.bulk(rules);
     }
 }
 

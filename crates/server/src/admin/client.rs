@@ -1,6 +1,6 @@
 //! CLIENT: a connection's own options, and control over the others, on whichever loop they are.
 
-mod kill;
+mod filter;
 mod list;
 mod tracking;
 
@@ -17,6 +17,22 @@ use crate::net::pause::{Paused, Purpose};
 use crate::net::peer::Peer;
 use crate::observe::now_ms;
 
+/// The syntax of the filters, between these texts.
+macro_rules! filters {
+    ($before:literal, $after:literal) => {
+        concat!(
+            $before,
+            "ID client-id [client-id ...]|TYPE <NORMAL|MASTER|REPLICA|PUBSUB>|USER username|\
+             ADDR ip:port|LADDR ip:port|IP ip|NAME name|LIB-NAME libname|LIB-VER libver|\
+             FLAGS flags|CAPA capa|DB index|NOT-ID client-id [client-id ...]|\
+             NOT-TYPE <NORMAL|MASTER|REPLICA|PUBSUB>|NOT-USER username|NOT-ADDR ip:port|\
+             NOT-LADDR ip:port|NOT-IP ip|NOT-NAME name|NOT-LIB-NAME libname|NOT-LIB-VER libver|\
+             NOT-FLAGS flags|NOT-CAPA capa|NOT-DB index|SKIPME <YES|NO>|MAXAGE seconds|IDLE seconds ...",
+            $after
+        )
+    };
+}
+
 const fn entry(name: &'static str, arity: i32, scope: Scope, run: Handler) -> AdminCommand {
     Command::bound(name, arity, run).flags(&[NoScript, Loading, Stale]).scope(scope)
 }
@@ -29,6 +45,14 @@ pub const CLIENT: AdminCommand = Command::container(
             "YES|NO",
             "Says whether the next command's keys are tracked.",
         ),
+        // It ends its client's share of a batch, so that the next command is checked for a redirect.
+        entry("client|capa", -3, Scope::Globals, set_capabilities)
+            .flags(&[AllowBusy, AltersMode])
+            .doc(
+                "8.0.0",
+                "capability [capability ...]",
+                "Says what the client can do. With `redirect`, a replica sends it to the primary.",
+            ),
         entry("client|getname", 2, Scope::Connection, get_name).doc(
             "2.6.9",
             "",
@@ -45,16 +69,15 @@ pub const CLIENT: AdminCommand = Command::container(
             "",
             "Describes this connection.",
         ),
-        entry("client|kill", -3, Scope::Everything, kill::kill).flags(&[Admin, AltersMode]).doc(
+        entry("client|kill", -3, Scope::Everything, list::kill).flags(&[Admin, AltersMode]).doc(
             "2.4.0",
-            "<ip:port|<ID client-id|TYPE <NORMAL|MASTER|REPLICA|PUBSUB>|USER username|ADDR ip:port|\
-             LADDR ip:port|SKIPME <YES|NO>|MAXAGE seconds ...>>",
+            filters!("<ip:port|<", ">>"),
             "Closes the connections that match every filter.",
         ),
         entry("client|list", -2, Scope::Everything, list::list).flags(&[Admin]).doc(
             "2.4.0",
-            "[TYPE <NORMAL|MASTER|REPLICA|PUBSUB>|ID client-id [client-id ...]]",
-            "Describes connections, one to a line.",
+            filters!("[", "]"),
+            "Describes the connections that match every filter, one to a line.",
         ),
         entry("client|no-evict", 3, Scope::Connection, no_evict).flags(&[Admin]).doc(
             "7.0.0",
@@ -166,6 +189,19 @@ fn no_evict(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -
 
 fn no_touch(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     db.set_mode(db.mode().with(Is::NoTouch, on_or_off(args)?));
+    reply.ok();
+    Ok(())
+}
+
+fn set_capabilities(
+    _: &Server,
+    db: &mut Executor,
+    args: &mut Args,
+    reply: &mut Reply,
+) -> Result<()> {
+    if args.any(|name| name.eq_ignore_ascii_case(b"redirect")) {
+        Peer::of(db.client()).follows_redirects.store(true, Relaxed);
+    }
     reply.ok();
     Ok(())
 }

@@ -1,27 +1,45 @@
 //! The cluster and module commands, which answer as a standalone Redis without modules does.
 
 use super::{AdminCommand, Server};
+use crate::net::peer::Peer;
 use shardwell_engine::Flag::{self, *};
 use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::Reply;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub const COMMANDS: &[AdminCommand] = &[
     CLUSTER,
     refused("asking", 1, &[Fast]),
-    refused("readonly", 1, &[Loading, Stale, Fast]),
-    refused("readwrite", 1, &[Loading, Stale, Fast]),
+    Command::bound("readonly", 1, |_, db, _, reply| read_from_replicas(db, true, reply))
+        .flags(&[Loading, Stale, Fast])
+        .scope(Scope::Connection)
+        .doc("3.0.0", "", "Lets a client that follows redirects read from a replica."),
+    Command::bound("readwrite", 1, |_, db, _, reply| read_from_replicas(db, false, reply))
+        .flags(&[Loading, Stale, Fast])
+        .scope(Scope::Connection)
+        .doc("3.0.0", "", "Undoes READONLY."),
 ];
+
+const DISABLED: Error = Error::fixed("ERR This instance has cluster support disabled");
+
+fn read_from_replicas(db: &Executor, allows: bool, reply: &mut Reply) -> Result<()> {
+    let peer = Peer::of(db.client());
+    if !peer.follows_redirects.load(Relaxed) {
+        return Err(DISABLED);
+    }
+    peer.reads_from_replicas.store(allows, Relaxed);
+    reply.ok();
+    Ok(())
+}
 
 const REFUSED: &str = "Is refused, because there is no cluster mode.";
 const CHANGES: &[Flag] = &[Admin, Stale, NoAsyncLoading];
 
 const fn refused(name: &'static str, arity: i32, flags: &[Flag]) -> AdminCommand {
-    Command::bound(name, arity, |_, _, _, _| {
-        Err(Error::fixed("ERR This instance has cluster support disabled"))
-    })
-    .flags(flags)
-    .scope(Scope::Connection)
-    .doc("3.0.0", "", REFUSED)
+    Command::bound(name, arity, |_, _, _, _| Err(DISABLED))
+        .flags(flags)
+        .scope(Scope::Connection)
+        .doc("3.0.0", "", REFUSED)
 }
 
 const CLUSTER: AdminCommand = Command::container(

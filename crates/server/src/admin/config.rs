@@ -5,9 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use shardwell_engine::Flag::{Admin, Loading, NoScript, Stale};
-use shardwell_engine::{
-    Args, Command, Error, Executor, Result, Rules, Scope, glob_matches_ignoring_case,
-};
+use shardwell_engine::{Args, Command, Error, Executor, Result, Scope, glob_matches_ignoring_case};
 use shardwell_resp::Reply;
 
 use crate::admin::{AdminCommand, Server};
@@ -111,7 +109,10 @@ fn reconfigure(server: &Server, db: &mut Executor, new: Settings) -> Result<(), 
     })?;
     logging::configure(&new);
     server.observer.reconfigure(&new);
-    db.change_rules(|rules| apply_settings(rules, &new));
+    db.change_rules(|rules| {
+        new.apply_to(rules);
+        rules.time_every_call = server.observer.times_every_call();
+    });
     server.settings.record(|settings| *settings = new);
     Ok(())
 }
@@ -135,12 +136,6 @@ fn apply(
         server.replication.update_logging(db);
     }
     Ok(())
-}
-
-pub fn apply_settings(rules: &mut Rules, settings: &Settings) {
-    settings.apply_to(rules);
-    // A quick command never takes a millisecond, so only a lower threshold needs to see them all.
-    rules.time_every_call = (0..1000).contains(&settings.slowlog_log_slower_than);
 }
 
 const IMMUTABLE: &str = "can't set immutable config";

@@ -89,6 +89,7 @@ fn reset(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) ->
     peer.login.reset();
     peer.names.lock().name = Box::default();
     peer.no_evict.store(false, Relaxed);
+    peer.reads_from_replicas.store(false, Relaxed);
     reply.status("RESET");
     Ok(())
 }

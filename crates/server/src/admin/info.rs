@@ -4,6 +4,7 @@
 //! one line whatever text went into it.
 
 mod activity;
+mod keys;
 mod replication;
 mod state;
 mod usage;
@@ -19,7 +20,9 @@ use shardwell_engine::{Args, Command, Executor, Result, Scope};
 use shardwell_resp::Reply;
 
 /// The version whose behaviour clients may count on. They parse it, so it has no suffix.
-pub const REDIS_VERSION: &str = "7.4.0";
+pub const REDIS_VERSION: &str = "8.8.0";
+/// The Valkey whose additions clients may count on.
+const VALKEY_VERSION: &str = "9.1.0";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub const INFO: AdminCommand = Command::bound("info", -1, info)
@@ -28,12 +31,15 @@ pub const INFO: AdminCommand = Command::bound("info", -1, info)
     .doc("1.0.0", "[section [section ...]]", "Reports the server's state and statistics.");
 
 /// Fields by name, in order.
-#[derive(Default)]
-pub struct Section(pub Vec<(String, String)>);
+pub struct Section {
+    pub fields: Vec<(String, String)>,
+    /// Whether it was asked for by its own name.
+    is_named: bool,
+}
 
 impl Section {
     pub fn field(&mut self, name: impl Display, value: impl Display) {
-        self.0.push((name.to_string(), value.to_string().replace(['\r', '\n'], " ")));
+        self.fields.push((name.to_string(), value.to_string().replace(['\r', '\n'], " ")));
     }
 
     /// A size, and the same for people to read.
@@ -46,21 +52,28 @@ impl Section {
 type Fill = fn(&Server, &mut Executor, &mut Section);
 
 /// Each with its title, and whether a plain INFO shows it.
-const SECTIONS: [(&str, bool, Fill); 14] = [
+const SECTIONS: &[(&str, bool, Fill)] = &[
     ("Server", true, state::server),
     ("Clients", true, state::clients),
     ("Memory", true, state::memory),
     ("Persistence", true, state::persistence),
+    ("Threads", true, activity::threads),
     ("Stats", true, activity::stats),
     ("Replication", true, replication::info),
     ("CPU", true, activity::cpu),
+    ("Hotkeys", true, activity::hot_keys),
     ("Modules", true, |_, _, _| {}),
     ("Commandstats", false, activity::commands),
     ("Errorstats", true, activity::errors),
     ("Latencystats", false, activity::latencies),
     ("Cluster", true, |_, _, out| out.field("cluster_enabled", 0)),
-    ("Shards", true, state::shards),
-    ("Keyspace", true, state::keyspace),
+    ("Scripting Engines", false, state::scripting_engines),
+    ("Shards", true, |server, db, out| {
+        state::shards(server, db, out);
+        activity::holds(server, db, out);
+    }),
+    ("Keyspace", true, keys::counts),
+    ("Keysizes", true, keys::sizes),
 ];
 
 /// The sections that any of `names` asks for, with their titles. Needs everything.
@@ -69,13 +82,16 @@ pub fn sections(
     db: &mut Executor,
     names: &[&[u8]],
 ) -> Vec<(&'static str, Section)> {
-    let asks = |word: &str| names.iter().any(|name| name.eq_ignore_ascii_case(word.as_bytes()));
+    let asks = |title: &str| {
+        let word = title.replace(' ', "");
+        names.iter().any(|name| name.eq_ignore_ascii_case(word.as_bytes()))
+    };
     let (all, defaults) = (asks("all") || asks("everything"), names.is_empty() || asks("default"));
     let wanted = SECTIONS
         .iter()
         .filter(|(title, is_default, _)| all || defaults && *is_default || asks(title));
     let filled = wanted.map(|(title, _, fill)| {
-        let mut section = Section::default();
+        let mut section = Section { fields: Vec::new(), is_named: asks(title) };
         fill(server, db, &mut section);
         (*title, section)
     });
@@ -86,7 +102,7 @@ fn info(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) 
     let mut text = String::new();
     for (title, section) in sections(server, db, &args.collect::<Vec<_>>()) {
         text.extend([if text.is_empty() { "# " } else { "\r\n# " }, title, "\r\n"]);
-        section.0.iter().for_each(|(name, value)| text.extend([name, ":", value, "\r\n"]));
+        section.fields.iter().for_each(|(name, value)| text.extend([name, ":", value, "\r\n"]));
     }
     reply.verbatim(text);
     Ok(())

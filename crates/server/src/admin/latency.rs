@@ -142,7 +142,7 @@ fn histogram(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Re
     for command in args.filter_map(|name| table.find_full(name)) {
         commands.extend(command.subcommands.iter().chain([command]).map(|it| (it.name, it.id)));
     }
-    let timed = |(name, id)| Some((name, server.observer.timings.of(id)?));
+    let timed = |(name, id)| Some((name, server.observer.recorders.timings(id)?));
     let histograms: Vec<_> = commands.into_iter().filter_map(timed).collect();
     reply.map(histograms.len());
     for (name, histogram) in histograms {

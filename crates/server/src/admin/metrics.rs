@@ -117,7 +117,8 @@ fn unavailable(cause: &str) -> Response {
 fn metrics(server: &'static Server) -> Response {
     match ask(server, |db| info::sections(server, db, &[b"default", b"commandstats"])) {
         Some(sections) => {
-            let fields: Vec<_> = sections.into_iter().flat_map(|(_, section)| section.0).collect();
+            let fields: Vec<_> =
+                sections.into_iter().flat_map(|(_, section)| section.fields).collect();
             ("200 OK", exposition::render(&fields))
         }
         None => unavailable("busy"),
@@ -137,7 +138,7 @@ fn health(server: &'static Server) -> Response {
     // Sentinel knows a link that has never been up by the same field.
     let never_synced = move |db: &mut Executor| {
         let mut fields =
-            info::sections(server, db, &[b"replication"]).into_iter().flat_map(|it| it.1.0);
+            info::sections(server, db, &[b"replication"]).into_iter().flat_map(|it| it.1.fields);
         fields.any(|(name, value)| name == "master_link_down_since_seconds" && value == "-1")
     };
     match ask(server, never_synced) {

@@ -20,7 +20,7 @@ pub const COMMANDS: &[AdminCommand] = &[Command::bound("shutdown", -1, shutdown)
     .scope(Scope::Connection)
     .doc(
         "1.0.0",
-        "[NOSAVE|SAVE] [NOW] [FORCE] [ABORT]",
+        "[NOSAVE|SAVE] [NOW] [FORCE] [SAFE] [FAILOVER] [ABORT]",
         "Saves if so configured, and stops the server.",
     )];
 
@@ -32,12 +32,17 @@ fn shutdown(server: &Server, db: &mut Executor, args: &mut Args, _: &mut Reply) 
             b"NOSAVE" => flags.nosave = true,
             b"NOW" => flags.now = true,
             b"FORCE" => flags.force = true,
+            b"SAFE" => flags.safe = true,
+            b"FAILOVER" => flags.failover = true,
             b"ABORT" => abort = true,
             _ => return Err(Error::SYNTAX),
         }
     }
     if flags.save && flags.nosave || abort && args.total() > 2 {
         return Err(Error::SYNTAX);
+    }
+    if flags.failover {
+        return Err(Error::fixed("ERR SHUTDOWN FAILOVER is only supported in cluster mode."));
     }
     if let Some(busy) = server.engine.scripts.busy.error()
         && !flags.nosave

@@ -2,7 +2,7 @@
 
 use super::{Handler, Server};
 use super::{acl, client, cluster, config, connection, debug, info, introspection, latency};
-use super::{memory, migrate, persistence, replication, shutdown, slowlog, wait};
+use super::{command_log, hotkeys, memory, migrate, persistence, replication, shutdown, wait};
 use crate::settings::Settings;
 use shardwell_engine::{CommandTable, Family, Group, command_table};
 
@@ -20,7 +20,8 @@ const FAMILIES: &[Family<Handler>] = &[
             config::CONFIG,
             &[cluster::MODULE, connection::LOLWUT, connection::MONITOR, connection::TIME],
             &[debug::DEBUG, info::INFO, introspection::COMMAND],
-            &[latency::LATENCY, memory::MEMORY, slowlog::SLOWLOG],
+            &[latency::LATENCY, memory::MEMORY, hotkeys::HOTKEYS],
+            &[command_log::COMMANDLOG, command_log::SLOWLOG],
             persistence::COMMANDS,
             replication::COMMANDS,
             shutdown::COMMANDS,

@@ -2,7 +2,7 @@
 
 mod row;
 
-pub use row::{describe, is_blocked, is_replica, redirect_id};
+pub use row::{capabilities, describe, flags, is_blocked, is_replica, redirect_id};
 
 use crate::net::peer::Peer;
 use parking_lot::Mutex;

@@ -4,6 +4,7 @@
 //! that it sleeps and then looks for messages; a sender sends and then looks whether it sleeps.
 
 use crate::net::connection::Connection;
+use crate::net::traffic::Traffic;
 use crate::observe::Totals;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Token, Waker};
@@ -37,23 +38,6 @@ pub enum Message {
     Summons(usize),
     /// A barrier, pause or busy script is over, or the log has moved on.
     Resume,
-}
-
-/// What a loop has read and written.
-#[derive(Default)]
-pub struct Traffic {
-    pub reads: Counter,
-    pub read_bytes: Counter,
-    pub writes: Counter,
-    pub written_bytes: Counter,
-}
-
-impl Traffic {
-    pub fn reset(&self) {
-        [&self.reads, &self.read_bytes, &self.writes, &self.written_bytes]
-            .into_iter()
-            .for_each(Counter::reset);
-    }
 }
 
 /// The handle of each loop, by the index of its shard.

@@ -46,6 +46,17 @@ impl Pause {
         self.is_on() && self.pauses.lock().iter().flatten().any(holds)
     }
 
+    /// The strictest pause in force: why, of what, and until when.
+    pub fn strictest(&self) -> Option<(Purpose, Paused, i64)> {
+        let pauses = [Purpose::Client, Purpose::Failover, Purpose::Shutdown]
+            .into_iter()
+            .zip(*self.pauses.lock());
+        let running = pauses.filter_map(|(purpose, pause)| Some((purpose, pause?.0, pause?.1)));
+        running
+            .filter(|(.., until_ms)| now_ms() < *until_ms)
+            .max_by_key(|(_, paused, until_ms)| (*paused, *until_ms))
+    }
+
     /// Starts a pause, or makes it stricter or longer. Only a barrier may call this.
     pub fn start(&self, db: &mut Keyspace, purpose: Purpose, paused: Paused, until_ms: i64) {
         self.change(db, |pauses| {

@@ -3,11 +3,12 @@
 use crate::acl::Login;
 use crate::net::connection::Connection;
 use crate::net::loops::{Loops, Message};
+use crate::net::traffic::Traffic;
 use crate::net::transport::Link;
 use crate::observe::Origin;
 use crate::observe::now_ms;
 use parking_lot::Mutex;
-use shardwell_engine::{Client, Line};
+use shardwell_engine::{Client, Counter, Line};
 use shardwell_repl::Announcement;
 use socket2::SockAddr;
 use std::sync::atomic::Ordering::SeqCst;
@@ -38,6 +39,13 @@ pub struct Peer {
     /// Few connections send REPLCONF, so it takes little room until then.
     pub announced: Mutex<Option<Box<Announcement>>>,
     pub no_evict: AtomicBool,
+    /// Whether it has sent CLIENT CAPA redirect.
+    pub follows_redirects: AtomicBool,
+    /// Whether it has then sent READONLY.
+    pub reads_from_replicas: AtomicBool,
+    pub traffic: Traffic,
+    /// Its requests that have been answered.
+    pub commands: Counter,
     /// Kept current by its loop.
     pub active_ms: AtomicI64,
     pub query_bytes: AtomicUsize,
@@ -74,6 +82,10 @@ impl Peer {
             names: Mutex::default(),
             announced: None.into(),
             no_evict: false.into(),
+            follows_redirects: false.into(),
+            reads_from_replicas: false.into(),
+            traffic: Traffic::default(),
+            commands: Counter::default(),
             active_ms: now.into(),
             query_bytes: 0.into(),
             output_bytes: 0.into(),
@@ -91,6 +103,13 @@ impl Peer {
 
     pub fn take_slot(&self, home: usize, token: usize) {
         self.slot.store((home as u64) << 32 | token as u64, SeqCst);
+    }
+
+    /// The index of its loop, if it is on one.
+    pub fn home(&self) -> Option<usize> {
+        Some(self.slot.load(SeqCst))
+            .filter(|slot| *slot != NO_SLOT)
+            .map(|slot| (slot >> 32) as usize)
     }
 
     pub fn leave_slot(&self) {

@@ -7,6 +7,7 @@ use crate::persistence;
 use crate::process::shutdown;
 use crate::replication;
 use crossbeam_channel::Receiver;
+use shardwell_engine::Reach;
 
 /// Returns when the process is to exit. No tick may wait for a task, which a script could delay.
 pub fn run(server: &'static Server, requests: &Receiver<Request>) {
@@ -21,6 +22,11 @@ pub fn run(server: &'static Server, requests: &Receiver<Request>) {
         persistence::tick(server.persistence);
         replication::tick(server.replication);
         server.observer.tick(server.engine.memory.bytes(), server.loops.totals(&server.engine));
+        if server.observer.hot_keys().is_some_and(|session| session.is_overdue()) {
+            server
+                .loops
+                .submit(Reach::Barrier, Box::new(|db| server.observer.stop_overdue_hot_keys(db)));
+        }
         server.idle_targets.close_old();
         server.tls.reload_if_due();
         let settings = server.settings.get();

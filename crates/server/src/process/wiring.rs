@@ -35,7 +35,9 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     allocator::configure(!initial.disable_thp);
     let seed = hash_seed(&initial)?;
     let (commands, mut rules) = (admin::table(&initial)?, Rules::default());
-    admin::apply_settings(&mut rules, &initial);
+    let observer = leak(Observer::new(&initial, commands));
+    initial.apply_to(&mut rules);
+    rules.time_every_call = observer.times_every_call();
     let engine =
         Engine::new(Dataset::new(initial.shards, initial.databases, seed), commands, rules);
     let acl = leak(Acl::new(&initial, commands)?);
@@ -43,7 +45,7 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     let listeners = Listeners::new(&initial)?;
     let (loops, polls) = Loops::new(initial.shards).map_err(fail)?;
     let (loops, clients) = (leak(loops), leak(Default::default()));
-    let (pause, observer) = (leak(Pause::new(loops)), leak(Observer::new(&initial, commands)));
+    let pause = leak(Pause::new(loops));
     let persistence = leak(Persistence::new(engine.clone(), settings, loops, observer));
     let replication =
         leak(Replication::new(engine.clone(), settings, loops, clients, pause, tls, persistence));

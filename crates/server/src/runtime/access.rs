@@ -14,7 +14,7 @@ use crate::settings::Settings;
 #[inline]
 pub fn admit(runtime: &Runtime, call: &Call) -> Result<()> {
     let login = &Peer::of(call.client).login;
-    runtime.acl.check(login, call.command, call.args).map_err(|denial| {
+    runtime.acl.check(login, call).map(|()| login.note(call)).map_err(|denial| {
         let (reason, object) = subject(denial, call.command, call.args);
         let (context, object) = (context(call.caller), object.to_vec());
         let attempt = Attempt { reason, context, object, user_name: login.user_name() };
@@ -33,7 +33,7 @@ pub fn admit(runtime: &Runtime, call: &Call) -> Result<()> {
 
 /// The same check, without a record.
 pub fn permits(acl: &Acl, call: &Call) -> Result<()> {
-    let checked = acl.check(&Peer::of(call.client).login, call.command, call.args);
+    let checked = acl.check(&Peer::of(call.client).login, call);
     checked.map_err(|denial| refusal(denial, call))
 }
 
@@ -85,6 +85,8 @@ pub fn record(
 
 fn subject<'a>(denial: Denial, command: &Command, args: &'a Args) -> (Reason, &'a [u8]) {
     match denial {
+        Denial::Database(0) => (Reason::Database, command.name.as_bytes()),
+        Denial::Database(at) => (Reason::Database, &args[at]),
         Denial::Command => (Reason::Command, command.name.as_bytes()),
         Denial::Key(at) => (Reason::Key, &args[at]),
         Denial::Channel(at) => (Reason::Channel, &args[at]),
@@ -94,6 +96,9 @@ fn subject<'a>(denial: Denial, command: &Command, args: &'a Args) -> (Reason, &'
 /// Says what was denied, naming it.
 pub fn explain(denial: Denial, user_name: &[u8], command: &Command, args: &Args) -> Vec<u8> {
     let (reason, object) = subject(denial, command, args);
+    if reason == Reason::Database {
+        return [b"User ", user_name, b" has no permissions to access database ", object].concat();
+    }
     let verb = if reason == Reason::Command { "run" } else { "access" };
     let (before, after) =
         (format!(" has no permissions to {verb} the '"), format!("' {}", reason.name()));
@@ -105,6 +110,7 @@ fn refusal(denial: Denial, call: &Call) -> Error {
     if call.caller == Caller::Exec {
         let lacking = match denial {
             Denial::Command => "execute the command or subcommand",
+            Denial::Database(_) => "access the database",
             Denial::Key(_) => "touch the specified keys",
             Denial::Channel(_) => "access one of the channels used as arguments",
         };
@@ -119,6 +125,7 @@ fn refusal(denial: Denial, call: &Call) -> Error {
             let user_name = Peer::of(call.client).login.user_name();
             Error::quoting("NOPERM ", &explain(denial, &user_name, call.command, call.args), "")
         }
+        Denial::Database(_) => Error::fixed("NOPERM No permissions to access database"),
         Denial::Key(_) => Error::fixed("NOPERM No permissions to access a key"),
         Denial::Channel(_) => Error::fixed("NOPERM No permissions to access a channel"),
     }

@@ -10,7 +10,7 @@ use shardwell_engine::{AccessPolicy, Call, Clock, Commit, Host, Is, Measured, Re
 /// One thread's.
 pub struct ServerSink<'a> {
     pub runtime: &'static Runtime,
-    /// This thread's latency histograms.
+    /// What it has measured.
     pub recorder: &'static Recorder,
     /// A turn of the loop that would otherwise stand still while this thread runs a script.
     pub while_busy: Option<&'a mut dyn FnMut()>,
@@ -48,7 +48,12 @@ impl AccessPolicy for Runtime {
 
     fn may_read_all_keys(&self, call: &Call) -> bool {
         call.mode.is(Is::Primary)
-            || self.acl.may_read_all_keys(&Peer::of(call.client).login, call.command, call.args)
+            || self.acl.may_read_all_keys(
+                &Peer::of(call.client).login,
+                call.command,
+                call.args,
+                call.mode.db(),
+            )
     }
 
     fn is_stale(&self) -> bool {
@@ -72,8 +77,8 @@ impl Sink for ServerSink<'_> {
         self.runtime.lazy_free.dispose(garbage);
     }
 
-    fn timed(&mut self, call: &Call, Measured { nanos, weight, .. }: Measured) {
-        self.runtime.observer.timed(self.recorder, call, Peer::of(call.client), nanos, weight);
+    fn timed(&mut self, call: &Call, measured: Measured) {
+        self.runtime.observer.timed(self.recorder, call, Peer::of(call.client), measured);
     }
 
     fn monitor_line(&self, call: &Call) -> Option<Vec<u8>> {

@@ -48,7 +48,7 @@ table! {
         port: u16 = "6379", int(0, PORT);
         unixsocket: Option<PathBuf> = "", optional(path), [Immutable];
         unixsocketperm: FileMode = "0", FileMode::parse, [Immutable];
-        unixsocketgroup: Option<String> = "", optional(text), [Immutable];
+        unixsocketgroup: Option<String> = "", optional(text), [Fixed];
         socket_mark_id: u32 = "0", int(0, UINT), [Immutable];
         tcp_backlog: u32 = "511", int(0, INT), [Immutable];
         tcp_keepalive: u64 = "300", int(0, INT);
@@ -177,6 +177,12 @@ table! {
         // Monitoring
         slowlog_log_slower_than: i64 = "10000", int(-1, LONG), [], "commandlog-execution-slower-than";
         slowlog_max_len: usize = "128", int(0, LONG), [], "commandlog-slow-execution-max-len";
+        slowlog_entry_max_argc: usize = "32", int(2, INT);
+        slowlog_entry_max_string_len: usize = "128", int(1, LONG);
+        commandlog_request_larger_than: i64 = "1048576", int(-1, LONG);
+        commandlog_large_request_max_len: usize = "128", int(0, LONG);
+        commandlog_reply_larger_than: i64 = "1048576", int(-1, LONG);
+        commandlog_large_reply_max_len: usize = "128", int(0, LONG);
         latency_monitor_threshold: u64 = "0", int(0, LONG);
         latency_tracking: bool = "yes", yes_no;
         latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", percentiles, [Words];
@@ -225,7 +231,7 @@ table! {
         hz = "10", hertz;
         ignore_warnings = "", bytes;
         io_threads = "1", number(1, 256), [Immutable];
-        io_threads_do_reads = "no", yes_no, [Immutable];
+        io_threads_do_reads = "no", yes_no;
         jemalloc_bg_thread = "yes", yes_no;
         lazyfree_lazy_eviction = "no", yes_no;
         lazyfree_lazy_expire = "no", yes_no;
@@ -281,8 +287,6 @@ table! {
         lookahead = "16", bytes;
         repl_rdb_channel = "yes", yes_no, [Hidden];
         replica_full_sync_buffer_limit = "0", bytes;
-        slowlog_entry_max_argc = "32", bytes;
-        slowlog_entry_max_string_len = "128", bytes;
         stream_idmp_duration = "100", bytes;
         stream_idmp_maxsize = "100", bytes;
         vset_force_single_threaded_execution = "no", yes_no;
@@ -299,10 +303,6 @@ table! {
         cluster_manual_failover_timeout = "5000", bytes, [Hidden];
         cluster_message_gossip_perc = "10", number(1, 100), [Hidden];
         cluster_slot_migration_log_max_len = "1000", bytes, [Hidden];
-        commandlog_large_reply_max_len = "128", bytes, [Hidden];
-        commandlog_large_request_max_len = "128", bytes, [Hidden];
-        commandlog_reply_larger_than = "1048576", bytes, [Hidden];
-        commandlog_request_larger_than = "1048576", bytes, [Hidden];
         debug_context = "", bytes, [Hidden];
         dual_channel_replication_enabled = "no", yes_no, [Hidden];
         enable_debug_assert = "no", yes_no, [Hidden, Immutable];

@@ -273,27 +273,38 @@ pub struct ShutdownFlags {
     pub nosave: bool,
     pub now: bool,
     pub force: bool,
+    /// Neither of these matters outside a cluster.
+    pub safe: bool,
+    pub failover: bool,
 }
 
 impl ShutdownFlags {
-    const NAMES: [&str; 5] = ["default", "save", "nosave", "now", "force"];
+    const NAMES: [&str; 7] = ["default", "save", "nosave", "now", "force", "safe", "failover"];
 
     pub(super) fn parse(text: &[u8]) -> Parsed<Self> {
-        let mut given = [false; 5];
+        let mut given = [false; 7];
         for word in text.split(|&byte| byte == b' ') {
             given[parse::position_among(&Self::NAMES, word)?] = true;
         }
-        let [_, save, nosave, now, force] = given;
+        let [_, save, nosave, now, force, safe, failover] = given;
         if save && nosave {
             return Err("shutdown options SAVE and NOSAVE can't be used simultaneously".into());
         }
-        Ok(Self { save, nosave, now, force })
+        Ok(Self { save, nosave, now, force, safe, failover })
     }
 }
 
 impl Show for ShutdownFlags {
     fn show(&self) -> Vec<u8> {
-        let given = [*self == Self::default(), self.save, self.nosave, self.now, self.force];
+        let given = [
+            *self == Self::default(),
+            self.save,
+            self.nosave,
+            self.now,
+            self.force,
+            self.safe,
+            self.failover,
+        ];
         let names = Self::NAMES.into_iter().zip(given).filter(|(_, given)| *given);
         names.map(|(name, _)| name).collect::<Vec<_>>().show()
     }

@@ -16,10 +16,10 @@ fn hello_names_the_server_as_clients_expect() {
     assert!(client.call("HELLO 3 AUTH default wrong SETNAME early").is_error("WRONGPASS"));
     let hello = client.call("HELLO 3 AUTH default secret SETNAME app");
     assert_eq!(*hello.field("server"), "redis");
-    assert_eq!(*hello.field("version"), "7.4.0");
+    assert_eq!(*hello.field("version"), "8.8.0");
     assert_eq!(*hello.field("proto"), 3);
     assert_eq!(client.call("CLIENT GETNAME"), "app");
-    assert_eq!(client.info("redis_version").unwrap(), "7.4.0");
+    assert_eq!(client.info("redis_version").unwrap(), "8.8.0");
     assert_eq!(client.info("shardwell_version").unwrap(), env!("CARGO_PKG_VERSION"));
 
     assert_eq!(client.call("RESET"), "RESET");
@@ -140,4 +140,72 @@ fn odd_requests_get_the_replies_of_redis() {
         }
     }
     assert!(differences.is_empty(), "{differences:#?}");
+}
+
+#[test]
+fn list_and_kill_take_the_same_filters() {
+    let server = start("");
+    let mut admin = server.client();
+    let setups = [
+        ["CLIENT SETNAME web", "SELECT 1"],
+        ["CLIENT SETNAME job", "CLIENT CAPA redirect"],
+        ["CLIENT SETINFO LIB-NAME py", "MULTI"],
+    ];
+    let mut others = setups.map(|_| server.client());
+    let ids = others.each_mut().map(|other| other.call("CLIENT ID").int());
+    others.iter_mut().zip(setups).for_each(|(other, lines)| _ = other.pipeline(lines));
+    let cases: [(&str, &[usize]); 7] = [
+        ("NAME web", &[0]),
+        ("NOT-DB 1 NOT-CAPA r", &[2]),
+        ("CAPA r IP 127.0.0.1", &[1]),
+        ("FLAGS x LIB-NAME py", &[2]),
+        ("FLAGS N NOT-NAME job", &[0]),
+        (&format!("NOT-ID {} {} TYPE normal", ids[0], ids[2]), &[1]),
+        ("IDLE 100", &[]),
+    ];
+    for (filter, expected) in cases {
+        let listed = admin.must(format!("CLIENT LIST {filter} SKIPME yes")).text();
+        let listed = Vec::from_iter(listed.lines().map(|line| line.split(' ').next().unwrap()));
+        assert_eq!(
+            listed,
+            Vec::from_iter(expected.iter().map(|at| format!("id={}", ids[*at]))),
+            "{filter}"
+        );
+    }
+    assert_eq!(admin.call("CLIENT KILL NOT-NAME web"), 2);
+    assert_eq!(others[0].call("PING"), "PONG");
+}
+
+#[test]
+fn a_row_counts_bytes_and_finished_commands() {
+    let server = start("");
+    let (mut admin, mut client) = (server.client(), server.client());
+    let id = client.call("CLIENT ID").int();
+    client.pipeline(["MSET a 1 b 2 c 3", "GET a"]);
+    client.send("BLPOP queue 0");
+    wait_until("it blocks", || row(&mut admin, id).contains(" flags=b "));
+    let counts = format!(" tot-net-in=133 tot-net-out={} tot-cmds=3 ", 15 + id.to_string().len());
+    assert!(row(&mut admin, id).contains(&counts), "{}", row(&mut admin, id));
+}
+
+#[test]
+fn a_replica_redirects_the_clients_that_ask_for_it() {
+    let (primary, replica) = (start(""), start(""));
+    let (mut plain, mut capable, mut blocked) =
+        (replica.client(), replica.client(), replica.client());
+    blocked.must("CLIENT CAPA redirect");
+    blocked.send("BLPOP queue 0");
+    wait_until("it blocks", || plain.info_int("blocked_clients") == 1);
+    plain.must(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+    let redirect = format!("REDIRECT 127.0.0.1:{}", primary.port());
+    assert!(blocked.read().is_error(&redirect));
+    assert!(plain.call("SET k v").is_error("READONLY"));
+
+    let replies = capable.pipeline(["CLIENT CAPA other redirect", "GET k", "SET k v", "PING"]);
+    assert!(replies[1].is_error(&redirect) && replies[2].is_error(&redirect));
+    assert_eq!(replies[3], "PONG");
+    let replies = capable.pipeline(["READONLY", "EXISTS k", "SET k v"]);
+    assert!(replies[1] == 0 && replies[2].is_error(&redirect));
+    plain.must("REPLICAOF NO ONE");
+    capable.must("SET k v");
 }

@@ -184,7 +184,7 @@ impl Executor<'_> {
         if !self.running.blocked {
             stats.nanos.add(nanos * weight);
             let call = self.describe(command, args, caller);
-            let reply_bytes = (reply.position() - start) as u64;
+            let reply_bytes = reply.len_of(start..reply.position()) as u64;
             self.host.sink.timed(&call, Measured { nanos, weight, reply_bytes });
         }
         if caller == Caller::Client {

@@ -8,7 +8,7 @@ use shardwell_engine::{CommandStats, Counter, Executor, Topic};
 use super::Section;
 use crate::acl::Reason;
 use crate::admin::Server;
-use crate::observe::{Totals, process};
+use crate::observe::{Excess, Totals, process};
 
 /// They count what only Redis does, and dashboards expect them.
 const ALWAYS_ZERO: [&str; 12] = [
@@ -45,6 +45,9 @@ pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     let unexpired: usize = shards.iter().map(|shard| shard.expires).sum();
     let stale_percent = 100.0 * due as f64 / (due + unexpired).max(1) as f64;
     out.field("expired_subkeys", engine.total(|stats| &stats.expired_fields));
+    out.field("expired_fields", engine.total(|stats| &stats.expired_fields));
+    out.field("expired_subkeys_active", engine.total(|stats| &stats.swept_fields));
+    out.field("expired_keys_active", engine.total(|stats| &stats.swept_keys));
     out.field("expired_keys", engine.total(|stats| &stats.expired_keys));
     out.field("expired_stale_perc", format_args!("{stale_percent:.2}"));
     out.field("ttl_overwrites", engine.total(|stats| &stats.ttl_overwrites));
@@ -76,20 +79,60 @@ pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     let at_work: u64 = shards.iter().map(|shard| shard.busy_nanos).sum();
     out.field("eventloop_duration_cmd_sum", at_work / 1000);
     ALWAYS_ZERO.iter().for_each(|name| out.field(name, 0));
+    let requests: u64 = traffic().map(|it| it.requests.get()).sum();
+    let pipelines: u64 = traffic().map(|it| it.pipelines.get()).sum();
+    out.field("avg_pipeline_length_sum", requests);
+    out.field("avg_pipeline_length_cnt", pipelines);
+    out.field(
+        "avg_pipeline_length",
+        format_args!("{:.2}", requests as f64 / pipelines.max(1) as f64),
+    );
+    let slow =
+        server.observer.slow_calls.kept.lock().excess.values().fold(Excess::default(), Excess::and);
+    out.field("slowlog_commands_count", slow.count);
+    out.field("slowlog_commands_time_ms_max", millis(slow.max));
+    out.field("slowlog_commands_time_ms_sum", millis(slow.sum));
     out.field("acl_access_denied_auth", server.acl.denials.total(Reason::Auth));
     out.field("acl_access_denied_cmd", server.acl.denials.total(Reason::Command));
     out.field("acl_access_denied_key", server.acl.denials.total(Reason::Key));
     out.field("acl_access_denied_channel", server.acl.denials.total(Reason::Channel));
+    out.field("acl_access_denied_db", server.acl.denials.total(Reason::Database));
     out.field("acl_access_denied_tls_cert", server.acl.denials.total(Reason::TlsCert));
 }
 
-pub fn cpu(_: &Server, _: &mut Executor, out: &mut Section) {
+fn millis(micros: u64) -> String {
+    format!("{:.2}", micros as f64 / 1e3)
+}
+
+pub fn threads(server: &Server, _: &mut Executor, out: &mut Section) {
+    for (index, handle) in server.loops.iter().enumerate() {
+        let (clients, reads, writes) = (
+            handle.connections.load(Relaxed),
+            handle.traffic.reads.get(),
+            handle.traffic.writes.get(),
+        );
+        out.field(
+            format_args!("io_thread_{index}"),
+            format_args!("clients={clients},reads={reads},writes={writes}"),
+        );
+    }
+}
+
+pub fn hot_keys(server: &Server, _: &mut Executor, out: &mut Section) {
+    if let Some(session) = server.observer.hot_keys() {
+        out.field("hotkeys-tracking-active", u8::from(session.is_active()));
+    }
+}
+
+pub fn cpu(server: &Server, _: &mut Executor, out: &mut Section) {
     let [system, user] = process::cpu_seconds();
     for (name, seconds) in
         [("sys", system), ("user", user), ("sys_children", 0.0), ("user_children", 0.0)]
     {
         out.field(format_args!("used_cpu_{name}"), format_args!("{seconds:.6}"));
     }
+    let busy_seconds = server.loops[0].busy_nanos.get() as f64 / 1e9;
+    out.field("used_active_time_main_thread", format_args!("{busy_seconds:.6}"));
 }
 
 pub fn commands(server: &Server, db: &mut Executor, out: &mut Section) {
@@ -101,14 +144,44 @@ pub fn commands(server: &Server, db: &mut Executor, out: &mut Section) {
         let (calls, micros) = (total(|it| &it.calls), total(|it| &it.nanos) / 1000);
         let (rejected, failed) = (total(|it| &it.rejected), total(|it| &it.failed));
         if calls + rejected + failed > 0 {
+            let slow = server.observer.slow_calls.kept.lock().excess.get(&command.id).map(|slow| {
+                let (count, sum, max) = (slow.count, millis(slow.sum), millis(slow.max));
+                format!(
+                    ",slowlog_count={count},slowlog_time_ms_sum={sum},slowlog_time_ms_max={max}"
+                )
+            });
+            let slow = slow.unwrap_or_default();
             let value = format_args!(
                 "calls={calls},usec={micros},usec_per_call={:.2},rejected_calls={rejected},\
-                 failed_calls={failed}",
+                 failed_calls={failed}{slow}",
                 micros as f64 / calls.max(1) as f64
             );
             out.field(format_args!("cmdstat_{}", command.name), value);
         }
     }
+}
+
+/// How many shards the calls have held at once.
+pub fn holds(server: &Server, db: &mut Executor, out: &mut Section) {
+    let thread_stats = server.engine.thread_stats();
+    let (mut calls, mut on_several, mut on_all) = (0, 0, 0);
+    for command in db.commands().all() {
+        let total = |counter: fn(&CommandStats) -> &Counter| -> u64 {
+            thread_stats.iter().map(|stats| counter(&stats.commands[command.id]).get()).sum()
+        };
+        let (several, all) = (total(|it| &it.held_several), total(|it| &it.held_all));
+        (calls, on_several, on_all) =
+            (calls + total(|it| &it.calls), on_several + several, on_all + all);
+        if several + all > 0 {
+            out.field(
+                format_args!("held_{}", command.name),
+                format_args!("several={several},all={all}"),
+            );
+        }
+    }
+    out.field("commands_on_one_shard", calls.saturating_sub(on_several + on_all));
+    out.field("commands_on_several_shards", on_several);
+    out.field("commands_on_all_shards", on_all);
 }
 
 pub fn errors(server: &Server, _: &mut Executor, out: &mut Section) {
@@ -133,7 +206,7 @@ pub fn latencies(server: &Server, db: &mut Executor, out: &mut Section) {
         return;
     }
     for command in db.commands().all() {
-        let Some(histogram) = server.observer.timings.of(command.id) else { continue };
+        let Some(histogram) = server.observer.recorders.timings(command.id) else { continue };
         let shown = percentiles.iter().map(|percentile| {
             format!("p{percentile}={:.3}", histogram.value_at_percentile(*percentile) as f64 / 1e3)
         });

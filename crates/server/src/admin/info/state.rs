@@ -5,9 +5,10 @@ use std::time::SystemTime;
 
 use shardwell_engine::{Client, Executor, ShardStats};
 
-use super::{REDIS_VERSION, Section, Usage, VERSION};
+use super::{REDIS_VERSION, Section, Usage, VALKEY_VERSION, VERSION};
 use crate::admin::Server;
 use crate::net::clients::{is_blocked, is_replica};
+use crate::net::pause::{Paused, Purpose};
 use crate::net::peer::Peer;
 use crate::observe::{TICK, now_ms, process};
 
@@ -16,15 +17,21 @@ pub fn lru_clock(seconds_ago: u32) -> i64 {
     (now_ms() / 1000 - i64::from(seconds_ago)) & 0xff_ffff
 }
 
+/// A client counts as active for this long after a request or a reply.
+const ACTIVE_MS: i64 = 512;
+
 pub fn server(server: &Server, _: &mut Executor, out: &mut Section) {
     let (settings, uptime) = (server.settings.get(), server.observer.started.elapsed().as_secs());
     let config_file = settings.config_file.as_ref().map(|file| file.path.clone());
     out.field("redis_version", REDIS_VERSION);
+    out.field("server_name", "shardwell");
+    out.field("valkey_version", VALKEY_VERSION);
     out.field("shardwell_version", VERSION);
     out.field("redis_git_sha1", "00000000");
     out.field("redis_git_dirty", 0);
     out.field("redis_build_id", format_args!("shardwell-{VERSION}"));
     out.field("redis_mode", "standalone");
+    out.field("server_mode", "standalone");
     out.field("os", process::operating_system());
     out.field("arch_bits", usize::BITS);
     out.field("multiplexing_api", "epoll");
@@ -60,11 +67,35 @@ pub fn clients(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("blocked_clients", count(is_blocked));
     out.field("tracking_clients", db.globals().tracking.clients());
     out.field("pubsub_clients", db.globals().subscriptions.clients());
+    out.field(
+        "active_clients",
+        count(|client| now_ms() - Peer::of(client).active_ms.load(Relaxed) < ACTIVE_MS),
+    );
     out.field("watching_clients", count(|client| client.watched_keys() > 0));
     out.field("clients_in_timeout_table", count(|client| client.blocked_until().is_some()));
     out.field("total_watched_keys", total(|shard| shard.watched_keys));
     out.field("total_blocking_keys", total(|shard| shard.blocking_keys));
     out.field("total_blocking_keys_on_nokey", total(|shard| shard.blocking_keys_minding_removal));
+    let pause = server.pause.strictest();
+    out.field(
+        "paused_reason",
+        pause.map_or("none", |(purpose, ..)| match purpose {
+            Purpose::Client => "client_pause",
+            Purpose::Failover => "failover_in_progress",
+            Purpose::Shutdown => "shutdown_in_progress",
+        }),
+    );
+    out.field(
+        "paused_actions",
+        pause.map_or(
+            "none",
+            |(_, paused, _)| if paused == Paused::Writes { "write" } else { "all" },
+        ),
+    );
+    out.field(
+        "paused_timeout_milliseconds",
+        pause.map_or(0, |(.., until_ms)| (until_ms - now_ms()).max(0)),
+    );
 }
 
 pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
@@ -74,6 +105,7 @@ pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
     out.size("used_memory_rss", usage.resident);
     out.field("used_memory_rss_startup", usage.resident_at_start);
     out.size("used_memory_peak", usage.peak);
+    out.field("used_memory_peak_time", server.observer.peak_memory_ms() / 1000);
     out.field("used_memory_peak_perc", format_args!("{:.2}%", usage.peak_percent()));
     out.field("used_memory_overhead", usage.overhead());
     // An empty server has nothing that `used_memory` counts.
@@ -118,6 +150,8 @@ pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("mem_clients_slaves", unsent);
     out.field("mem_clients_normal", usage.clients);
     out.field("mem_aof_buffer", server.persistence.unwritten_bytes());
+    out.field("mem_clients_normal_shared", 0);
+    out.field("mem_clients_normal_unshared", usage.clients);
     out.field("mem_allocator", "mimalloc");
     // Tables grow and compact a piece at a time, so no such phase is ever under way.
     out.field("mem_overhead_db_hashtable_rehashing", 0);
@@ -150,12 +184,14 @@ pub fn shards(server: &Server, db: &mut Executor, out: &mut Section) {
     }
 }
 
-pub fn keyspace(_: &Server, db: &mut Executor, out: &mut Section) {
-    for (index, stats) in db.databases_in_use() {
-        let (keys, expires, ttl) = (stats.keys, stats.expires, stats.average_ttl_ms);
-        out.field(
-            format_args!("db{index}"),
-            format_args!("keys={keys},expires={expires},avg_ttl={ttl}"),
-        );
-    }
+pub fn scripting_engines(server: &Server, db: &mut Executor, out: &mut Section) {
+    let usage = Usage::of(server, db);
+    let bytes = usage.scripts + usage.functions;
+    out.field("engines_count", 1);
+    out.field("engines_total_used_memory", bytes);
+    out.field("engines_total_memory_overhead", 0);
+    out.field(
+        "engine_0",
+        format_args!("name=LUA,module=built-in,used_memory={bytes},memory_overhead=0"),
+    );
 }

@@ -22,10 +22,10 @@ pub fn redirect_id(tracker: Option<&Tracker>) -> i64 {
     tracker.map_or(-1, |tracker| tracker.redirect.as_ref().map_or(0, |target| target.id as i64))
 }
 
-/// A client's row. Without the globals it shows no subscriptions and no tracking options.
-pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globals>) -> String {
-    let (peer, mode, id) = (Peer::of(client), client.mode(), client.id);
-    let tracker = globals.and_then(|globals| globals.tracking.of(id));
+/// The letters of its `flags` field.
+pub fn flags(client: &Client, globals: Option<&Globals>) -> String {
+    let (peer, mode) = (Peer::of(client), client.mode());
+    let tracker = globals.and_then(|globals| globals.tracking.of(client.id));
     let flags = [
         ('O', mode.is(Is::Monitor)),
         ('S', is_replica(client)),
@@ -38,10 +38,23 @@ pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globa
         ('B', tracker.is_some_and(|tracker| tracker.is_broadcast())),
         ('c', mode.is(Is::Closing)),
         ('U', peer.address.ends_with(":0")),
+        ('r', peer.reads_from_replicas.load(Relaxed)),
         ('e', peer.no_evict.load(Relaxed)),
         ('T', mode.is(Is::NoTouch)),
     ];
     let flags: String = flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).collect();
+    if flags.is_empty() { "N".into() } else { flags }
+}
+
+/// The letters of its `capa` field.
+pub fn capabilities(client: &Client) -> &'static str {
+    if Peer::of(client).follows_redirects.load(Relaxed) { "r" } else { "" }
+}
+
+/// A client's row. Without the globals it shows no subscriptions and no tracking options.
+pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globals>) -> String {
+    let (peer, mode, id) = (Peer::of(client), client.mode(), client.id);
+    let tracker = globals.and_then(|globals| globals.tracking.of(id));
     let [channels, patterns, shard_channels] =
         [Topic::Channel, Topic::Pattern, Topic::ShardChannel]
             .map(|topic| globals.map_or(0, |globals| globals.subscriptions.count(id, topic)));
@@ -51,15 +64,17 @@ pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globa
     format!(
         "id={id} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} \
          psub={patterns} ssub={shard_channels} multi={} watch={} qbuf={query_bytes} qbuf-free=0 \
-         argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={output_bytes} tot-mem={} events={} \
-         cmd={} user={} redir={} resp={} lib-name={} lib-ver={}",
+         argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={output_bytes} omem-shared=0 \
+         omem-unshared={output_bytes} tot-mem={} events={} cmd={} user={} redir={} resp={} \
+         lib-name={} lib-ver={} io-thread={} tot-net-in={} tot-net-out={} tot-cmds={} \
+         read-events={} avg-pipeline-len-sum={} avg-pipeline-len-cnt={} capa={}",
         word(peer.address.as_bytes()),
         word(peer.local_address.as_bytes()),
         peer.fd,
         word(&names.name),
         seconds_since(peer.created_ms),
         seconds_since(peer.active_ms.load(Relaxed)),
-        if flags.is_empty() { "N" } else { &flags },
+        flags(client, globals),
         mode.db(),
         client.queued_commands().map_or(-1, |count| count as i64),
         client.watched_keys(),
@@ -71,6 +86,14 @@ pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globa
         if mode.is(Is::Resp3) { 3 } else { 2 },
         word(&names.library),
         word(&names.library_version),
+        peer.home().unwrap_or(0),
+        peer.traffic.read_bytes.get(),
+        peer.traffic.written_bytes.get(),
+        peer.commands.get(),
+        peer.traffic.reads.get(),
+        peer.traffic.requests.get(),
+        peer.traffic.pipelines.get(),
+        capabilities(client),
     )
 }
 

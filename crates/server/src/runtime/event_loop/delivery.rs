@@ -4,6 +4,7 @@
 //! settings promise. That covers reads too: a GET can see another client's write before the disk does.
 
 use super::EventLoop;
+use crate::observe::{Observer, request_bytes};
 use shardwell_engine::{Batch, Client, Engine, Flag, Is};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -34,6 +35,8 @@ impl EventLoop {
         if connection.session.has_overflowed() {
             return self.dismiss_overflowed(token);
         }
+        let reply_bytes =
+            whole.map_or_else(|| self.scratch.len_of(0..self.scratch.position()), <[u8]>::len);
         connection.is_staged = !is_killed
             && connection.output.bytes() == 0
             && !self.scratch.has_shared()
@@ -46,6 +49,15 @@ impl EventLoop {
             _ if is_killed || connection.is_staged => self.scratch.clear(SCRATCH_BYTES),
             Some(bytes) => connection.output.send_bytes(&mut connection.link, bytes),
             None => {}
+        }
+        let Observer { large_requests, large_replies, .. } = self.runtime.observer;
+        if large_requests.wants(batch.request_bytes() as u64)
+            || large_replies.wants(reply_bytes as u64)
+        {
+            batch.review(segment, engine, |call, reply_bytes| {
+                large_requests.offer(call, connection.peer(), request_bytes(call));
+                large_replies.offer(call, connection.peer(), reply_bytes as u64);
+            });
         }
         if !connection.is_staged {
             self.attend(token);
@@ -79,14 +91,16 @@ impl EventLoop {
             self.scratch.clear(SCRATCH_BYTES);
         }
         let written = connection.output.take_written_bytes();
-        if written > 0 {
-            self.handle.traffic.writes.add(1);
-            self.handle.traffic.written_bytes.add(written as u64);
-        }
+        self.handle.traffic.count_output(written);
 
         let is_idle = connection.session.is_idle();
+        let peer = connection.peer();
+        peer.traffic.count_output(written);
+        if is_idle {
+            peer.commands.set(peer.traffic.requests.get());
+        }
         if written > 0 || is_idle != was_idle {
-            connection.peer().active_ms.store(self.now_ms, Relaxed);
+            peer.active_ms.store(self.now_ms, Relaxed);
         }
         if !is_idle || connection.timer_ms.is_some() {
             let deadline = connection.session.client().blocked_until();

@@ -108,6 +108,7 @@ impl EventLoop {
             return;
         }
 
+        let mut requests = 0;
         if connection.awaits_certificate {
             access::log_in_by_certificate(self.runtime, connection);
         } else if connection.may_plan() {
@@ -137,6 +138,7 @@ impl EventLoop {
                 planned.end,
                 planned.stop == Stop::Drained,
             );
+            requests = planned.requests;
             match planned.stop {
                 Stop::Barrier => {
                     connection.parked = Parked::Barrier;
@@ -155,10 +157,11 @@ impl EventLoop {
         }
 
         let received = connection.input.take_received_bytes();
+        let peer = connection.peer();
+        self.handle.traffic.count_intake(received, requests);
+        peer.traffic.count_intake(received, requests);
         if received > 0 {
-            self.handle.traffic.reads.add(1);
-            self.handle.traffic.read_bytes.add(received as u64);
-            connection.peer().active_ms.store(self.now_ms, Relaxed);
+            peer.active_ms.store(self.now_ms, Relaxed);
         }
         if !connection.session.is_in_batch() {
             self.attend(token);
