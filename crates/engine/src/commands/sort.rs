@@ -287,9 +287,12 @@ fn sort(db: &mut Executor, args: &mut Args, reply: &mut Reply, may_store: bool) 
         let mut push = |found: &[u8]| list.push(End::Back, found, &limits);
         get.look_up(db, element, &mut push).unwrap_or_else(|| push(b""));
     }
-    // Redis leaves ties between texts to chance, so replicas are sent the result.
-    let logged = (count > 0 && options.is_alphabetic && options.by.is_some() && db.is_logging())
-        .then(|| list.clone());
+    // Replicas are sent the result where theirs could differ: Redis leaves ties between texts to
+    // chance, and they still see the due fields that a hash hides here.
+    let mut patterns = options.by.iter().chain(&options.gets);
+    let may_differ = options.is_alphabetic && options.by.is_some()
+        || patterns.any(|pattern| matches!(pattern, Pattern::Key { field: Some(_), .. }));
+    let logged = (count > 0 && may_differ && db.is_logging()).then(|| list.clone());
     db.store(target, list, "sortstore");
     if let Some(list) = logged {
         log_list(db, target, &list);

@@ -77,7 +77,7 @@ impl Keyspace<'_> {
     /// `is_resumable`: replicas that outlast a start from the snapshot must still hear of them.
     pub fn begin_snapshot(&mut self, sinks: Vec<Box<dyn SnapshotSink>>, is_resumable: bool) {
         let expired_before =
-            if self.held.rules.replica || is_resumable { i64::MIN } else { self.now() };
+            if self.held.rules.replica || is_resumable { i64::MIN } else { self.expiry_time() };
         for (shard, sink) in self.held.shards.iter_mut().zip(sinks) {
             shard.begin_snapshot(sink, expired_before);
         }

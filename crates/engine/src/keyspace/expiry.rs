@@ -32,7 +32,7 @@ impl Keyspace<'_> {
     /// Deals with an entry that has a deadline before now. Returns its place if it is still there.
     #[cold]
     pub(super) fn expire(&mut self, key: Key, place: Place, purpose: Purpose) -> Option<Place> {
-        let (now, is_replay) = (self.now(), self.is_replay());
+        let (now, is_replay) = (self.expiry_time(), self.is_replay());
         let may_remove = purpose == Purpose::Write || !self.is_frozen();
         if !is_replay && self.table(key).entry(place).deadline().is_some_and(|at| at < now) {
             if may_remove {
@@ -63,7 +63,7 @@ impl Keyspace<'_> {
 
     /// Removes up to a step's worth of due fields.
     fn expire_fields(&mut self, key: Key, place: Place) {
-        let (db, now) = (self.mode.db(), self.now());
+        let (db, now) = (self.mode.db(), self.expiry_time());
         self.shard(key).save_before_change(db, place);
         let before = Footprint::of(self.table(key).entry(place).value());
         let Some(hash) = self.hash_at(key, place) else { return };
@@ -91,7 +91,7 @@ impl Keyspace<'_> {
     /// A hash may hide what is not due for this command, if an earlier one ran at a later time.
     #[inline]
     pub(super) fn before_hash_edit(&mut self, key: Key, place: Place) {
-        let now = if self.is_replay() { i64::MIN } else { self.now() };
+        let now = if self.is_replay() { i64::MIN } else { self.expiry_time() };
         if let Some(hash) = self.hash_at(key, place).filter(|hash| hash.len() < hash.stored_len()) {
             hash.hide_before(now);
         }
@@ -120,7 +120,8 @@ impl Keyspace<'_> {
         if self.is_frozen() || !self.held.rules.active_expiry {
             return false;
         }
-        let (now, shard, mut due) = (self.now(), &mut self.held.shards[0], OwnedArgs::default());
+        let (now, shard, mut due) =
+            (self.expiry_time(), &mut self.held.shards[0], OwnedArgs::default());
         let (from_db, first) = shard.sweep;
         let Some(db) = shard.dbs.in_use_from(from_db).find(|db| shard.dbs[*db].may_be_due(now))
         else {

@@ -144,6 +144,14 @@ fn a_replica_follows_writes_to_a_hash_that_hides_due_fields() {
 }
 
 #[test]
+fn a_replica_stores_the_same_sort_although_it_still_has_the_hidden_fields() {
+    let mut cli = with_many_due_fields("lasting v");
+    cli.call("RPUSH names h");
+    cli.call("SORT names BY nosort GET *->f1 GET *->lasting STORE sorted");
+    assert_eq!(cli.replica().call("LRANGE sorted 0 -1"), r#"["", "v"]"#);
+}
+
+#[test]
 fn under_a_pause_due_fields_and_keys_are_hidden_and_nothing_is_removed() {
     let (mut cli, mut all_due) = (with_many_due_fields("lasting v"), with_many_due_fields(""));
     all_due.call("SET k v PX 1");

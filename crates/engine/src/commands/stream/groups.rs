@@ -92,12 +92,20 @@ const DESTROY: Command = Command::new("xgroup|destroy", 4, destroy)
     .keys(&[Keys::at(2, Access::DELETE)])
     .doc("5.0.0", "key group", "Removes a group, with its consumers and pending entries.");
 
+/// A group with more pending entries and consumers is freed off the loop.
+const FREE_IN_PLACE_ITEMS: usize = 1000;
+
 fn destroy(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let mut stream = db.edit::<Stream>(args.key()?)?.ok_or(NO_STREAM)?;
-    let existed = stream.remove_group(args.bytes()?);
-    if existed {
+    let removed = stream.remove_group(args.bytes()?);
+    let existed = removed.is_some();
+    if let Some(group) = removed {
         stream.amended();
         stream.notify("xgroup-destroy");
+        drop(stream);
+        if group.pending_count() + group.consumers().len() > FREE_IN_PLACE_ITEMS {
+            db.dispose(Box::new(group));
+        }
     }
     reply.int(existed.into());
     Ok(())

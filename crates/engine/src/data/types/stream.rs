@@ -191,11 +191,11 @@ impl Stream {
         is_new
     }
 
-    pub fn remove_group(&mut self, name: &[u8]) -> bool {
+    pub fn remove_group(&mut self, name: &[u8]) -> Option<Group> {
         let groups = &mut self.0.groups;
-        let Some(group) = groups.by_name.remove(name) else { return false };
+        let group = groups.by_name.remove(name)?;
         groups.group_bytes -= named_group_bytes(name, &group);
-        true
+        Some(group)
     }
 
     /// Runs `edit` on the named group, if there is one.

@@ -120,7 +120,7 @@ fn a_pending_entry_has_one_owner_at_most() {
             }
         });
     }
-    assert!(stream.remove_group(b"group"));
+    assert!(stream.remove_group(b"group").is_some());
     assert_eq!(stream.heap_bytes(), Stream::default().heap_bytes());
 }
 
