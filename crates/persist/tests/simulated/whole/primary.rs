@@ -53,7 +53,7 @@ impl Sink for Outputs {
 
     fn serve_while_busy(&mut self) {}
 
-    fn summon(&mut self, _: usize) {}
+    fn summon(&mut self, _: usize, _: usize) {}
 
     fn resume_planning(&mut self) {}
 }
