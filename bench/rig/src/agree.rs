@@ -22,6 +22,10 @@ enum Freedom {
     Slack(i64),
     /// A stream report, with idle times and the sizes of internal structures.
     StreamReport,
+    /// Stream entries with their idle times.
+    Claims,
+    /// An array's report, in which all but the first four fields tell of internal structures.
+    ArrayReport,
 }
 
 fn freedom(command: &Command) -> Freedom {
@@ -34,7 +38,9 @@ fn freedom(command: &Command) -> Freedom {
         }
         ("HGETALL", _) => Freedom::Order(2),
         ("SCAN" | "SSCAN", _) => Freedom::Scan(1),
-        ("HSCAN" | "ZSCAN", _) => Freedom::Scan(if has("NOVALUES") { 1 } else { 2 }),
+        ("HSCAN" | "ZSCAN", _) => {
+            Freedom::Scan(if has("NOVALUES") || has("NOSCORES") { 1 } else { 2 })
+        }
         ("SPOP" | "SRANDMEMBER" | "HRANDFIELD" | "ZRANDMEMBER" | "RANDOMKEY" | "DUMP", _)
         | ("OBJECT", "IDLETIME")
         | ("MEMORY", _) => Freedom::Content,
@@ -43,6 +49,8 @@ fn freedom(command: &Command) -> Freedom {
         ("TTL" | "EXPIRETIME" | "HTTL" | "HEXPIRETIME", _) => Freedom::Slack(CLOCK_SLACK_MS / 1000),
         ("PTTL" | "PEXPIRETIME" | "HPTTL" | "HPEXPIRETIME", _) => Freedom::Slack(CLOCK_SLACK_MS),
         ("XINFO" | "XPENDING", _) => Freedom::StreamReport,
+        ("XREADGROUP", _) if has("CLAIM") => Freedom::Claims,
+        ("ARINFO", _) => Freedom::ArrayReport,
         _ => Freedom::None,
     }
 }
@@ -72,6 +80,10 @@ pub fn agree(command: &Command, left: &Value, right: &Value) -> bool {
         Freedom::Content => after(&blank),
         Freedom::Slack(slack) => within(left, right, slack),
         Freedom::StreamReport => after(&blank_stream_times),
+        Freedom::Claims => after(&blank_idle_times),
+        Freedom::ArrayReport => {
+            after(&|report| report.items_mut().iter_mut().skip(9).step_by(2).for_each(blank))
+        }
     }
 }
 
@@ -82,7 +94,8 @@ fn from_start(scan: &Command) -> bool {
 /// Where the cursor is, if this command is a scan.
 pub fn cursor_position(command: &Command) -> Option<usize> {
     let name = command[0].to_ascii_uppercase();
-    name.ends_with(b"SCAN").then_some(if name == b"SCAN" { 1 } else { 2 })
+    let is_scan = name.ends_with(b"SCAN") && name != b"ARSCAN";
+    is_scan.then_some(if name == b"SCAN" { 1 } else { 2 })
 }
 
 pub(crate) fn sort_groups(reply: &mut Value, width: usize) {
@@ -107,6 +120,13 @@ fn within(left: &Value, right: &Value, slack: i64) -> bool {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| within(a, b, slack))
         }
         _ => left == right,
+    }
+}
+
+fn blank_idle_times(reply: &mut Value) {
+    match reply.items_mut() {
+        [Value::Bulk(_), Value::Array(_), idle @ Value::Int(_), Value::Int(_)] => blank(idle),
+        items => items.iter_mut().for_each(blank_idle_times),
     }
 }
 

@@ -56,6 +56,7 @@ impl Entry {
             b"hash" => command("HGETALL", key, ""),
             b"zset" => command("ZRANGE", key, "0 -1 WITHSCORES"),
             b"stream" => command("XINFO STREAM", key, "FULL COUNT 0"),
+            b"array" => command("ARSCAN", key, "0 18446744073709551614"),
             _ => command("GET", key, ""),
         });
         let values = client.commands(&reads.collect::<Vec<_>>());
@@ -76,6 +77,10 @@ impl Entry {
                 let mut query = command("HPEXPIRETIME", key, &format!("FIELDS {}", fields.len()));
                 query.extend(fields.map(|field| field.bytes().into()));
                 self.deadlines.extend(ask(client, query).items().iter().map(Value::int));
+            }
+            ("array", _) => {
+                let cursor = ask(client, command("ARNEXT", key, ""));
+                self.value = Value::Array(vec![self.value, cursor]);
             }
             ("stream", Some(_)) => (self.value, self.group_state) = stream_parts(&self.value),
             _ => {}

@@ -7,8 +7,8 @@ use crate::Server;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
-    /// Redis 7.4.7, whose behaviour Shardwell matches.
     Redis74,
+    /// Redis 8.8, whose behaviour Shardwell matches.
     Redis88,
     Valkey91,
 }

@@ -1,5 +1,6 @@
 //! The data commands. Each is written once, beside its table entry.
 
+mod array;
 mod bitmap;
 mod connection;
 mod dump;
@@ -27,6 +28,7 @@ use crate::script::Scripts;
 use std::sync::Arc;
 
 const FAMILIES: &[Family] = &[
+    array::FAMILY,
     bitmap::FAMILY,
     connection::FAMILY,
     dump::FAMILY,

@@ -11,6 +11,7 @@ mod edit;
 mod expiry;
 mod export;
 mod lookup;
+mod notifications;
 mod observers;
 mod scan;
 mod stats;

@@ -51,6 +51,11 @@ impl Settings {
             list_max_listpack_size: self.list_max_listpack_size,
             stream_node_max_entries: self.stream_node_max_entries,
             stream_node_max_bytes: self.stream_node_max_bytes,
+            stream_idmp_duration: self.stream_idmp_duration,
+            stream_idmp_maxsize: self.stream_idmp_maxsize,
+            array_slice_size: self.array_slice_size,
+            array_sparse_kmax: self.array_sparse_kmax,
+            array_sparse_kmin: self.array_sparse_kmin,
             hll_sparse_max_bytes: self.hll_sparse_max_bytes,
             proto_max_bulk_len: self.proto_max_bulk_len,
         }

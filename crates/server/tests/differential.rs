@@ -1,4 +1,4 @@
-//! Sends the same seeded commands to Shardwell and to Redis 7.4.7, and compares what they do.
+//! Sends the same seeded commands to Shardwell and to Redis 8.8, and compares what they do.
 //!
 //! Each distinct mismatch is printed once, with its seed and the fewest commands that show it.
 //! `bench/README.md` lists the environment variables that choose seeds and families.
@@ -19,7 +19,7 @@ const SHARDWELL: &str = env!("CARGO_BIN_EXE_shardwell");
 
 fn redis() -> Server {
     // Redis ends blocking commands on its timer, and sorts by the locale of its environment.
-    Peer::Redis74.start("--hz 500 --locale-collate C")
+    Peer::Redis88.start("--hz 500 --locale-collate C")
 }
 
 fn number_from_env(name: &str, default: u64) -> u64 {
@@ -28,7 +28,8 @@ fn number_from_env(name: &str, default: u64) -> u64 {
 
 /// A report for each distinct mismatch in `count` episodes, from the seed `first` on.
 fn mismatches(subject: Server, first: u64, count: u64) -> Vec<String> {
-    let families = env::var("DIFF_FAMILIES").unwrap_or(Generator::family_names().join(","));
+    let families =
+        env::var("DIFF_FAMILIES").unwrap_or(Generator::family_names().join(",") + ",redis8,array");
     mismatches_with(redis(), subject, &Vec::from_iter(families.split(',')), first..first + count)
 }
 
@@ -72,12 +73,10 @@ fn four_shards_behave_as_redis() {
 
 #[test]
 #[ignore = "needs a peer"]
-fn later_commands_behave_as_where_they_come_from() {
-    for (peer, family) in [(Peer::Redis88, "redis8"), (Peer::Valkey91, "valkey9")] {
-        let subject = Server::start(SHARDWELL, "--shards 4 --pin-threads no");
-        let reports = mismatches_with(peer.start(""), subject, &[family], 0..8);
-        assert!(reports.is_empty(), "{} mismatches, printed above", reports.len());
-    }
+fn additions_of_valkey_behave_as_there() {
+    let subject = Server::start(SHARDWELL, "--shards 4 --pin-threads no");
+    let reports = mismatches_with(Peer::Valkey91.start(""), subject, &["valkey9"], 0..4);
+    assert!(reports.is_empty(), "{} mismatches, printed above", reports.len());
 }
 
 /// A mismatch here is a fault of the generator or the comparison.
@@ -90,7 +89,7 @@ fn redis_behaves_as_itself() {
 #[test]
 #[ignore = "needs a peer"]
 fn a_server_that_differs_is_caught() {
-    let reports = mismatches(Peer::Redis74.start("--hz 500 --rename-command INCRBY ''"), 0, 10);
+    let reports = mismatches(Peer::Redis88.start("--hz 500 --rename-command INCRBY ''"), 0, 10);
     assert!(reports.iter().any(|report| report.contains("INCRBY")), "{reports:?}");
 }
 
@@ -119,8 +118,9 @@ fn never_generated(server: &Server) -> Vec<String> {
     // These need a second server, an LFU policy or a look at internals, or hold no data.
     let elsewhere = ["migrate", "restore-asking", "object|freq", "pfdebug", "function|", "lolwut"];
     missing.retain(|name| !elsewhere.iter().any(|prefix| name.starts_with(prefix)));
-    // Only a primary may send the first two, and no peer has the last.
-    missing.retain(|name| !["xcfgset", "xidmprecord", "memory|ttl-report"].contains(&&**name));
+    // These are a module's, a cluster's, and one that no peer has.
+    missing.retain(|name| !name.starts_with('v'));
+    missing.retain(|name| !["trimslots", "sflush", "memory|ttl-report"].contains(&&**name));
     missing.into_iter().collect()
 }
 

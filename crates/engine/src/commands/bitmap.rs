@@ -5,7 +5,7 @@ mod fields;
 
 use self::bits::Operation;
 use super::prelude::*;
-use crate::data::value::Value;
+use crate::data::value::{Type, Value};
 use shardwell_resp::parse_int;
 use std::ops::Range;
 use std::sync::Arc;
@@ -92,12 +92,13 @@ impl Span {
 const BITCOUNT: Command = Command::new("bitcount", -2, bitcount)
     .flags(&[ReadOnly])
     .keys(READS)
-    .doc("2.6.0", "key [start end [BYTE|BIT]]", "Counts the bits of a string that are set.");
+    .doc("2.6.0", "key [start [end [BYTE|BIT]]]", "Counts the bits of a string that are set.");
 
 fn bitcount(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let key = args.key()?;
     let span = match args.remaining() {
         0 => Span::WHOLE,
+        1 => Span { start: args.int()?, ..Span::WHOLE },
         2 | 3 => {
             Span { start: args.int()?, end: args.int()?, bits_per_unit: Span::parse_unit(args)? }
         }
@@ -190,6 +191,7 @@ fn bitop(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         }
     } else {
         let result = Arc::new(result.into());
+        db.notify_overwrite(target, Type::String);
         db.set_string(target, Value::Raw(Arc::clone(&result)), Ttl::Clear, "set");
         if is_recent {
             db.log_as(&[b"SET", target.bytes, &result]);

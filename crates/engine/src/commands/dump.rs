@@ -1,5 +1,6 @@
 //! DUMP and RESTORE, which move one value in Redis's payload format.
 
+use super::expire::expire_at_once;
 use super::prelude::*;
 use crate::data::rdb;
 
@@ -77,16 +78,16 @@ fn restore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
     })?;
 
     if deadline.is_some_and(|deadline| db.is_past(deadline)) {
-        if db.delete(key) {
-            db.log_as(&[b"DEL", key.bytes]);
-        }
+        expire_at_once(db, key);
     } else {
         // A replica may not read the payload's version, or do without a checksum.
         let is_recent = version > rdb::Version::PORTABLE || payload.ends_with(&[0; 8]);
         let portable = (is_recent && db.is_logging()).then(|| rdb::dump(value.as_ref()));
+        let (old, new) = (db.type_to_overwrite(key), value.as_ref().type_of());
         db.set_anew(key, value, deadline);
         db.set_usage(key, options.idle_seconds, options.frequency);
         db.notify(Class::Generic, "restore", key);
+        db.notify_overwritten(key, old, new);
         if db.is_logging() {
             let deadline = deadline.filter(|_| !options.is_absolute).map(|at| at.to_string());
             let mut command: Vec<&[u8]> = args.whole().collect();

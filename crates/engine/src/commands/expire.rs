@@ -80,6 +80,15 @@ pub fn expire_at(db: &mut Keyspace, key: Key, deadline: i64) {
     }
 }
 
+/// Stands in for a write whose deadline has passed already: the key ends up expired.
+#[cold]
+pub fn expire_at_once(db: &mut Keyspace, key: Key) {
+    db.stats().expired_keys.add(1);
+    if db.delete(key) {
+        db.log_as(&[b"DEL", key.bytes]);
+    }
+}
+
 /// Returns whether the key had a deadline.
 pub fn make_permanent(db: &mut Keyspace, key: Key) -> bool {
     let had_deadline = db.inspect(key).is_some_and(|entry| entry.deadline().is_some());

@@ -64,12 +64,13 @@ fn set_fields(db: &mut Keyspace, args: &mut Args, name: &str) -> Result<usize> {
         return Err(Error::arity(name));
     }
     let mut hash = db.edit_or_create::<Hash>(key)?;
-    let (count, mut added) = (args.remaining() / 2, 0);
-    hash.prepare_for(count, &limits);
+    let mut added = 0;
+    let fields = args.clone().step_by(2);
+    hash.prepare_for(fields.len(), &limits);
     while let (Some(field), Some(value)) = (args.next(), args.next()) {
         added += usize::from(hash.insert(field, value, &limits));
     }
-    hash.changed_by(count, "hset");
+    hash.fields_changed(fields, "hset");
     Ok(added)
 }
 
@@ -84,7 +85,7 @@ fn hsetnx(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let is_new = hash.get(field).is_none();
     if is_new {
         hash.insert(field, value, &limits);
-        hash.changed("hset");
+        hash.fields_changed([field], "hset");
     }
     reply.int(is_new.into());
     Ok(())
@@ -119,7 +120,16 @@ const HDEL: Command = Command::new("hdel", -3, hdel)
     .doc("2.0.0", "key field [field ...]", "Removes fields from a hash.");
 
 fn hdel(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    remove_each(db, args, reply, Hash::remove, "hdel")
+    if !db.notifies_fields() {
+        return remove_each(db, args, reply, Hash::remove, "hdel");
+    }
+    let mut removed = Vec::new();
+    if let Some(mut hash) = db.edit::<Hash>(args.key()?)? {
+        removed.extend(args.filter(|field| hash.remove(field)));
+        hash.fields_changed(&removed, "hdel");
+    }
+    reply.count(removed.len());
+    Ok(())
 }
 
 const HLEN: Command = Command::new("hlen", 2, hlen)
@@ -167,7 +177,7 @@ fn hincrby(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
     let sum = current.checked_add(increment).ok_or(Error::OVERFLOW)?;
 
     hash.insert_keeping_deadline(field, itoa::Buffer::new().format(sum).as_bytes(), &limits);
-    hash.changed("hincrby");
+    hash.fields_changed([field], "hincrby");
     reply.int(sum);
     Ok(())
 }
@@ -185,10 +195,11 @@ fn hincrbyfloat(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result
     }
     let mut hash = db.edit_or_create::<Hash>(key)?;
     let current = LongDouble::parse(hash.get(field).as_deref().unwrap_or(b"0"));
-    let sum = current.ok_or(Error::fixed("ERR hash value is not a float"))?.add(increment)?;
+    let current = current.ok_or(Error::fixed("ERR hash value is not a float"))?;
+    let sum = (current + increment).counter_text()?;
 
     hash.insert_keeping_deadline(field, sum.as_bytes(), &limits);
-    hash.changed("hincrbyfloat");
+    hash.fields_changed([field], "hincrbyfloat");
     let deadline = hash.deadline(field);
     drop(hash);
     db.log_as(&[b"HSET", key.bytes, field, sum.as_bytes()]);

@@ -104,9 +104,11 @@ fn rename_key(db: &mut Keyspace, args: &mut Args, replace: bool) -> Result<bool>
         return Ok(false);
     }
     let (value, deadline) = db.take(source).ok_or(Error::NO_SUCH_KEY)?;
+    let (old, new) = (db.type_to_overwrite(target), value.as_ref().type_of());
     db.set_anew(target, value, deadline);
     db.notify(Class::Generic, "rename_from", source);
     db.notify(Class::Generic, "rename_to", target);
+    db.notify_overwritten(target, old, new);
     Ok(true)
 }
 
@@ -144,8 +146,10 @@ fn copy(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     reply.int(copied.is_some().into());
     if let Some((value, deadline)) = copied {
         db.in_db(target_db, |db| {
+            let (old, new) = (db.type_to_overwrite(target), value.as_ref().type_of());
             db.set_anew(target, value, deadline);
             db.notify(Class::Generic, "copy_to", target);
+            db.notify_overwritten(target, old, new);
         });
     }
     Ok(())

@@ -18,6 +18,7 @@ pub enum Scanned {
     Database,
     Hash,
     Members,
+    SortedSet,
 }
 
 struct ScanOptions<'a> {
@@ -41,6 +42,10 @@ impl<'a> ScanOptions<'a> {
                 b"MATCH" => options.pattern = Some(args.bytes()?),
                 b"TYPE" if scanned == Scanned::Database => options.type_name = Some(args.bytes()?),
                 b"NOVALUES" if scanned == Scanned::Hash => options.no_values = true,
+                b"NOSCORES" if scanned == Scanned::SortedSet => options.no_values = true,
+                b"NOSCORES" => {
+                    return Err(Error::fixed("ERR NOSCORES option can only be used in ZSCAN"));
+                }
                 b"NOVALUES" => {
                     return Err(Error::fixed("ERR NOVALUES option can only be used in HSCAN"));
                 }

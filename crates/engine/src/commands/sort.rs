@@ -188,8 +188,9 @@ enum Weight {
     None,
 }
 
-/// Reads a number as C does: with any leading spaces, and nothing at all as zero.
+/// Reads a number as C does: up to any NUL, with any leading spaces, and nothing at all as zero.
 fn parse_score(text: &[u8]) -> Result<f64> {
+    let text = &text[..memchr(0, text).unwrap_or(text.len())];
     let score = if text.is_empty() { Some(0.0) } else { parse_float(text.trim_ascii_start()) };
     let score = score.filter(|score| !score.is_subnormal());
     score.ok_or(Error::fixed("ERR One or more scores can't be converted into double"))

@@ -7,6 +7,7 @@ mod groups;
 mod info;
 mod journal;
 mod pending;
+mod producers;
 mod read;
 
 use super::prelude::*;
@@ -16,6 +17,7 @@ pub const FAMILY: Family = Family {
     group: Group::Stream,
     commands: &[
         add::COMMANDS,
+        producers::COMMANDS,
         delete::COMMANDS,
         read::COMMANDS,
         groups::COMMANDS,
@@ -121,8 +123,12 @@ fn reply_id(reply: &mut Reply, id: StreamId) {
 }
 
 fn reply_entry(reply: &mut Reply, entry: Entry) {
-    let fields = entry.fields();
     reply.array(2);
+    reply_id_and_fields(reply, entry);
+}
+
+fn reply_id_and_fields(reply: &mut Reply, entry: Entry) {
+    let fields = entry.fields();
     reply_id(reply, entry.id);
     reply.array(2 * fields.len());
     for (name, value) in fields {

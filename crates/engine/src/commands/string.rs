@@ -1,6 +1,8 @@
 //! Strings: reading and removing them.
 
+mod compare;
 mod edit;
+mod increx;
 mod lcs;
 mod set;
 
@@ -11,7 +13,8 @@ use crate::data::value::Str;
 pub const FAMILY: Family = Family {
     group: Group::String,
     commands: &[
-        &[GET, MGET, GETDEL, GETEX, STRLEN, GETRANGE, SUBSTR, DELEX, DELIFEQ, lcs::LCS],
+        &[GET, MGET, GETDEL, GETEX, STRLEN, GETRANGE, SUBSTR, increx::INCREX, lcs::LCS],
+        compare::COMMANDS,
         set::COMMANDS,
         edit::COMMANDS,
     ],
@@ -118,63 +121,5 @@ fn getrange(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()>
     let offset =
         |index: i64| (if index < 0 { index + bytes.len() as i64 } else { index }).max(0) as usize;
     reply.bulk(bytes.get(offset(start)..bytes.len().min(offset(end) + 1)).unwrap_or_default());
-    Ok(())
-}
-
-const DELEX: Command = Command::new("delex", -2, delex)
-    .flags(&[Write, Fast])
-    .keys(&[Keys::at(1, Access::DELETE)])
-    .doc(
-        "8.4.0",
-        "key [IFEQ value|IFNE value|IFDEQ digest|IFDNE digest]",
-        "Removes a key, if its string meets a condition.",
-    );
-
-fn delex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let key = args.key()?;
-    if !matches!(args.remaining(), 0 | 2) {
-        return Err(Error::arity("delex"));
-    }
-    let mut applies = true;
-    if let (Some(condition), Some(value)) = (args.keyword(), db.value(key)) {
-        let string = value
-            .as_string()
-            .ok_or(Error::fixed("ERR Key should be of string type if conditions are specified"))?;
-        let operand = args.bytes()?;
-        let has_digest = || match operand.len() {
-            16 => Ok(operand.eq_ignore_ascii_case(
-                format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&string)).as_bytes(),
-            )),
-            _ => Err(Error::fixed("ERR must be exactly 16 hexadecimal characters")),
-        };
-        applies = match &*condition {
-            b"IFEQ" => *string == *operand,
-            b"IFNE" => *string != *operand,
-            b"IFDEQ" => has_digest()?,
-            b"IFDNE" => !has_digest()?,
-            _ => {
-                return Err(Error::fixed("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE"));
-            }
-        };
-    }
-    delete_if(applies, db, key, reply)
-}
-
-const DELIFEQ: Command = Command::new("delifeq", 3, delifeq)
-    .flags(&[Write, Fast])
-    .keys(&[Keys::at(1, Access::TAKE)])
-    .doc("9.0.0", "key value", "Removes a key, if its string is the given one.");
-
-fn delifeq(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let (key, expected) = (args.key()?, args.bytes()?);
-    delete_if(db.string(key)?.as_deref() == Some(expected), db, key, reply)
-}
-
-fn delete_if(applies: bool, db: &mut Keyspace, key: Key, reply: &mut Reply) -> Result<()> {
-    let deleted = applies && db.delete(key);
-    if deleted {
-        db.log_as(&[b"DEL", key.bytes]);
-    }
-    reply.int(deleted.into());
     Ok(())
 }

@@ -125,12 +125,12 @@ fn zrandmember(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<
 const ZSCAN: Command =
     Command::new("zscan", -3, zscan).flags(&[ReadOnly]).keys(&[Keys::at(1, Access::READ)]).doc(
         "2.8.0",
-        "key cursor [MATCH pattern] [COUNT count]",
+        "key cursor [MATCH pattern] [COUNT count] [NOSCORES]",
         "Walks the members of a sorted set, a few at a time.",
     );
 
 fn zscan(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    scan_collection(db, args, reply, Scanned::Members, |set: &SortedSet, page| {
+    scan_collection(db, args, reply, Scanned::SortedSet, |set: &SortedSet, page| {
         let (cursor, count) = (page.cursor, page.count);
         // Redis spells a score in full here, but only if the set is large.
         let is_large = set.encoding() == "skiplist";

@@ -15,30 +15,48 @@ pub enum Class {
     Expired,
     Evicted,
     Stream,
-    Module,
+    /// The letter before this one is that of modules, which have no events here.
+    Array = 10,
     New,
+    Overwritten,
+    TypeChanged,
     Keyspace,
     Keyevent,
     KeyMiss,
+    SubkeySpace,
+    SubkeyEvent,
+    SubkeyItem,
+    SubkeySpaceEvent,
 }
 
-const LETTERS: &str = "g$lshzxetdnKEm";
+const LETTERS: &str = "g$lshzxetdanocKEmSTIV";
 /// The classes that `A` stands for.
-const ALL: u16 = (2 << Class::Module as u16) - 1;
+const ALL: u32 = (2 << Class::Array as u32) - 1;
 
 /// The value of `notify-keyspace-events`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct EventClasses(u16);
+pub struct EventClasses(u32);
 
 impl EventClasses {
     #[inline]
     pub(crate) fn has(self, class: Class) -> bool {
-        self.0 >> class as u16 & 1 == 1
+        self.0 >> class as u32 & 1 == 1
     }
 
     #[inline]
     pub(crate) fn are_published(self) -> bool {
         self.has(Class::Keyspace) || self.has(Class::Keyevent)
+    }
+
+    /// Whether any channel that names a hash's fields is on.
+    #[inline]
+    pub(crate) fn name_fields(self) -> bool {
+        self.0 >> Class::SubkeySpace as u32 != 0
+    }
+
+    #[inline]
+    pub(crate) fn tell_of_overwrites(self) -> bool {
+        self.0 & (1 << Class::Overwritten as u32 | 1 << Class::TypeChanged as u32) != 0
     }
 }
 
@@ -50,7 +68,8 @@ impl FromStr for EventClasses {
             'A' => Some(bits | ALL),
             _ => LETTERS.find(letter).map(|bit| bits | 1 << bit),
         });
-        bits.map(Self).ok_or_else(|| "Invalid event class character. Use 'Ag$lshzxeKEtmdn'.".into())
+        bits.map(Self)
+            .ok_or_else(|| "Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.".into())
     }
 }
 

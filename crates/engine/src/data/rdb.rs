@@ -4,6 +4,7 @@
 //! encoding that Redis and Valkey have used for the core types is read. Nothing that is read is
 //! trusted.
 
+mod array;
 mod compact;
 mod cursor;
 mod decode;

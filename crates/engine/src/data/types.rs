@@ -1,5 +1,6 @@
 //! The value types other than strings. They know nothing of keys, clients or replies.
 
+pub mod array;
 pub mod dict;
 pub mod geohash;
 pub mod hash;
@@ -39,6 +40,13 @@ pub struct Limits {
     pub list_max_listpack_size: i64,
     pub stream_node_max_entries: usize,
     pub stream_node_max_bytes: usize,
+    /// In seconds.
+    pub stream_idmp_duration: usize,
+    pub stream_idmp_maxsize: usize,
+    /// A power of two, up to 65,536.
+    pub array_slice_size: usize,
+    pub array_sparse_kmax: usize,
+    pub array_sparse_kmin: usize,
     pub hll_sparse_max_bytes: usize,
     /// The longest string.
     pub proto_max_bulk_len: usize,
@@ -57,6 +65,11 @@ impl Default for Limits {
             list_max_listpack_size: -2,
             stream_node_max_entries: 100,
             stream_node_max_bytes: 4096,
+            stream_idmp_duration: 100,
+            stream_idmp_maxsize: 100,
+            array_slice_size: 4096,
+            array_sparse_kmax: 10,
+            array_sparse_kmin: 5,
             hll_sparse_max_bytes: 3000,
             proto_max_bulk_len: 512 << 20,
         }

@@ -3,6 +3,7 @@
 use crate::data::memory::allocated;
 use crate::data::notify::Class;
 use crate::data::types::Collection;
+use crate::data::types::array::Array;
 use crate::data::types::{hash::Hash, list::List, set::Set, stream::Stream, zset::SortedSet};
 use shardwell_resp::{Excerpt, Reply, SHARED_FROM_BYTES, Shared, parse_int};
 use std::borrow::Cow;
@@ -22,6 +23,7 @@ pub enum Type {
     Set,
     SortedSet,
     Stream,
+    Array,
 }
 
 impl Type {
@@ -33,6 +35,7 @@ impl Type {
             Self::Set => "set",
             Self::SortedSet => "zset",
             Self::Stream => "stream",
+            Self::Array => "array",
         }
     }
 
@@ -44,6 +47,7 @@ impl Type {
             Self::Set => Class::Set,
             Self::SortedSet => Class::SortedSet,
             Self::Stream => Class::Stream,
+            Self::Array => Class::Array,
         }
     }
 }
@@ -67,7 +71,8 @@ macro_rules! with_handles {
             Hash: crate::data::types::hash::Hash as Hash = 2,
             Set: crate::data::types::set::Set as Set = 3,
             SortedSet: crate::data::types::zset::SortedSet as SortedSet = 4,
-            Stream: crate::data::types::stream::Stream as Stream = 5
+            Stream: crate::data::types::stream::Stream as Stream = 5,
+            Array: crate::data::types::array::Array as Array = 6
         }
     };
 }
@@ -86,6 +91,7 @@ pub enum Value<'a> {
     Set(Set),
     SortedSet(SortedSet),
     Stream(Stream),
+    Array(Array),
 }
 
 /// A value where it lies.
@@ -99,6 +105,7 @@ pub enum ValueRef<'a> {
     Set(&'a Set),
     SortedSet(&'a SortedSet),
     Stream(&'a Stream),
+    Array(&'a Array),
 }
 
 macro_rules! define_handles {

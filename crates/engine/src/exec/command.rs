@@ -125,6 +125,7 @@ pub enum Group {
     Geo,
     Stream,
     Bitmap,
+    Array,
 }
 
 /// The commands of one group, as lists from one file each.

@@ -86,6 +86,34 @@ impl Keyspace<'_> {
         }
     }
 
+    /// Has the waiters for a key tried again at `time`, or by the first upkeep after it.
+    pub(crate) fn wake_at(&mut self, key: Key, time: i64) {
+        let db = self.mode.db();
+        let shard = self.shard(key);
+        let alarm = &mut shard.waiters.get_or_default(db, key).alarm;
+        *alarm = Some(alarm.map_or(time, |earlier| earlier.min(time)));
+        shard.next_alarm = shard.next_alarm.min(time);
+    }
+
+    /// Wakes the keys of the shard in view whose alarms are due.
+    pub(super) fn ring_alarms(&mut self) {
+        if self.held.shards[0].next_alarm > self.now() || self.is_frozen() {
+            return;
+        }
+        let (now, shard) = (self.now(), &mut self.held.shards[0]);
+        let alarms = shard.waiters.iter().filter_map(|(db, key, it)| Some((it.alarm?, db, key)));
+        let (due, later): (Vec<_>, Vec<_>) = alarms.partition(|(time, ..)| *time <= now);
+        let mut due =
+            Vec::from_iter(due.into_iter().map(|(_, db, key)| (db, Box::from(key.bytes))));
+        shard.next_alarm = later.into_iter().map(|(time, ..)| time).fold(i64::MAX, i64::min);
+        due.sort();
+        for (db, key) in &due {
+            let key = self.key(key);
+            self.shard(key).waiters.get_or_default(*db, key).alarm = None;
+        }
+        self.unsettled.ready.extend(due);
+    }
+
     /// Notes that any key of a database may have changed.
     pub(super) fn wake_all(&mut self, db: usize) {
         let waited = self

@@ -41,7 +41,7 @@ impl Keyspace<'_> {
         self.shard(key).watchers.touch(db, key);
         self.wake(key, now_holds);
         if self.held.rules.tracking {
-            self.emit(key, EventKind::Changed);
+            self.emit(key.bytes, EventKind::Changed);
         }
     }
 
@@ -60,13 +60,13 @@ impl Keyspace<'_> {
     pub(crate) fn notify(&mut self, class: Class, event: &'static str, key: Key) {
         let events = self.held.rules.events;
         if events.has(class) && events.are_published() {
-            self.emit(key, EventKind::Notify(event));
+            self.emit(key.bytes, EventKind::Notify(event));
         }
     }
 
     /// Tells the globals at once if it is here, and otherwise when the batch commits.
     #[inline(never)]
-    fn emit(&mut self, key: Key, kind: EventKind) {
+    pub(super) fn emit(&mut self, key: &[u8], kind: EventKind) {
         let side_effects = &mut *self.held.side_effects;
         // No client has id 0, so what the server does of its own accord is nobody's own change.
         let client_id = if self.running.changed || matches!(kind, EventKind::Read { .. }) {
@@ -79,15 +79,15 @@ impl Keyspace<'_> {
             place: self.place,
             db: self.mode.db(),
             client_id,
-            key: start..start + key.bytes.len(),
+            key: start..start + key.len(),
             kind,
         };
         match &mut self.held.globals {
             Some(globals) => {
-                globals.report(&event, key.bytes, self.held.rules, &mut side_effects.outgoing)
+                globals.report(&event, key, self.held.rules, &mut side_effects.outgoing)
             }
             None => {
-                side_effects.event_keys.extend_from_slice(key.bytes);
+                side_effects.event_keys.extend_from_slice(key);
                 side_effects.events.push(event);
             }
         }
@@ -127,7 +127,7 @@ impl Keyspace<'_> {
 
     /// Notes that a tracking client read a key.
     pub(crate) fn track_read(&mut self, key: Key) {
-        self.emit(key, EventKind::Read { caching: self.mode.is(Is::Caching) });
+        self.emit(key.bytes, EventKind::Read { caching: self.mode.is(Is::Caching) });
     }
 
     /// Where a script's effects go from here on. The choice ends with the script.

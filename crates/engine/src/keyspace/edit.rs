@@ -8,6 +8,7 @@ use crate::data::error::{Error, Result};
 use crate::data::key::Key;
 use crate::data::notify::Class;
 use crate::data::store::{Footprint, Place};
+use crate::data::types::hash::Hash;
 use crate::data::value::{Stored, Type, Value, ValueRef};
 use crate::state::client::Caller;
 use shardwell_resp::Shared;
@@ -161,6 +162,20 @@ impl<T: Stored> Edit<'_, '_, T> {
         if std::mem::take(&mut self.is_new) {
             self.db.notify(Class::New, "new", self.key);
         }
+    }
+}
+
+impl Edit<'_, '_, Hash> {
+    /// Reports that these fields changed, with the name of the notification.
+    #[inline]
+    pub fn fields_changed<F: AsRef<[u8]>>(
+        &mut self,
+        fields: impl IntoIterator<Item = F, IntoIter: ExactSizeIterator>,
+        event: &'static str,
+    ) {
+        let fields = fields.into_iter();
+        self.changed_by(fields.len(), event);
+        self.db.notify_fields(event, self.key, fields);
     }
 }
 

@@ -51,7 +51,14 @@ impl Keyspace<'_> {
             self.expire_fields(key, place);
         } else if live == 0 {
             self.held.stats.expired_fields.add(due as u64);
+            let mut fields = Vec::new();
+            if self.notifies_fields()
+                && let Some(hash) = self.hash_at(key, place)
+            {
+                hash.scan_stored(0, usize::MAX, |field, _| fields.push(field.to_vec()));
+            }
             self.drop_key(key, place, Class::Hash, "hexpired");
+            self.notify_fields("hexpired", key, fields);
             self.notify(Class::Generic, "del", key);
         }
         (live > 0).then_some(place)
@@ -86,6 +93,7 @@ impl Keyspace<'_> {
         self.log_own_effect(&command);
         self.signal(key, None);
         self.notify(Class::Hash, "hexpired", key);
+        self.notify_fields("hexpired", key, fields);
     }
 
     /// A hash may hide what is not due for this command, if an earlier one ran at a later time.

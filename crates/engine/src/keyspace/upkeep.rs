@@ -23,6 +23,7 @@ impl Keyspace<'_> {
         if watchers.is_small() {
             watchers.purge();
         }
+        self.ring_alarms();
         let chores: [fn(&mut Self) -> bool; 4] = [
             |view| view.evict(CATCH_UP_BYTES, usize::MAX),
             Self::sweep,

@@ -85,6 +85,7 @@ impl Keyspace<'_> {
         if value.len() == 0 {
             self.delete(key);
         } else {
+            self.notify_overwrite(key, T::TYPE);
             self.set(key, value.into_value(), Ttl::Clear);
             self.notify(T::TYPE.class(), event, key);
         }

@@ -62,6 +62,10 @@ impl Globals {
             EventKind::Changed => self.tracking.invalidate(key, event.client_id, outbox),
             EventKind::Read { caching } => self.tracking.remember(key, event.client_id, caching),
             EventKind::Notify(..) if self.subscriptions.is_empty() => {}
+            EventKind::Message { channel_len } => {
+                let (channel, message) = key.split_at(channel_len);
+                self.subscriptions.publish(Topic::Channel, channel, message, outbox);
+            }
             EventKind::Notify(name) => {
                 let name = name.as_bytes();
                 for (class, kind, subject, message) in

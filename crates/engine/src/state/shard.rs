@@ -28,6 +28,8 @@ pub(crate) struct Shard {
     pub watchers: Watchers,
     pub waiters: KeyMap<Waiters>,
     pub has_overlooked_waiters: bool,
+    /// No alarm of `waiters` is set for earlier than this.
+    pub next_alarm: i64,
     /// The mark of entries that no snapshot needs.
     pub epoch: bool,
     pub snapshot: Option<snapshot::Snapshot>,
@@ -62,6 +64,7 @@ impl Shard {
             watchers: Watchers::default(),
             waiters: KeyMap::default(),
             has_overlooked_waiters: false,
+            next_alarm: i64::MAX,
             epoch: false,
             snapshot: None,
             garbage: Vec::new(),

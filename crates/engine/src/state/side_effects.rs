@@ -47,6 +47,10 @@ pub(crate) struct Event {
 #[derive(Clone, Copy)]
 pub(crate) enum EventKind {
     Notify(&'static str),
+    /// A notification that is spelled out: the event's key is a channel and then its message.
+    Message {
+        channel_len: usize,
+    },
     Changed,
     /// A tracking client read it, with or without CLIENT CACHING.
     Read {

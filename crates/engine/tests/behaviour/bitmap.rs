@@ -26,7 +26,7 @@ fn bits_are_set_counted_and_found_by_byte_or_by_bit() {
         (integer) 4
         > BITCOUNT b -8 -9
         (integer) 0
-        > BITCOUNT b 0
+        > BITCOUNT b 0 1 BIT extra
         (error) ERR syntax error
         > BITPOS b 1 1
         (integer) 17
@@ -134,4 +134,11 @@ fn operators_that_older_replicas_lack_are_logged_as_their_result() {
         cli.call(command);
     }
     assert_eq!(cli.effects(), ["BITOP OR d a b", "SET d b", "DEL d"]);
+}
+
+#[test]
+fn a_count_may_have_only_a_start() {
+    let mut cli = Cli::new();
+    cli.call("SET k foobar");
+    assert_eq!(cli.call("BITCOUNT k -2"), "(integer) 7");
 }

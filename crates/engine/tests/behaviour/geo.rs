@@ -112,3 +112,21 @@ fn a_stored_search_is_logged_as_its_result() {
     let logged = cli.effects();
     assert!(logged.iter().any(|line| line.starts_with("ZADD near ")), "{logged:?}");
 }
+
+#[test]
+fn a_polygon_may_be_concave_and_is_measured_from_its_centre() {
+    Cli::new().check(
+        r#"
+        > GEOADD g 13 38 p 15 37 q 30 30 r
+        (integer) 3
+        > GEOSEARCH g BYPOLYGON 4 12 36 16 36 16 39 12 39 ASC WITHDIST
+        [["p", "103054.2826"], ["q", "105554.0534"]]
+        > GEOSEARCH g BYPOLYGON 5 12 36 16 36 14 37 16 39 12 39
+        ["p"]
+        > GEOSEARCH g BYPOLYGON 4 12 36 16 36 16 39
+        (error) ERR GEOSEARCH BYPOLYGON must have at least 3 vertices
+        > GEOSEARCH g FROMMEMBER p BYPOLYGON 3 12 36 16 36 16 39
+        (error) ERR syntax error
+        "#,
+    );
+}

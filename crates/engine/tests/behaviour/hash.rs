@@ -130,7 +130,7 @@ fn field_deadlines_obey_their_conditions() {
         > HEXPIRE h 9223372036854775807 FIELDS 1 a
         (error) ERR invalid expire time in 'hexpire' command
         > HEXPIRE h 1 NX XX FIELDS 1 a
-        (error) ERR Mandatory argument FIELDS is missing or not at the right position
+        (error) ERR Multiple condition flags specified
         > HEXPIRE h 1 FIELDS 0 a
         (error) ERR Parameter `numFields` should be greater than 0
         > HTTL h FIELDS 2 a
@@ -251,5 +251,26 @@ fn a_newer_primary_may_put_conditions_on_either_side_of_the_fields() {
     let expected =
         ["0 FIELDS 1 a", "1 FIELDS 1 a"].map(|end| format!("HPEXPIREAT h 400000000000{end}"));
     assert_eq!(replica.effects(), expected);
-    assert_eq!(replica.call("HPEXPIREAT h 4000000000000 FIELDS 2 a"), "(error) ERR syntax error");
+    assert_eq!(
+        replica.call("HPEXPIREAT h 4000000000000 FIELDS 2 a"),
+        "(error) ERR wrong number of arguments"
+    );
+}
+
+#[test]
+fn hsetex_may_depend_on_whether_the_key_exists() {
+    Cli::new().check(
+        r#"
+        > HSETEX h XX FIELDS 1 f 1
+        (integer) 0
+        > EXISTS h
+        (integer) 0
+        > HSETEX h NX FIELDS 1 f 2
+        (integer) 1
+        > HSETEX h NX FIELDS 1 g 3
+        (integer) 0
+        > HSETEX h XX FNX FIELDS 1 g 4
+        (integer) 1
+        "#,
+    );
 }

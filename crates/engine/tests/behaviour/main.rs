@@ -1,5 +1,6 @@
 //! Commands as a user sees them, without sockets or sleeps.
 
+mod array;
 mod bitmap;
 mod cli;
 mod dump;

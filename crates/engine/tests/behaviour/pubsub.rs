@@ -43,3 +43,32 @@ fn the_sampler_announces_what_it_removes() {
     cli.upkeep();
     cli.check("ear>\n[\"message\", \"__keyspace@0__:k\", \"expired\"]");
 }
+
+#[test]
+fn overwrites_and_the_fields_of_a_hash_have_notifications_of_their_own() {
+    let mut cli = Cli::new();
+    cli.configure(|rules| rules.events = "EhocSTIV".parse().unwrap());
+    cli.check(
+        r#"
+        one> PSUBSCRIBE *
+        ["psubscribe", "*", (integer) 1]
+        > HSET h f 1 gg 2
+        (integer) 2
+        > HDEL h missing
+        (integer) 0
+        > SET h 1
+        OK
+        > INCR h
+        (integer) 2
+        one>
+        ["pmessage", "*", "__keyevent@0__:hset", "h"]
+        ["pmessage", "*", "__subkeyspace@0__:h", "hset|1:f,2:gg"]
+        ["pmessage", "*", "__subkeyevent@0__:hset", "1:h|1:f,2:gg"]
+        ["pmessage", "*", "__subkeyspaceitem@0__:h\nf", "hset"]
+        ["pmessage", "*", "__subkeyspaceitem@0__:h\ngg", "hset"]
+        ["pmessage", "*", "__subkeyspaceevent@0__:hset|h", "1:f,2:gg"]
+        ["pmessage", "*", "__keyevent@0__:overwritten", "h"]
+        ["pmessage", "*", "__keyevent@0__:type_changed", "h"]
+        "#,
+    );
+}

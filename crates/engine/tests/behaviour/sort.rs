@@ -105,3 +105,11 @@ fn an_absurd_number_of_results_is_refused() {
     let reply = cli.raw(&[&[&b"SORT"[..], b"l"], &gets[..]].concat());
     assert!(reply.starts_with(b"-ERR too many elements"));
 }
+
+#[test]
+fn a_weight_is_read_up_to_its_first_nul() {
+    let mut cli = Cli::new();
+    cli.call("RPUSH l a b");
+    cli.call(r#"MSET w:a "2\x00\x00" w:b "1\x00junk""#);
+    assert_eq!(cli.call("SORT l BY w:*"), r#"["b", "a"]"#);
+}

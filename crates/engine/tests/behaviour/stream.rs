@@ -1,3 +1,5 @@
+mod producers;
+
 use crate::cli::Cli;
 use std::time::Duration;
 
@@ -127,7 +129,6 @@ fn what_only_a_redis_primary_sends_is_applied() {
         (integer) 2
         "#,
     );
-    Cli::new().check("> XCFGSET s IDMP-DURATION 10\n(error) ERR idempotent stream producers...");
 }
 
 #[test]
@@ -358,4 +359,50 @@ fn a_refused_command_changes_nothing() {
         "#,
     );
     assert_eq!(cli.effects(), ["XADD s 1-0 a b", "XGROUP CREATE s g 0"]);
+}
+
+#[test]
+fn a_reader_claims_what_has_waited_longest_before_it_takes_new_entries() {
+    let mut cli = Cli::new();
+    (1..=5).for_each(|n| _ = cli.call(format!("XADD s {n}-1 f v")));
+    cli.call("XGROUP CREATE s g 0");
+    cli.call("XREADGROUP GROUP g ann COUNT 4 STREAMS s >");
+    cli.advance(Duration::from_millis(50));
+    cli.call("XCLAIM s g ann 0 1-1");
+    cli.call("XNACK s g FAIL IDS 1 4-1");
+    cli.call("XDEL s 2-1");
+    cli.check(
+        r#"
+        > XREADGROUP GROUP g bob CLAIM 50 STREAMS s >
+        [["s", [["4-1", ["f", "v"], (integer) 1700000000050, (integer) 1], ["3-1", ["f", "v"], (integer) 50, (integer) 1], ["5-1", ["f", "v"], (integer) 0, (integer) 0]]]]
+        > XREADGROUP GROUP g bob CLAIM 50 STREAMS s >
+        (nil array)
+        "#,
+    );
+    assert_eq!(cli.replica().call("XPENDING s g - + 9"), cli.call("XPENDING s g - + 9"));
+}
+
+#[test]
+fn a_waiting_reader_claims_an_entry_once_it_is_idle_or_handed_back() {
+    let mut cli = Cli::new();
+    cli.call("XADD s 1-1 f v");
+    cli.call("XGROUP CREATE s g 0");
+    cli.call("XREADGROUP GROUP g ann STREAMS s >");
+    cli.check("bob> XREADGROUP GROUP g bob CLAIM 100 BLOCK 0 STREAMS s >");
+    cli.advance(Duration::from_millis(99));
+    cli.upkeep();
+    cli.check("bob>");
+    cli.advance(Duration::from_millis(1));
+    cli.upkeep();
+    cli.check(
+        r#"
+        bob>
+        [["s", [["1-1", ["f", "v"], (integer) 100, (integer) 1]]]]
+        cat> XREADGROUP GROUP g cat CLAIM 100 BLOCK 0 STREAMS s >
+        > XNACK s g SILENT IDS 1 1-1
+        (integer) 1
+        cat>
+        [["s", [["1-1", ["f", "v"], (integer) 1700000000100, (integer) 1]]]]
+        "#,
+    );
 }

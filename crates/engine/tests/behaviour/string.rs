@@ -115,8 +115,56 @@ fn lcs_reports_its_runs_from_the_end() {
 
 #[test]
 fn a_newer_primarys_condition_on_set_is_taken_as_met() {
-    assert_eq!(Cli::new().call("SET k new IFEQ old"), "(error) ERR syntax error");
+    assert_eq!(Cli::new().call("SET k new IFEQ old"), "(nil)");
     let mut replica = Cli::replaying();
     assert_eq!(replica.call("SET k new IFDNE 0123456789abcdef"), "OK");
     assert_eq!(replica.effects(), ["SET k new"]);
+}
+
+#[test]
+fn a_set_may_depend_on_the_old_string_and_is_logged_without_its_condition() {
+    let mut cli = Cli::new();
+    cli.check(
+        r#"
+        > SET k x IFEQ x
+        (nil)
+        > SET k a IFNE x
+        OK
+        > DIGEST k
+        "e6c632b61e964e1f"
+        > SET k b IFDNE E6C632B61E964E1F GET
+        "a"
+        > SET k c IFDEQ e6c632b61e964e1f
+        OK
+        > SET k d IFDEQ short GET
+        (error) ERR must be exactly 16 hexadecimal characters
+        > SET k d IFEQ c XX
+        (error) ERR syntax error
+        > SET k d IFEQ c PXAT 1
+        OK
+        "#,
+    );
+    assert_eq!(cli.effects(), ["SET k a", "SET k c", "DEL k"]);
+}
+
+#[test]
+fn a_bounded_counter_refuses_or_saturates_and_is_logged_as_its_result() {
+    let mut cli = Cli::new();
+    cli.check(
+        r#"
+        > INCREX n BYINT 8 UBOUND 10 PXAT 4102444800000
+        [(integer) 8, (integer) 8]
+        > INCREX n BYINT 8 UBOUND 10 PERSIST
+        [(integer) 8, (integer) 0]
+        > INCREX n BYINT 8 UBOUND 10 SATURATE EX 5 ENX
+        [(integer) 10, (integer) 2]
+        > INCREX n BYINT 9223372036854775807
+        [(integer) 10, (integer) 0]
+        > INCREX n UBOUND -9223372036854775808 SATURATE
+        (error) ERR applied increment would overflow
+        > INCREX n BYFLOAT -20 LBOUND 0.25 SATURATE PERSIST
+        ["0.25", "-9.75"]
+        "#,
+    );
+    assert_eq!(cli.effects(), ["SET n 8 PXAT 4102444800000", "SET n 10 KEEPTTL", "SET n 0.25"]);
 }

@@ -249,3 +249,14 @@ fn a_write_by_names_is_logged_by_ranks() {
     cli.call("ZREMRANGEBYLEX z (a [c");
     assert_eq!(cli.effects(), ["ZRANGESTORE to z 2 3", "DEL to", "ZREMRANGEBYRANK z 1 2"]);
 }
+
+#[test]
+fn counting_adds_up_weights_and_is_logged_as_its_result() {
+    let mut cli = Cli::new();
+    cli.call("ZADD one 7 a 8 b");
+    cli.call("ZADD two 9 a");
+    cli.effects();
+    cli.call("ZUNIONSTORE both 2 one two WEIGHTS 1 2 AGGREGATE COUNT");
+    assert_eq!(cli.effects(), ["DEL both", "ZADD both 1 b 3 a"]);
+    assert_eq!(cli.call("ZSCAN both 0 NOSCORES"), r#"["0", ["b", "a"]]"#);
+}

@@ -69,6 +69,7 @@ fn subjects(command: &Command) -> &'static [&'static str] {
         (_, Group::Geo) => &["geo"],
         (_, Group::Stream) => &["stream"],
         (_, Group::Bitmap) => &["bitmap"],
+        (_, Group::Array) => &["array"],
         (_, Group::PubSub | Group::Server | Group::Cluster) => &[],
     }
 }

@@ -71,6 +71,11 @@ pub fn yes_no(text: &[u8]) -> Parsed<bool> {
     }
 }
 
+pub fn slice_size(text: &[u8]) -> Parsed<usize> {
+    let size: usize = int(256, 65_536)(text)?;
+    size.is_power_of_two().then_some(size).ok_or("array-slice-size must be a power of two".into())
+}
+
 fn within<T: TryFrom<i128>>(value: i128, min: i128, max: i128) -> Parsed<T> {
     let fitting = T::try_from(value).ok().filter(|_| (min..=max).contains(&value));
     fitting.ok_or_else(|| format!("argument must be between {min} and {max} inclusive"))

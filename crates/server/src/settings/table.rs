@@ -136,6 +136,11 @@ table! {
         zset_max_listpack_value: usize = "64", memory(0, LONG), [], "zset-max-ziplist-value";
         stream_node_max_entries: usize = "100", int(0, LONG);
         stream_node_max_bytes: usize = "4096", memory(0, LONG);
+        stream_idmp_duration: usize = "100", int(1, 86_400);
+        stream_idmp_maxsize: usize = "100", int(1, 10_000);
+        array_slice_size: usize = "4096", slice_size;
+        array_sparse_kmax: usize = "10", int(0, 256);
+        array_sparse_kmin: usize = "5", int(0, 256);
         hll_sparse_max_bytes: usize = "3000", memory(0, LONG);
 
         // Persistence
@@ -276,9 +281,6 @@ table! {
         watchdog_period = "0", number(0, INT), [Hidden];
 
         // Redis 8
-        array_slice_size = "4096", bytes;
-        array_sparse_kmax = "10", bytes;
-        array_sparse_kmin = "5", bytes;
         cluster_compatibility_sample_ratio = "0", bytes;
         cluster_slot_migration_handoff_max_lag_bytes = "1048576", bytes;
         cluster_slot_migration_write_pause_timeout = "10000", bytes;
@@ -287,8 +289,6 @@ table! {
         lookahead = "16", bytes;
         repl_rdb_channel = "yes", yes_no, [Hidden];
         replica_full_sync_buffer_limit = "0", bytes;
-        stream_idmp_duration = "100", bytes;
-        stream_idmp_maxsize = "100", bytes;
         vset_force_single_threaded_execution = "no", yes_no;
 
         // Valkey

@@ -76,7 +76,7 @@ impl Episode {
     }
 
     fn event_classes(&self) -> &str {
-        if self.notifications { "EAn" } else { "" }
+        if self.notifications { "EAnocT" } else { "" }
     }
 
     pub fn run(&self, reference: &Server, subject: &mut Server) -> Vec<Mismatch> {

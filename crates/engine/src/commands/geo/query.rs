@@ -2,7 +2,7 @@
 
 use super::{locate, parse_point, parse_unit};
 use crate::commands::prelude::*;
-use crate::data::types::geohash::{Point, Shape};
+use crate::data::types::geohash::{Point, Polygon, Shape};
 use crate::data::types::zset::{Order, SortedSet};
 
 /// Which command is being read.
@@ -91,7 +91,11 @@ impl<'a> Query<'a> {
     }
 
     fn parse_area(&mut self, word: &[u8], args: &mut Args, set: Option<&SortedSet>) -> Result<()> {
-        match (word, args.remaining(), self.shape) {
+        let has_centre = self.is_from_member || self.centre.is_some();
+        match (word, args.remaining(), &self.shape) {
+            (b"BYPOLYGON", 2.., Some(Shape::Polygon(_))) => self.parse_polygon(args),
+            (b"BYPOLYGON", 2.., None) if !has_centre => self.parse_polygon(args),
+            (.., Some(Shape::Polygon(_))) => Err(Error::SYNTAX),
             (b"FROMMEMBER", 1.., _) if self.is_from_member || self.centre.is_none() => {
                 self.parse_member(args, set)
             }
@@ -130,6 +134,17 @@ impl<'a> Query<'a> {
         }
         self.unit = parse_unit(args)?;
         self.shape = Some(Shape::Box { width: width * self.unit, height: height * self.unit });
+        Ok(())
+    }
+
+    fn parse_polygon(&mut self, args: &mut Args) -> Result<()> {
+        let count = args.int_or(Error::fixed("ERR invalid number of vertices"))?;
+        if !(3..=args.remaining() as i64 / 2).contains(&count) {
+            return Err(Error::fixed("ERR GEOSEARCH BYPOLYGON must have at least 3 vertices"));
+        }
+        let polygon = Polygon((0..count).map(|_| parse_point(args)).collect::<Result<_>>()?);
+        (self.centre, self.unit) = (Some(polygon.centre()), 1.0);
+        self.shape = Some(Shape::Polygon(polygon));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Finding the members within a circle or a box.
+//! Finding the members within a circle, a box or a polygon.
 
 use super::query::{Query, Syntax};
 use super::{write_distance, write_point};
@@ -17,10 +17,11 @@ const GEOSEARCH: Command =
         .keys(&[Keys::at(1, Access::READ)])
         .doc(
             "6.2.0",
-            "key FROMMEMBER member|FROMLONLAT longitude latitude BYRADIUS radius \
-         M|KM|FT|MI|BYBOX width height M|KM|FT|MI [ASC|DESC] [COUNT count [ANY]] \
+            "key [FROMMEMBER member|FROMLONLAT longitude latitude] BYRADIUS radius \
+         M|KM|FT|MI|BYBOX width height M|KM|FT|MI|BYPOLYGON num-vertices longitude latitude \
+         [longitude latitude ...] [ASC|DESC] [COUNT count [ANY]] \
          [WITHCOORD] [WITHDIST] [WITHHASH]",
-            "Returns the members within a circle or a box.",
+            "Returns the members within a circle, a box or a polygon.",
         );
 
 const GEOSEARCHSTORE: Command = Command::new("geosearchstore", -8, geosearchstore)
@@ -28,10 +29,11 @@ const GEOSEARCHSTORE: Command = Command::new("geosearchstore", -8, geosearchstor
     .keys(&[Keys::at(1, Access::OVERWRITE), Keys::at(2, Access::READ)])
     .doc(
         "6.2.0",
-        "destination source FROMMEMBER member|FROMLONLAT longitude latitude BYRADIUS \
-         radius M|KM|FT|MI|BYBOX width height M|KM|FT|MI [ASC|DESC] [COUNT count [ANY]] \
+        "destination source [FROMMEMBER member|FROMLONLAT longitude latitude] BYRADIUS \
+         radius M|KM|FT|MI|BYBOX width height M|KM|FT|MI|BYPOLYGON num-vertices longitude latitude \
+         [longitude latitude ...] [ASC|DESC] [COUNT count [ANY]] \
          [STOREDIST]",
-        "Stores the members within a circle or a box.",
+        "Stores the members within a circle, a box or a polygon.",
     );
 
 fn geosearchstore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
@@ -134,7 +136,7 @@ fn search<'a>(
 
 /// Unless the query sorts them, the members come in the order of their visit.
 fn find<'a>(set: &'a SortedSet, query: &Query) -> Vec<Found<'a>> {
-    let (Some(centre), Some(shape)) = (query.centre, query.shape) else { return Vec::new() };
+    let (Some(centre), Some(shape)) = (query.centre, &query.shape) else { return Vec::new() };
     let rank = |cut| set.count_by_score(|score| score < cut);
     let candidates = shape.ranges_to_visit(centre).into_iter();
     let inside = candidates

@@ -62,7 +62,7 @@ const HSETEX: Command = Command::new("hsetex", -6, hsetex)
     .keys(&[Keys::at(1, Access::UPDATE)])
     .doc(
         "8.0.0",
-        "key [FNX|FXX] [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT \
+        "key [NX|XX] [FNX|FXX] [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT \
          unix-time-milliseconds|KEEPTTL] FIELDS numfields field value [field value ...]",
         "Sets fields and their deadlines, all or none.",
     );
@@ -73,9 +73,8 @@ fn hsetex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (pairs, _) = options.fields.as_chunks();
     let fields: Vec<_> = pairs.iter().map(|&[field, _]| field).collect();
     let mut hash = db.edit_or_create::<Hash>(key)?;
-    if let Some(must_exist) = options.must_exist
-        && fields.iter().any(|field| hash.get(field).is_some() != must_exist)
-    {
+    let is_unmet = |must_exist| fields.iter().any(|field| hash.get(field).is_some() != must_exist);
+    if options.key_must_exist == Some(hash.len() == 0) || options.must_exist.is_some_and(is_unmet) {
         reply.int(0);
         return Ok(());
     }
@@ -83,7 +82,7 @@ fn hsetex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let set = if options.keeps_deadlines { Hash::insert_keeping_deadline } else { Hash::insert };
     hash.prepare_for(pairs.len(), &limits);
     pairs.iter().for_each(|[field, value]| _ = set(&mut hash, field, value, &limits));
-    hash.changed_by(pairs.len(), "hset");
+    hash.fields_changed(&fields, "hset");
     let kept: Vec<_> = fields.iter().filter_map(|&f| Some((f, hash.deadline(f)?))).collect();
     drop(hash);
     db.log_as(&[&[b"HSET", key.bytes], &options.fields[..]].concat());
@@ -103,6 +102,7 @@ struct Options<'a> {
     fate: Option<Fate>,
     keeps_deadlines: bool,
     must_exist: Option<bool>,
+    key_must_exist: Option<bool>,
 }
 
 impl<'a> Options<'a> {
@@ -111,6 +111,12 @@ impl<'a> Options<'a> {
         while let Some(word) = args.keyword() {
             match (&*word, is_set) {
                 (b"FIELDS", _) => options.parse_fields(args, 1 + usize::from(is_set))?,
+                (b"NX" | b"XX", true) => {
+                    let must_exist = &*word == b"XX";
+                    if options.key_must_exist.replace(must_exist) == Some(!must_exist) {
+                        return Err(Error::SYNTAX);
+                    }
+                }
                 (b"FNX" | b"FXX", true) => {
                     if options.must_exist.replace(&*word == b"FXX").is_some() {
                         return Err(only_one_of("FXX or FNX"));

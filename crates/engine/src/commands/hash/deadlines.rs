@@ -77,7 +77,7 @@ impl Fate {
         if changed.is_empty() {
             return Ok(());
         }
-        hash.changed_by(changed.len(), self.event());
+        hash.fields_changed(&changed, self.event());
         drop(hash);
         self.log(db, key, &changed);
         Ok(())
@@ -118,9 +118,7 @@ impl Fate {
 }
 
 const fn setter(name: &'static str, run: Handler) -> Command {
-    Command::new(name, -6, run)
-        .flags(&[Write, DenyOom, Fast])
-        .keys(&const { [Keys::at(1, Access::UPDATE)] })
+    Command::new(name, -6, run).flags(&[Write, Fast]).keys(&const { [Keys::at(1, Access::UPDATE)] })
 }
 
 const HEXPIRE: Command = setter("hexpire", |db, args, reply| expire(db, args, reply, Seconds)).doc(
@@ -154,11 +152,15 @@ fn expire(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit)
     let key = args.key()?;
     db.read::<Hash>(key)?;
     let new = parse_deadline(args, unit, db)?;
-    let (conditions, fields) = conditions_and_fields(args, db.is_replay())?;
+    let (conditions, fields) = conditions_and_fields(args)?;
+    // A Valkey primary may send several.
+    if conditions.len() > 1 && !db.is_replay() {
+        return Err(Error::fixed("ERR Multiple condition flags specified"));
+    }
 
     let fate = Fate::at(new, db);
     reply.array(fields.len());
-    fate.apply(db, key, fields, |hash, field| {
+    fate.apply(db, key, fields.into_iter(), |hash, field| {
         let old = hash.deadline(field);
         let is_met = conditions.iter().all(|condition| match *condition {
             "NX" => old.is_none(),
@@ -177,24 +179,34 @@ fn expire(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, unit: TimeUnit)
     })
 }
 
-/// A newer primary may send several conditions, on either side of the fields.
-fn conditions_and_fields<'a>(
-    args: &mut Args<'a>,
-    is_replay: bool,
-) -> Result<(Vec<&'static str>, std::iter::Take<Args<'a>>)> {
+/// Conditions may come on either side of the fields.
+fn conditions_and_fields<'a>(args: &mut Args<'a>) -> Result<(Vec<&'static str>, Vec<&'a [u8]>)> {
     const NO_FIELDS: Error = Error::fixed("ERR Parameter `numFields` should be greater than 0");
-    let condition = |args: &mut Args| ["NX", "XX", "GT", "LT"].into_iter().find(|it| args.eat(it));
-    let most = if is_replay { usize::MAX } else { 1 };
-    let mut conditions: Vec<_> = std::iter::from_fn(|| condition(args)).take(most).collect();
-    if !is_replay || !args.eat("FIELDS") {
-        expect_fields(args, NO_FIELDS)?;
-        return Ok((conditions, args.clone().take(args.remaining())));
+    let (mut conditions, mut fields) = (Vec::new(), Vec::new());
+    while let Some(word) = args.peek() {
+        if let Some(condition) = ["NX", "XX", "GT", "LT"].into_iter().find(|it| args.eat(it)) {
+            conditions.push(condition);
+        } else if !args.eat("FIELDS") {
+            return Err(Error::quoting("ERR unknown argument: ", word, ""));
+        } else if !fields.is_empty() {
+            return Err(Error::fixed("ERR FIELDS keyword specified multiple times"));
+        } else if args.remaining() < 2 {
+            return Err(Error::fixed(
+                "ERR FIELDS requires at least numfields and one field argument",
+            ));
+        } else {
+            let count = args.at_least(1, NO_FIELDS)?;
+            if count > args.remaining() {
+                return Err(Error::fixed("ERR wrong number of arguments"));
+            }
+            fields.extend(args.take(count));
+        }
     }
-    let count = args.at_least(1, NO_FIELDS)?;
-    let fields = args.clone().take(count);
-    args.nth(count - 1).ok_or(Error::SYNTAX)?;
-    conditions.extend(std::iter::from_fn(|| condition(args)));
-    args.end().map(|()| (conditions, fields))
+    if fields.is_empty() {
+        return Err(Error::fixed("ERR missing FIELDS argument"));
+    }
+    conditions.dedup();
+    Ok((conditions, fields))
 }
 
 const fn getter(name: &'static str, run: Handler) -> Command {

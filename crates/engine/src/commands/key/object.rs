@@ -1,9 +1,7 @@
 //! OBJECT: how a key is stored and used.
 
 use crate::commands::prelude::*;
-use crate::data::value::ValueRef;
 use crate::exec::command::Handler;
-use crate::state::rules::Policy::*;
 
 const fn subcommand(name: &'static str, run: Handler) -> Command {
     Command::new(name, 3, run).flags(&[ReadOnly]).keys(&const { [Keys::at(2, Access::INSPECT)] })
@@ -20,7 +18,7 @@ pub const OBJECT: Command = Command::container(
         subcommand("object|refcount", refcount).doc(
             "2.2.3",
             "key",
-            "Gives the number of references that Redis would hold to a value.",
+            "Gives the number of references to a value, which is one.",
         ),
         subcommand("object|idletime", |db, args, reply| usage(db, args, reply, false)).doc(
             "2.2.3",
@@ -41,13 +39,9 @@ fn encoding(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()>
     Ok(())
 }
 
-/// No value is shared here. Redis shares small integers, unless it must tell their uses apart.
+/// No value is shared.
 fn refcount(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let ignores_uses =
-        matches!(db.rules().policy, NoEviction | AllKeysRandom | VolatileRandom | VolatileTtl);
-    let shares_integers = db.rules().maxmemory == 0 || ignores_uses;
-    match db.inspect(args.key()?).map(|entry| entry.value()) {
-        Some(ValueRef::Int(0..10_000)) if shares_integers => reply.int(i32::MAX.into()),
+    match db.inspect(args.key()?) {
         Some(_) => reply.int(1),
         None => reply.null(),
     }

@@ -21,6 +21,8 @@ pub enum Members<'a> {
 pub struct Operand<'a> {
     pub members: Members<'a>,
     pub weight: f64,
+    /// Whether each member scores one, as in a set.
+    ignores_scores: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,16 +33,18 @@ pub enum Operation {
 }
 
 /// How the scores that a member has in several operands become one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Aggregate {
     Sum,
     Min,
     Max,
+    /// The sum of the weights.
+    Count,
 }
 
 impl<'a> Operand<'a> {
     pub fn new(members: Members<'a>) -> Self {
-        Self { members, weight: 1.0 }
+        Self { members, weight: 1.0, ignores_scores: false }
     }
 
     fn len(&self) -> usize {
@@ -58,7 +62,7 @@ impl<'a> Operand<'a> {
             Members::Set(set) => Some(Either::Left(set.iter().map(|member| (member, 1.0)))),
             Members::Sorted(set) => Some(Either::Right(set.iter())),
         };
-        members.into_iter().flatten().map(move |(member, s)| (member, or_zero(s * self.weight)))
+        members.into_iter().flatten().map(move |(member, s)| (member, or_zero(self.weighted(s))))
     }
 
     /// The weighted score, which may be NaN.
@@ -66,8 +70,12 @@ impl<'a> Operand<'a> {
         match self.members {
             Members::Missing => None,
             Members::Set(set) => set.contains(member).then_some(self.weight),
-            Members::Sorted(set) => set.score(member).map(|score| score * self.weight),
+            Members::Sorted(set) => set.score(member).map(|score| self.weighted(score)),
         }
+    }
+
+    fn weighted(&self, score: f64) -> f64 {
+        if self.ignores_scores { self.weight } else { score * self.weight }
     }
 }
 
@@ -78,6 +86,7 @@ impl Operation {
         mut operands: Vec<Operand<'a>>,
         aggregate: Aggregate,
     ) -> Vec<(Element<'a>, f64)> {
+        operands.iter_mut().for_each(|it| it.ignores_scores = aggregate == Aggregate::Count);
         let scored = |(member, score): (Item<'a>, f64)| (member.element(), score);
         match self {
             Self::Union => union(&mut operands, aggregate),
@@ -90,7 +99,7 @@ impl Operation {
 impl Aggregate {
     fn of(self, so_far: f64, score: f64) -> f64 {
         match self {
-            Self::Sum => or_zero(so_far + score),
+            Self::Sum | Self::Count => or_zero(so_far + score),
             Self::Min if score < so_far => score,
             Self::Max if score > so_far => score,
             Self::Min | Self::Max => so_far,

@@ -3,13 +3,14 @@
 //! Invariant: what is logged names the new id and the exact extent of any trim, so it has the same
 //! result at another time and on a copy whose nodes are cut differently.
 
+use super::producers::Sender;
 use super::{eat_references, log_released, parse_id, parse_number, reply_id, split_id};
 use crate::commands::prelude::*;
 use crate::data::types::stream::{
     References, Released, Stream, StreamId, Threshold, Trim, Trimmed,
 };
 
-pub const COMMANDS: &[Command] = &[XADD, XTRIM, XSETID, XCFGSET, XIDMPRECORD];
+pub const COMMANDS: &[Command] = &[XADD, XTRIM, XSETID];
 
 const UPDATES: &[Keys] = &[Keys::at(1, Access::UPDATE)];
 
@@ -167,24 +168,26 @@ fn log<'a>(
 const XADD: Command =
     Command::new("xadd", -5, xadd).flags(&[Write, DenyOom, Fast]).keys(UPDATES).doc(
         "5.0.0",
-        "key [NOMKSTREAM] [KEEPREF|DELREF|ACKED] [MAXLEN|MINID [=|~] threshold [LIMIT count]] *|id \
-     field value [field value ...]",
+        "key [NOMKSTREAM] [KEEPREF|DELREF|ACKED] [IDMPAUTO pid|IDMP pid iid] [MAXLEN|MINID [=|~] \
+         threshold [LIMIT count]] *|id field value [field value ...]",
         "Adds an entry to a stream, and may trim it.",
     );
 
 fn xadd(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, now, limits) = (args.key()?, db.now(), &db.limits());
-    let (mut options, mut must_exist, mut is_idempotent) = (Options::default(), false, false);
+    let (mut options, mut must_exist, mut sender) = (Options::default(), false, None);
     while args.peek() != Some(b"*") {
         if args.eat("NOMKSTREAM") {
             must_exist = true;
-        } else if db.is_replay() && skip_producer(args) {
-            is_idempotent = true;
-        } else if !options.eat(args)? {
+        } else if !options.eat(args)? && !Sender::eat(args, &mut sender)? {
             break;
         }
     }
     let wanted = args.next().map(NewId::parse).transpose()?;
+    if sender.is_some() && !matches!(wanted, None | Some(NewId::Any)) && !db.is_replay() {
+        let text = "ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs";
+        return Err(Error::fixed(text));
+    }
     let trim = options.trim(db, false)?;
     let has_pairs = args.remaining() > 0 && args.remaining().is_multiple_of(2);
     let wanted = wanted.filter(|_| has_pairs).ok_or_else(|| Error::arity("xadd"))?;
@@ -195,15 +198,33 @@ fn xadd(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         return Err(Error::fixed("ERR Elements are too large to be stored"));
     }
     // A primary passes on a producer's duplicate, which it did not add, without giving it an id.
-    let is_duplicate = is_idempotent && matches!(wanted, NewId::Any);
-    if is_duplicate || (must_exist && db.read::<Stream>(key)?.is_none()) {
+    let may_repeat = sender.is_some() && matches!(wanted, NewId::Any);
+    if may_repeat && db.is_replay() || must_exist && db.read::<Stream>(key)?.is_none() {
         reply.null();
         return Ok(());
     }
+    let sent = sender.map(|sender| (sender.producer, sender.message(args.clone())));
 
     let mut stream = db.edit_or_create::<Stream>(key)?;
+    if let Some((producer, message)) = sent.as_ref().filter(|_| may_repeat)
+        && let Some(id) = stream.producers().and_then(|known| known.find(producer, message, now))
+    {
+        let duplicates = &mut stream.producers_mut().duplicates;
+        *duplicates = duplicates.saturating_add(1);
+        reply_id(reply, id);
+        return Ok(());
+    }
     let id = wanted.after(stream.entries().last_id(), now)?;
+    if stream.entries().added() == 0 && stream.groups().len() == 0 {
+        stream.adopt_window(limits);
+    }
     stream.append(id, args.clone(), limits);
+    if stream.producers().is_some() {
+        stream.producers_mut().sweep(now);
+    }
+    if let Some((producer, message)) = &sent {
+        stream.producers_mut().record(producer, message, id);
+    }
     stream.changed("xadd");
     let trimmed = trim.and_then(|trim| options.apply(trim, &mut stream));
     if trimmed.is_some() {
@@ -212,42 +233,10 @@ fn xadd(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     drop(stream);
     if db.is_logging() {
         let id = id.text();
-        log(db, ("XADD", key), trimmed.as_ref(), [&*id].into_iter().chain(args.clone()));
+        let sent = sent.iter().flat_map(|(producer, message)| [b"IDMP", *producer, message]);
+        log(db, ("XADD", key), trimmed.as_ref(), sent.chain([&*id]).chain(args.clone()));
     }
     reply_id(reply, id);
-    Ok(())
-}
-
-/// Passes over the producer that a Redis 8 primary names in an idempotent XADD.
-fn skip_producer(args: &mut Args) -> bool {
-    if args.eat("IDMP") {
-        args.nth(1).is_some()
-    } else {
-        args.eat("IDMPAUTO") && args.next().is_some()
-    }
-}
-
-const XCFGSET: Command =
-    Command::new("xcfgset", -2, ignore_from_primary).flags(&[Write, Fast]).keys(UPDATES).doc(
-        "8.6.0",
-        "key [IDMP-DURATION duration] [IDMP-MAXSIZE maxsize]",
-        "Accepted from a primary and ignored: idempotent producers are not tracked.",
-    );
-
-const XIDMPRECORD: Command = Command::new("xidmprecord", 5, ignore_from_primary)
-    .flags(&[Write, DenyOom, Fast])
-    .keys(UPDATES)
-    .doc(
-        "8.6.2",
-        "key pid iid stream-id",
-        "Accepted from a primary and ignored: idempotent producers are not tracked.",
-    );
-
-fn ignore_from_primary(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    if !db.is_replay() {
-        return Err(Error::fixed("ERR idempotent stream producers are not supported"));
-    }
-    reply.ok();
     Ok(())
 }
 

@@ -52,7 +52,12 @@ fn create(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     }
     let last_id = if id == b"$" { stream_last_id.unwrap_or_default() } else { parse_id(id)? };
 
+    let limits = db.limits();
     let mut stream = db.edit_or_create::<Stream>(key)?;
+    if stream_last_id.is_none() {
+        stream.adopt_window(&limits);
+    }
+    let entries_read = entries_read.map(|count| count.min(stream.entries().added()));
     if !stream.add_group(name, Group::new(last_id, entries_read)) {
         return Err(Error::fixed("BUSYGROUP Consumer Group name already exists"));
     }
@@ -76,7 +81,7 @@ fn set_id(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             return Err(bad_subcommand(args, "XGROUP"));
         }
         group.last_id = if id == b"$" { entries.last_id() } else { parse_bound(id, 0)? };
-        group.entries_read = entries_read;
+        group.entries_read = entries_read.map(|count| count.min(entries.added()));
         Ok(())
     });
     moved.ok_or_else(|| no_group(key.bytes, name))??;

@@ -2,7 +2,7 @@
 
 use super::{bad_subcommand, no_group, reply_each, reply_entry, reply_id};
 use crate::commands::prelude::*;
-use crate::data::types::stream::{Consumer, Entries, Group, Stream, StreamId};
+use crate::data::types::stream::{Consumer, Entries, Group, Producers, Stream, StreamId};
 
 pub const COMMANDS: &[Command] = &[Command::container("xinfo", &[STREAM, GROUPS, CONSUMERS]).doc(
     "5.0.0",
@@ -39,6 +39,7 @@ const STREAM: Command = Command::new("xinfo|stream", -3, stream)
     .doc("5.0.0", "key [FULL [COUNT count]]", "Describes a stream.");
 
 fn stream(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    let now = db.now();
     let stream = db.read::<Stream>(args.key()?)?.ok_or(Error::NO_SUCH_KEY)?;
     let listed = match args.remaining() {
         0 => None,
@@ -52,7 +53,7 @@ fn stream(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     };
 
     let entries = stream.entries();
-    reply.map(if listed.is_some() { 9 } else { 10 });
+    reply.map(if listed.is_some() { 15 } else { 16 });
     field(reply, "length").count(entries.len());
     field(reply, "radix-tree-keys").count(entries.node_count());
     // There is no radix tree. This is the size of the smallest one with that many keys.
@@ -61,6 +62,7 @@ fn stream(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     reply_id(field(reply, "max-deleted-entry-id"), entries.max_deleted_id());
     field(reply, "entries-added").int(entries.added() as i64);
     reply_id(field(reply, "recorded-first-entry-id"), entries.first_id());
+    reply_producers(reply, stream.producers().unwrap_or(&Producers::default()), now);
     if let Some(count) = listed {
         let oldest = entries.range(StreamId::MIN, StreamId::MAX).take(count);
         reply_each(field(reply, "entries"), oldest, reply_entry);
@@ -79,16 +81,27 @@ fn stream(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     Ok(())
 }
 
+fn reply_producers(reply: &mut Reply, producers: &Producers, now: i64) {
+    let (window, (names, messages)) = (producers.window(), producers.tracked(now));
+    field(reply, "idmp-duration").count(window.seconds);
+    field(reply, "idmp-maxsize").count(window.messages);
+    field(reply, "pids-tracked").count(names);
+    field(reply, "iids-tracked").count(messages);
+    field(reply, "iids-added").int(producers.added as i64);
+    field(reply, "iids-duplicates").int(producers.duplicates as i64);
+}
+
 fn reply_group_in_full(
     reply: &mut Reply,
     (name, group): (&[u8], &Group),
     entries: &Entries,
     count: usize,
 ) {
-    reply.map(7);
+    reply.map(8);
     field(reply, "name").bulk(name);
     reply_progress(reply, group, entries);
     field(reply, "pel-count").count(group.pending_count());
+    field(reply, "nacked-count").count(group.unowned_count());
     let oldest = group.pending_from(StreamId::MIN).take(count);
     reply_each(field(reply, "pending"), oldest, |reply, (id, pending)| {
         reply.array(4);

@@ -88,6 +88,10 @@ impl Visitor<'_> {
         if matches!(steps.first(), Some(Step::Joined)) {
             stream.notify("xgroup-createconsumer");
         }
+        // A reader that waits with CLAIM may now be served sooner.
+        if steps.iter().any(|step| matches!(step, Step::Took { time, .. } if *time < now)) {
+            stream.amended();
+        }
         drop(stream);
         if changes > 0 {
             db.mark_changed(changes);

@@ -78,9 +78,8 @@ fn xnack(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
             }
         }
     });
-    drop(stream);
     if released > 0 {
-        db.mark_changed(released);
+        stream.amended();
     }
     reply.count(released);
     Ok(())

@@ -1,7 +1,10 @@
 //! Reading streams: by range, from an id on, and as a member of a group.
 
 use super::journal::{Visit, Visitor};
-use super::{no_key_or_group, parse_end, parse_id, parse_start, reply_each, reply_entry, reply_id};
+use super::{
+    no_key_or_group, parse_end, parse_id, parse_start, reply_each, reply_entry, reply_id,
+    reply_id_and_fields,
+};
 use crate::commands::prelude::*;
 use crate::data::args::{Keyword, OwnedArgs};
 use crate::data::types::stream::{Entries, Entry, Stream, StreamId};
@@ -60,7 +63,7 @@ fn find_streams(args: &Args, visit: &mut dyn FnMut(usize)) -> bool {
     let mut at = 1;
     while let Some(option) = args.get(at) {
         at += match &*Keyword::new(option) {
-            b"BLOCK" | b"COUNT" => 2,
+            b"BLOCK" | b"COUNT" | b"CLAIM" => 2,
             b"GROUP" => 3,
             b"NOACK" => 1,
             b"STREAMS" => {
@@ -82,6 +85,8 @@ struct Request<'a> {
     /// The group and the consumer.
     member: Option<(&'a [u8], &'a [u8])>,
     no_ack: bool,
+    /// CLAIM: pending entries that have been idle for so many milliseconds come before new ones.
+    min_idle: Option<i64>,
     keys: Vec<Key<'a>>,
 }
 
@@ -89,14 +94,17 @@ impl<'a> Request<'a> {
     /// Leaves `args` at the first id.
     fn parse(args: &mut Args<'a>, now: i64, in_group: bool) -> Result<Self> {
         let (mut count, mut wait, mut member, mut no_ack) = (0, None, None, false);
+        let mut min_idle = None;
         loop {
             match args.keyword().as_deref() {
                 Some(b"BLOCK") => wait = Some(args.timeout_millis(now)?),
                 Some(b"COUNT") => count = args.int()?,
                 Some(b"GROUP") if in_group => member = Some((args.bytes()?, args.bytes()?)),
                 Some(b"NOACK") if in_group => no_ack = true,
+                Some(b"CLAIM") if in_group => min_idle = Some(parse_min_idle(args)?),
+                Some(b"CLAIM") if args.remaining() == 0 => return Err(Error::SYNTAX),
                 Some(b"GROUP") if args.remaining() < 2 => return Err(Error::SYNTAX),
-                Some(option @ (b"GROUP" | b"NOACK")) => {
+                Some(option @ (b"GROUP" | b"NOACK" | b"CLAIM")) => {
                     let why = " option is only supported by XREADGROUP. You called XREAD instead.";
                     return Err(Error::quoting("ERR The ", option, why));
                 }
@@ -105,14 +113,15 @@ impl<'a> Request<'a> {
             }
         }
         if !args.remaining().is_multiple_of(2) {
-            let (name, symbol) = if in_group { ("xreadgroup", '>') } else { ("xread", '$') };
+            let (name, ids) =
+                if in_group { ("xreadgroup", " or '>'") } else { ("xread", ", '+', or '$'") };
             return Err(Error::new(format!(
-                "ERR Unbalanced '{name}' list of streams: for each stream key an ID or '{symbol}' \
-                 must be specified."
+                "ERR Unbalanced '{name}' list of streams: for each stream key an ID{ids} must be \
+                 specified."
             )));
         }
         let count = if count > 0 { count as usize } else { usize::MAX };
-        Ok(Self { count, wait, member, no_ack, keys: args.keys(args.remaining() / 2)? })
+        Ok(Self { count, wait, member, no_ack, min_idle, keys: args.keys(args.remaining() / 2)? })
     }
 
     /// How to wait, if the request asks to and may.
@@ -129,6 +138,13 @@ impl<'a> Request<'a> {
     ) -> std::iter::Peekable<impl Iterator<Item = Entry<'e>> + use<'e>> {
         let range = id.next().map(|start| entries.range(start, StreamId::MAX));
         range.into_iter().flatten().take(self.count).peekable()
+    }
+}
+
+fn parse_min_idle(args: &mut Args) -> Result<i64> {
+    match args.int_or(Error::fixed("ERR min-idle-time is not an integer or out of range"))? {
+        ..0 => Err(Error::fixed("ERR min-idle-time must be a positive integer")),
+        millis => Ok(millis),
     }
 }
 
@@ -220,8 +236,8 @@ const XREADGROUP: Command = Command::new("xreadgroup", -7, xreadgroup)
     .keys(&[Keys::found_by(find_streams, Access::READ)])
     .doc(
         "5.0.0",
-        "GROUP group consumer [COUNT count] [BLOCK milliseconds] [NOACK] STREAMS key [key ...] id \
-         [id ...]",
+        "GROUP group consumer [COUNT count] [BLOCK milliseconds] [CLAIM min-idle-time] [NOACK] \
+         STREAMS key [key ...] id [id ...]",
         "Delivers a group's next entries to a consumer, or those that it has pending.",
     );
 
@@ -242,7 +258,7 @@ fn xreadgroup(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<(
         });
     }
 
-    let mut answer = Answer::new(reply);
+    let (mut answer, mut alarms) = (Answer::new(reply), Vec::new());
     for (&key, start) in request.keys.iter().zip(starts) {
         Visitor { key, group, consumer }.visit(db, |visit, entries| match start {
             Some(start) => {
@@ -252,27 +268,76 @@ fn xreadgroup(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<(
                 deliver_again(visit, entries, ids, answer.about(key));
             }
             None => {
+                let (idle, next_due) = request.idle_entries(visit, entries);
+                alarms.extend(next_due.map(|time| (key, time)));
                 let mut new = request.entries_after(entries, visit.group.last_id);
-                if new.peek().is_none() {
-                    return;
-                }
-                reply_each(answer.about(key), new, |reply, entry| {
-                    visit.group.advance(entry.id, entries);
-                    if !request.no_ack {
-                        visit.take(entry.id, visit.now, 1);
-                    }
-                    reply_entry(reply, entry);
-                });
-                if !request.no_ack {
-                    visit.mark_active();
+                if !idle.is_empty() || new.peek().is_some() {
+                    request.deliver(visit, entries, idle, new, answer.about(key));
                 }
             }
         })?;
     }
     if let Some(block) = answer.finish(request.block(db)) {
         db.block(args, Block { minds_removal: true, ..block });
+        alarms.into_iter().for_each(|(key, time)| db.wake_at(key, time));
     }
     Ok(())
+}
+
+impl Request<'_> {
+    /// The pending entries that CLAIM takes, and when the next will have been idle long enough.
+    fn idle_entries<'e>(
+        &self,
+        visit: &mut Visit,
+        entries: &'e Entries,
+    ) -> (Vec<Entry<'e>>, Option<i64>) {
+        let (mut idle, Some(min_idle)) = (Vec::new(), self.min_idle) else {
+            return (Vec::new(), None);
+        };
+        for (id, pending) in visit.group.longest_idle() {
+            if !pending.has_idled(min_idle, visit.now) || idle.len() == self.count {
+                return (idle, pending.delivery_time.checked_add(min_idle));
+            }
+            idle.extend(entries.get(id));
+        }
+        (idle, None)
+    }
+
+    /// With CLAIM, each entry also tells how long it was idle and how often it was delivered before.
+    fn deliver<'e>(
+        &self,
+        visit: &mut Visit,
+        entries: &Entries,
+        idle: Vec<Entry<'e>>,
+        new: impl Iterator<Item = Entry<'e>>,
+        reply: &mut Reply,
+    ) {
+        let claims = idle.into_iter().map(|entry| (entry, true));
+        let all = claims.chain(new.map(|entry| (entry, false))).take(self.count);
+        reply_each(reply, all, |reply, (entry, is_claim)| {
+            let before = is_claim.then(|| visit.group.pending(entry.id)).flatten();
+            let (time, count) =
+                before.map_or((visit.now, 0), |it| (it.delivery_time, it.delivery_count));
+            if is_claim {
+                visit.changes += 1;
+            } else {
+                visit.group.advance(entry.id, entries);
+            }
+            if is_claim || !self.no_ack {
+                visit.take(entry.id, visit.now, count.saturating_add(1));
+            }
+            if self.min_idle.is_none() {
+                return reply_entry(reply, entry);
+            }
+            reply.array(4);
+            reply_id_and_fields(reply, entry);
+            reply.int(visit.now.saturating_sub(time).max(0));
+            reply.int(count as i64);
+        });
+        if !self.no_ack {
+            visit.mark_active();
+        }
+    }
 }
 
 fn meaningless_id(symbol: char) -> Error {

@@ -68,7 +68,7 @@ fn incrbyfloat(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<
     let current =
         db.string(key)?.map_or(Some(LongDouble::default()), |text| LongDouble::parse(&text));
     let (current, increment) = current.zip(LongDouble::parse(increment)).ok_or(Error::NOT_FLOAT)?;
-    let sum = current.add(increment)?;
+    let sum = (current + increment).counter_text()?;
     db.set_string(key, Value::Text(sum.as_bytes().into()), Ttl::Keep, "incrbyfloat");
     db.log_as(&[b"SET", key.bytes, sum.as_bytes(), b"KEEPTTL"]);
     reply.bulk(sum);

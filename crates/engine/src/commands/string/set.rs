@@ -1,8 +1,10 @@
 //! Commands that replace a string. They drop its TTL unless told otherwise.
 
-use crate::commands::expire::{TimeUnit, invalid_time};
+use super::compare::Comparison;
+use crate::commands::expire::{TimeUnit, expire_at_once, invalid_time};
 use crate::commands::prelude::*;
-use crate::data::value::{Str, Value};
+use crate::data::args::Keyword;
+use crate::data::value::{Str, Type, Value};
 use shardwell_resp::parse_int;
 
 pub const COMMANDS: &[Command] = &[SET, SETNX, SETEX, PSETEX, GETSET, MSET, MSETNX, MSETEX];
@@ -16,6 +18,12 @@ pub fn deadline(unit: TimeUnit, time: &[u8], now: i64, args: &Args) -> Result<i6
 
 #[inline]
 fn write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
+    if let Ttl::At(deadline) = ttl
+        && db.is_past(deadline)
+    {
+        return expire_at_once(db, key);
+    }
+    db.notify_overwrite(key, Type::String);
     db.set_string(key, Value::string(value), ttl, "set");
     if let Ttl::At(_) = ttl {
         db.notify(Class::Generic, "expire", key);
@@ -25,7 +33,7 @@ fn write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
 
 /// A TTL is logged as a deadline, and a condition not at all, so that a replay does the same.
 #[inline]
-fn log_write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
+pub fn log_write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
     match ttl {
         _ if !db.is_logging() => {}
         Ttl::Clear => db.log_as(&[b"SET", key.bytes, value]),
@@ -40,18 +48,19 @@ fn log_write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
     }
 }
 
-struct Options {
+struct Options<'a> {
     /// XX or NX.
     must_exist: Option<bool>,
+    comparison: Option<(Comparison, &'a [u8])>,
     get: bool,
     ttl: Ttl,
 }
 
-impl Options {
+impl<'a> Options<'a> {
     #[inline(always)]
-    fn parse(args: &mut Args, db: &Keyspace) -> Result<Self> {
+    fn parse(args: &mut Args<'a>, db: &Keyspace) -> Result<Self> {
         let (mut options, mut time) =
-            (Self { must_exist: None, get: false, ttl: Ttl::Clear }, None);
+            (Self { must_exist: None, comparison: None, get: false, ttl: Ttl::Clear }, None);
         while let Some(keyword) = args.keyword() {
             match (&*keyword, TimeUnit::of_option(&keyword)) {
                 (_, Some(unit))
@@ -64,12 +73,17 @@ impl Options {
                 (b"XX", _) if options.must_exist != Some(false) => options.must_exist = Some(true),
                 (b"GET", _) => options.get = true,
                 (b"KEEPTTL", _) if time.is_none() => options.ttl = Ttl::Keep,
-                // A newer primary passes these on only if they held.
-                (b"IFEQ" | b"IFNE" | b"IFDEQ" | b"IFDNE", _) if db.is_replay() => {
-                    _ = args.bytes()?
+                (word, _)
+                    if let Some(comparison) = Comparison::of_option(word)
+                        && options.comparison.is_none_or(|(earlier, _)| earlier == comparison) =>
+                {
+                    options.comparison = Some((comparison, args.bytes()?));
                 }
                 _ => return Err(Error::SYNTAX),
             }
+        }
+        if options.must_exist.is_some() && options.comparison.is_some() {
+            return Err(Error::SYNTAX);
         }
         if let Some((unit, time)) = time {
             options.ttl = Ttl::At(deadline(unit, time, db.now(), args)?);
@@ -80,13 +94,16 @@ impl Options {
 
 const SET: Command = Command::new("set", -3, set).flags(&[Write, DenyOom, Brief]).keys(&[Keys::at(1, Access::EXCHANGE).narrowed_by(set_access)]).doc(
     "1.0.0",
-    "key value [NX|XX] [GET] [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|KEEPTTL]",
+    "key value [NX|XX|IFEQ value|IFNE value|IFDEQ digest|IFDNE digest] [GET] [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|KEEPTTL]",
     "Gives a key a string, whatever it held.",
 );
 
 fn set_access(args: &Args) -> Access {
-    if args.whole().skip(3).any(|option| option.eq_ignore_ascii_case(b"GET")) {
+    let options = || args.whole().skip(3).map(Keyword::new);
+    if options().any(|option| *option == *b"GET") {
         Access::EXCHANGE
+    } else if options().any(|option| Comparison::of_option(&option).is_some()) {
+        Access::UPDATE
     } else {
         Access::OVERWRITE
     }
@@ -100,12 +117,19 @@ fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         return Ok(());
     }
     let options = Options::parse(args, db)?;
+    let applies = match options.comparison {
+        // A primary passes a comparison on only if it held.
+        Some((comparison, operand)) if !db.is_replay() => {
+            let holds = db.string(key)?.map(|string| comparison.holds(&string, operand));
+            holds.unwrap_or(Ok(!comparison.wants_equal))?
+        }
+        _ => options.must_exist.is_none_or(|must_exist| db.exists(key) == must_exist),
+    };
     if options.get {
         db.count_lookups(true);
         Str::reply(db.string(key)?, reply);
         db.count_lookups(false);
     }
-    let applies = options.must_exist.is_none_or(|must_exist| db.exists(key) == must_exist);
     if applies {
         write(db, key, value, options.ttl);
     }
@@ -185,6 +209,7 @@ fn mset(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 fn set_pairs(db: &mut Keyspace, args: &mut Args) {
     db.prefetch(args, 2);
     while let (Ok(key), Some(value)) = (args.key(), args.next()) {
+        db.notify_overwrite(key, Type::String);
         db.set_string(key, Value::string(value), Ttl::Clear, "set");
     }
 }
@@ -224,20 +249,23 @@ fn msetex_keys(args: &Args, visit: &mut dyn FnMut(usize)) -> bool {
 }
 
 fn msetex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let count = args.at_least(1, Error::fixed("ERR invalid numkeys value"))?;
+    let count = args.int().ok().filter(|count| (1..=i32::MAX.into()).contains(count));
+    let count = count.ok_or(Error::fixed("ERR invalid numkeys value"))? as usize;
     if count > args.remaining() / 2 {
         return Err(Error::fixed("ERR wrong number of key-value pairs"));
     }
     let pairs: Vec<_> =
         (0..count).map(|_| Ok((args.key()?, args.bytes()?))).collect::<Result<_>>()?;
-    let options =
-        Some(Options::parse(args, db)?).filter(|options| !options.get).ok_or(Error::SYNTAX)?;
+    let options = Some(Options::parse(args, db)?)
+        .filter(|it| !it.get && it.comparison.is_none())
+        .ok_or(Error::SYNTAX)?;
     let applies = options
         .must_exist
         .is_none_or(|must_exist| pairs.iter().all(|(key, _)| db.exists(*key) == must_exist));
     for (key, value) in pairs.into_iter().filter(|_| applies) {
         if let Ttl::At(_) = options.ttl {
             // Redis sends these two in the opposite order to SET's.
+            db.notify_overwrite(key, Type::String);
             db.set(key, Value::string(value), options.ttl);
             db.notify(Class::Generic, "expire", key);
             db.notify(Class::String, "set", key);

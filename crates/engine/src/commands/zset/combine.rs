@@ -1,6 +1,6 @@
 //! The commands that combine sorted sets, and sets with them.
 
-use super::write_member;
+use super::{store_as_result, write_member};
 use crate::commands::prelude::*;
 use crate::commands::set::algebra::Operation::{self, Difference, Intersection, Union};
 use crate::commands::set::algebra::{Aggregate, Members, Operand, count_common};
@@ -24,14 +24,14 @@ const fn reader(name: &'static str, run: Handler) -> Command {
 
 const ZUNION: Command = reader("zunion", |db, args, reply| show(db, args, reply, Union)).doc(
     "6.2.0",
-    "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX] [WITHSCORES]",
+    "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX|COUNT] [WITHSCORES]",
     "Returns the members that are in any of the sorted sets.",
 );
 
 const ZINTER: Command = reader("zinter", |db, args, reply| show(db, args, reply, Intersection))
     .doc(
         "6.2.0",
-        "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX] [WITHSCORES]",
+        "numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX|COUNT] [WITHSCORES]",
         "Returns the members that are in all of the sorted sets.",
     );
 
@@ -42,7 +42,7 @@ const ZDIFF: Command = reader("zdiff", |db, args, reply| show(db, args, reply, D
 );
 
 fn show(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, operation: Operation) -> Result<()> {
-    let (mut members, shape) = combine(db, args, operation, true)?;
+    let (mut members, shape, _) = combine(db, args, operation, true)?;
     SortedSet::sort(&mut members);
     shape.begin(reply, members.len());
     members
@@ -55,19 +55,21 @@ const fn storer(name: &'static str, run: Handler) -> Command {
     Command::new(name, -4, run).flags(&[Write, DenyOom]).keys(TARGET_AND_SOURCES)
 }
 
-const ZUNIONSTORE: Command =
-    storer("zunionstore", |db, args, reply| store(db, args, reply, Union, "zunionstore")).doc(
-        "2.0.0",
-        "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX]",
-        "Stores the members that are in any of the sorted sets.",
-    );
+const ZUNIONSTORE: Command = storer("zunionstore", |db, args, reply| {
+    store(db, args, reply, Union, "zunionstore")
+})
+.doc(
+    "2.0.0",
+    "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX|COUNT]",
+    "Stores the members that are in any of the sorted sets.",
+);
 
 const ZINTERSTORE: Command = storer("zinterstore", |db, args, reply| {
     store(db, args, reply, Intersection, "zinterstore")
 })
 .doc(
     "2.0.0",
-    "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX]",
+    "destination numkeys key [key ...] [WEIGHTS weight [weight ...]] [AGGREGATE SUM|MIN|MAX|COUNT]",
     "Stores the members that are in all of the sorted sets.",
 );
 
@@ -87,10 +89,14 @@ fn store(
 ) -> Result<()> {
     db.count_lookups(true);
     let (destination, limits) = (args.key()?, db.limits());
-    let (members, _) = combine(db, args, operation, false)?;
+    let (members, _, aggregate) = combine(db, args, operation, false)?;
     let set = SortedSet::from_scored(&members, &limits).expect("a result holds no member twice");
     reply.count(members.len());
-    db.store(destination, set, event);
+    match aggregate {
+        // Older replicas do not know it.
+        Aggregate::Count => store_as_result(db, destination, set, event),
+        _ => db.store(destination, set, event),
+    }
     Ok(())
 }
 
@@ -107,12 +113,14 @@ fn zintercard(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<(
     Ok(())
 }
 
+type Scored<'a> = Vec<(Element<'a>, f64)>;
+
 fn combine<'a>(
     db: &'a mut Keyspace,
     args: &mut Args,
     operation: Operation,
     may_pair: bool,
-) -> Result<(Vec<(Element<'a>, f64)>, Shape)> {
+) -> Result<(Scored<'a>, Shape, Aggregate)> {
     let mut operands = operands(db, args)?;
     let (mut aggregate, mut shape) = (Aggregate::Sum, Shape::Names);
     while let Some(word) = args.keyword() {
@@ -128,6 +136,7 @@ fn combine<'a>(
                     Some(b"SUM") => Aggregate::Sum,
                     Some(b"MIN") => Aggregate::Min,
                     Some(b"MAX") => Aggregate::Max,
+                    Some(b"COUNT") => Aggregate::Count,
                     _ => return Err(Error::SYNTAX),
                 }
             }
@@ -135,7 +144,7 @@ fn combine<'a>(
             _ => return Err(Error::SYNTAX),
         }
     }
-    Ok((operation.apply(operands, aggregate), shape))
+    Ok((operation.apply(operands, aggregate), shape, aggregate))
 }
 
 /// Reads `numkeys` and looks those keys up.

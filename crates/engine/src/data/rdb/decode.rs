@@ -1,7 +1,7 @@
 //! Reads values in every encoding. The forms they take follow our limits, not the writer's.
 
 use super::template::Templates;
-use super::{Error, Input, Result, Version, compact, listpack, require, stream, tag};
+use super::{Error, Input, Result, Version, array, compact, listpack, require, stream, tag};
 use crate::data::types::Limits;
 use crate::data::types::hash::Hash;
 use crate::data::types::list::{End, List};
@@ -78,6 +78,7 @@ impl Decoder {
             tag::STREAM_3 => reader.stream(3)?,
             tag::STREAM_4 => reader.stream(4)?,
             tag::STREAM_5 => reader.stream(5)?,
+            tag::ARRAY if version >= Version::ARRAYS => filled(array::read(input, limits)?),
             tag::TEMPLATE_LISTPACK..=tag::TEMPLATE_STRINGS_BY_ID if version >= Version::NEWEST => {
                 filled(self.templates.read_hash(input, tag, |fields| hash_of(fields, limits))?)
             }
@@ -85,8 +86,9 @@ impl Decoder {
                 let name = module_name(reader.input.number()?);
                 return unsupported(&format!("a value of the module type {name}"));
             }
-            tag::ARRAY if version.0 >= 14 => return unsupported("an array"),
-            _ if version.0 >= 14 => return unsupported(&format!("a value of Redis's type {tag}")),
+            _ if version >= Version::ARRAYS => {
+                return unsupported(&format!("a value of Redis's type {tag}"));
+            }
             _ => return Err(Error::Damaged("a value's type is unknown")),
         })
     }
@@ -120,7 +122,7 @@ impl Reader<'_, '_> {
     }
 
     fn stream(&mut self, revision: u8) -> Result<Option<Value<'static>>> {
-        Ok(Some(Value::Stream(stream::read(self.input, revision)?)))
+        Ok(Some(Value::Stream(stream::read(self.input, revision, self.limits)?)))
     }
 
     fn list(&mut self, tag: u8) -> Result<List> {

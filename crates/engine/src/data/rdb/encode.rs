@@ -1,6 +1,6 @@
 //! Writes values, a piece at a time if need be.
 
-use super::{Output, Version, stream, tag};
+use super::{Output, Version, array, stream, tag};
 use crate::data::types::Collection;
 use crate::data::types::hash::Hash;
 use crate::data::types::zset::Order;
@@ -29,6 +29,7 @@ pub fn write_tag(out: &mut Output, value: ValueRef) -> Version {
         ValueRef::Hash(hash) if hash.next_deadline().is_none() => (tag::HASH, Version::PLAIN),
         ValueRef::Hash(_) if out.reader.is_valkey() => (tag::TIMED_HASH_DRAFT, Version::VALKEY),
         ValueRef::Hash(_) => (tag::TIMED_HASH, Version::FIELD_DEADLINES),
+        ValueRef::Array(_) => (tag::ARRAY, Version::ARRAYS),
         ValueRef::Stream(entries) => stream::encoding(entries, out.reader),
     };
     out.byte(tag);
@@ -82,6 +83,9 @@ pub fn write_value(
         ValueRef::Hash(hash) => by_cursor(out, index, limit, |out, cursor| {
             hash.scan_stored(cursor, SCAN_STEP, |field, value| write_field(out, hash, field, value))
         }),
+        ValueRef::Array(elements) => {
+            array::write(out, elements, index as u64, limit).map(|index| index as usize)
+        }
         ValueRef::Stream(entries) => {
             return stream::write(out, entries, in_stream, limit).err().map(Place::InStream);
         }
@@ -103,6 +107,7 @@ fn write_head(out: &mut Output, value: ValueRef) {
             }
             out.count(hash.stored_len());
         }
+        ValueRef::Array(elements) => array::write_head(out, elements),
         ValueRef::Stream(_) => {}
     }
 }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::data::types::array::Array;
 use crate::data::types::packed::Element;
 use crate::data::types::stream::{Group, Stream, StreamId};
 use crate::data::types::{Limits, hash::Hash, list::End, list::List, set::Set, zset::SortedSet};
@@ -31,16 +32,19 @@ fn random_stream(rng: &mut Rng, len: usize, limits: &Limits) -> Stream {
 }
 
 /// One value of each type, with up to `most` elements.
-fn random_values(rng: &mut Rng, most: usize) -> [Value<'static>; 7] {
+fn random_values(rng: &mut Rng, most: usize) -> [Value<'static>; 8] {
     let (limits, len) = (&Limits::default(), rng.usize(1..=most));
     let (mut list, mut set, mut zset) = (List::default(), Set::default(), SortedSet::default());
     let (mut hash, mut timed) = (Hash::default(), Hash::default());
+    let mut array = Array::default();
+    array.seek(rng.u64(..) >> rng.u8(..64));
     for _ in 0..len {
         let (name, value) = (text(rng), text(rng));
         list.push(End::Back, &name, limits);
         set.insert(&name, limits);
         zset.insert(&name, rng.choice([0.1, -7.0, f64::INFINITY, 1e300]).unwrap(), limits);
         hash.insert(&name, &value, limits);
+        array.set(rng.u64(..=Array::MAX_INDEX) >> rng.u8(..64), &value, limits);
         timed.insert(&name, &value, limits);
         if rng.bool() {
             timed.set_deadline(&name, rng.i64(0..=i64::MAX));
@@ -54,6 +58,7 @@ fn random_values(rng: &mut Rng, most: usize) -> [Value<'static>; 7] {
         Value::Hash(hash),
         Value::Hash(timed),
         Value::Stream(random_stream(rng, len, limits)),
+        Value::Array(array),
     ]
 }
 
@@ -91,6 +96,11 @@ fn lines(value: ValueRef) -> Vec<String> {
                 format!("{} {} {lists:?}", show(name), group.consumers().len())
             }));
             lines
+        }
+        ValueRef::Array(array) => {
+            let lines =
+                array.range(0..=Array::MAX_INDEX).map(|(at, it)| format!("{at}={}", show(&it)));
+            lines.chain([format!("next {}", array.cursor())]).collect()
         }
         string => vec![show(&string.as_string().unwrap())],
     }
@@ -188,7 +198,7 @@ fn what_cannot_be_held_is_named() {
     let refusal = |data| undump(data, Version(14), &Limits::default()).err().unwrap().to_string();
     let json = b"\x07\x81\x45\xE2\x52\x38\xDF\x91\x2C\x03";
     assert_eq!(refusal(&json[..]), "Shardwell cannot hold a value of the module type ReJSON-RL");
-    assert_eq!(refusal(b"\x1C\x01"), "Shardwell cannot hold an array");
+    assert_eq!(refusal(b"\x21\x01"), "Shardwell cannot hold a value of Redis's type 33");
 }
 
 #[test]
@@ -226,10 +236,10 @@ fn written_for(value: ValueRef, reader: Version) -> (Version, Value<'static>) {
 fn each_reader_gets_the_oldest_version_that_holds_the_data() {
     let values = random_values(&mut Rng::with_seed(1), 3000);
     for (reader, expected) in [
-        (Version::NEWEST, [9, 9, 9, 9, 9, 12, 14]),
-        (Version::FIELD_DEADLINES, [9, 9, 9, 9, 9, 12, 11]),
-        (Version::PORTABLE, [9, 9, 9, 9, 9, 12, 10]),
-        (Version::VALKEY, [9, 9, 9, 9, 9, 80, 11]),
+        (Version::NEWEST, [9, 9, 9, 9, 9, 12, 14, 14]),
+        (Version::FIELD_DEADLINES, [9, 9, 9, 9, 9, 12, 11, 14]),
+        (Version::PORTABLE, [9, 9, 9, 9, 9, 12, 10, 14]),
+        (Version::VALKEY, [9, 9, 9, 9, 9, 80, 11, 14]),
     ] {
         for (value, expected) in values.iter().zip(expected) {
             let (version, copy) = written_for(value.as_ref(), reader);

@@ -3,7 +3,10 @@
 //! A score interleaves 26 bits of longitude with 26 of latitude, so each cell of a coarser grid is
 //! one range of scores. A search covers its area with a few cells and measures what is in them.
 
+mod polygon;
 mod visit;
+
+pub use polygon::Polygon;
 
 use std::f64::consts::FRAC_PI_2;
 use std::ops::Range;
@@ -69,16 +72,18 @@ impl Point {
 }
 
 /// In metres.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Shape {
     Circle { radius: f64 },
     Box { width: f64, height: f64 },
+    Polygon(Polygon),
 }
 
 impl Shape {
     /// How far `point` is from `centre`, if it is inside.
-    pub fn measure(self, centre: Point, point: Point) -> Option<f64> {
-        match self {
+    pub fn measure(&self, centre: Point, point: Point) -> Option<f64> {
+        match *self {
+            Self::Polygon(ref polygon) => polygon.contains(point).then(|| centre.metres_to(point)),
             Self::Circle { radius } => Some(centre.metres_to(point)).filter(|&far| far <= radius),
             Self::Box { width, height } => {
                 let corner = Point { longitude: centre.longitude, ..point };
@@ -88,37 +93,11 @@ impl Shape {
         }
     }
 
-    /// Ascending ranges of scores that between them hold every point inside.
-    fn cover(self, centre: Point) -> Vec<Range<f64>> {
-        let (across, along) = self.reach(centre.latitude.to_radians().abs());
-        let west = cell(centre.longitude - across, MAX_LONGITUDE) - 1;
-        let east = cell(centre.longitude + across, MAX_LONGITUDE) + 1;
-        let south = (cell(centre.latitude - along, MAX_LATITUDE) - 1).max(0);
-        let north = (cell(centre.latitude + along, MAX_LATITUDE) + 1).min(1 << BITS);
-        // A grid on which the area is at most five cells each way.
-        let coarseness = (east - west).max(north - south).ilog2().saturating_sub(1);
-        let columns = 1 << (BITS - coarseness);
-
-        let mut cells = Vec::new();
-        for row in south >> coarseness..=north >> coarseness {
-            for column in (west >> coarseness..=east >> coarseness).map(|c| c.rem_euclid(columns)) {
-                cells.push(interleave(column, row));
-                if column == 0 {
-                    // Longitude 180 exactly is stored one column past the last.
-                    cells.push(interleave(columns, row));
-                }
-            }
-        }
-        cells.sort_unstable();
-        cells.dedup();
-        let score = |cell: u64| (cell << (2 * coarseness)) as f64;
-        let runs = cells.chunk_by(|cell, next| cell + 1 == *next);
-        runs.map(|run| score(run[0])..score(run[run.len() - 1] + 1)).collect()
-    }
-
-    /// The most degrees of longitude and of latitude between the centre and a point inside.
-    fn reach(self, latitude: f64) -> (f64, f64) {
-        let (sine, factor, along) = match self {
+    /// The least and the greatest longitude of a point inside, and the same of latitude.
+    fn bounds(&self, centre: Point) -> [[f64; 2]; 2] {
+        let latitude = centre.latitude.to_radians().abs();
+        let (sine, factor, along) = match *self {
+            Self::Polygon(ref polygon) => return polygon.bounds(),
             Self::Circle { radius } => {
                 let angle = radius / EARTH_RADIUS;
                 let holds_pole = latitude + angle >= FRAC_PI_2;
@@ -131,8 +110,37 @@ impl Shape {
             }
         };
         let across = if sine < 1.0 { (factor * sine.asin()).to_degrees() } else { MAX_LONGITUDE };
-        (across, along.to_degrees().min(180.0))
+        let reaches =
+            [(centre.longitude, across), (centre.latitude, along.to_degrees().min(180.0))];
+        reaches.map(|(middle, reach)| [middle - reach, middle + reach])
     }
+}
+
+/// Ascending ranges of scores that between them hold every point within these degrees.
+fn cover([[west, east], [south, north]]: [[f64; 2]; 2]) -> Vec<Range<f64>> {
+    let west = cell(west, MAX_LONGITUDE) - 1;
+    let east = cell(east, MAX_LONGITUDE) + 1;
+    let south = (cell(south, MAX_LATITUDE) - 1).max(0);
+    let north = (cell(north, MAX_LATITUDE) + 1).min(1 << BITS);
+    // A grid on which the area is at most five cells each way.
+    let coarseness = (east - west).max(north - south).ilog2().saturating_sub(1);
+    let columns = 1 << (BITS - coarseness);
+
+    let mut cells = Vec::new();
+    for row in south >> coarseness..=north >> coarseness {
+        for column in (west >> coarseness..=east >> coarseness).map(|c| c.rem_euclid(columns)) {
+            cells.push(interleave(column, row));
+            if column == 0 {
+                // Longitude 180 exactly is stored one column past the last.
+                cells.push(interleave(columns, row));
+            }
+        }
+    }
+    cells.sort_unstable();
+    cells.dedup();
+    let score = |cell: u64| (cell << (2 * coarseness)) as f64;
+    let runs = cells.chunk_by(|cell, next| cell + 1 == *next);
+    runs.map(|run| score(run[0])..score(run[run.len() - 1] + 1)).collect()
 }
 
 /// The row or column of the finest grid. It is off the grid if `degrees` is `max` or beyond.

@@ -7,6 +7,7 @@ mod entries;
 mod group;
 mod id;
 mod node;
+mod producers;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ pub use group::{Consumer, Group, Pending};
 pub use id::StreamId;
 use imbl::OrdMap;
 pub use node::{Entry, Node};
+pub use producers::{Producers, Window};
 
 use super::{Collection, Limits};
 use crate::data::memory::allocated;
@@ -55,6 +57,8 @@ pub struct Stream(Box<Inner>);
 struct Inner {
     entries: Entries,
     groups: Groups,
+    /// Missing while there has been no producer, and the window is the default one.
+    producers: Option<Box<Producers>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -132,7 +136,7 @@ impl Stream {
         references: References,
         released: &mut Released,
     ) -> Deletion {
-        let Inner { entries, groups } = &mut *self.0;
+        let Inner { entries, groups, .. } = &mut *self.0;
         if references == References::Respect && groups.need(id) {
             return Deletion::StillReferenced;
         }
@@ -151,7 +155,7 @@ impl Stream {
         references: References,
         released: &mut Released,
     ) -> Option<Trimmed> {
-        let Inner { entries, groups } = &mut *self.0;
+        let Inner { entries, groups, .. } = &mut *self.0;
         match references {
             References::Keep => entries.trim(trim, None),
             References::Respect => entries.trim(trim, Some(&mut |id| !groups.need(id))),
@@ -162,6 +166,22 @@ impl Stream {
                     true
                 }),
             ),
+        }
+    }
+
+    pub fn producers(&self) -> Option<&Producers> {
+        self.0.producers.as_deref()
+    }
+
+    pub fn producers_mut(&mut self) -> &mut Producers {
+        self.0.producers.get_or_insert_default()
+    }
+
+    /// Gives a new stream the window that the settings ask for.
+    #[inline]
+    pub fn adopt_window(&mut self, limits: &Limits) {
+        if self.0.producers.is_none() && Window::of(limits) != Window::default() {
+            self.producers_mut().set_window(Window::of(limits));
         }
     }
 
@@ -204,7 +224,7 @@ impl Stream {
         name: &[u8],
         edit: impl FnOnce(&mut Group, &Entries) -> R,
     ) -> Option<R> {
-        let Inner { entries, groups } = &mut *self.0;
+        let Inner { entries, groups, .. } = &mut *self.0;
         let group = groups.by_name.get_mut(name)?;
         groups.group_bytes -= group.heap_bytes();
         let result = edit(group, entries);
@@ -219,9 +239,10 @@ impl Collection for Stream {
     }
 
     fn heap_bytes(&self) -> usize {
-        let Inner { entries, groups } = &*self.0;
+        let Inner { entries, groups, producers } = &*self.0;
+        let producers = producers.as_deref().map_or(0, Producers::heap_bytes);
         let tree = tree_bytes::<Box<[u8]>, Group>(groups.by_name.len());
-        allocated(size_of::<Inner>()) + entries.heap_bytes() + tree + groups.group_bytes
+        allocated(size_of::<Inner>()) + entries.heap_bytes() + tree + groups.group_bytes + producers
     }
 
     fn encoding(&self) -> &'static str {

@@ -24,6 +24,8 @@ pub(crate) struct Waiter {
 pub(crate) struct Waiters {
     pub queue: BTreeMap<Position, Arc<Waiter>>,
     minding_removal: usize,
+    /// When they are to be tried again, although the key has not changed.
+    pub alarm: Option<i64>,
 }
 
 impl Waiters {

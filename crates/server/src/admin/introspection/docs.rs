@@ -125,5 +125,6 @@ fn group_name(group: Group) -> &'static str {
         Group::Geo => "geo",
         Group::Stream => "stream",
         Group::Bitmap => "bitmap",
+        Group::Array => "array",
     }
 }

@@ -9,15 +9,16 @@
 
 use super::{DELETED, NEVER, NOBODY, SAME_FIELDS};
 use crate::data::rdb::{Error, Input, Result, listpack, require};
+use crate::data::types::Limits;
 use crate::data::types::packed::Element;
-use crate::data::types::stream::{Group, Node, Stream, StreamId};
+use crate::data::types::stream::{Group, Node, Producers, Stream, StreamId, Window};
 use std::collections::HashSet;
 
 const BAD_NODE: &str = "a stream node is malformed";
 const BAD_GROUP: &str = "a consumer group contradicts itself";
 const OUT_OF_ORDER: &str = "a stream's entries are out of order";
 
-pub fn read(input: &mut Input, revision: u8) -> Result<Stream> {
+pub fn read(input: &mut Input, revision: u8, limits: &Limits) -> Result<Stream> {
     let (mut stream, mut bytes) = (Stream::default(), Vec::new());
     for _ in 0..input.number()? {
         input.string_into(&mut bytes)?;
@@ -46,13 +47,31 @@ pub fn read(input: &mut Input, revision: u8) -> Result<Stream> {
         require(stream.add_group(&name, group), "a consumer group is repeated")?;
     }
     if revision >= 4 {
-        let (_duration, _capacity, producers) = (input.number()?, input.number()?, input.number()?);
-        if producers > 0 {
-            return Err(Error::Unsupported("a stream with idempotent producers (IDMP)".into()));
-        }
-        let (_added, _duplicates) = (input.number()?, input.number()?);
+        read_producers(input, &mut stream)?;
+    } else {
+        stream.adopt_window(limits);
     }
     Ok(stream)
+}
+
+fn read_producers(input: &mut Input, stream: &mut Stream) -> Result<()> {
+    let window = Window { seconds: input.number()? as usize, messages: input.number()? as usize };
+    let is_in_range =
+        Window::SECONDS.contains(&window.seconds) && Window::MESSAGES.contains(&window.messages);
+    require(is_in_range, "a stream's settings for producers are out of range")?;
+    let mut producers = Producers::default();
+    producers.set_window(window);
+    for _ in 0..input.number()? {
+        let name = input.string()?;
+        for _ in 0..input.number()? {
+            producers.record(&name, &input.string()?, read_id(input)?);
+        }
+    }
+    (producers.added, producers.duplicates) = (input.number()?, input.number()?);
+    if window != Window::default() || producers.len() > 0 || producers.added > 0 {
+        *stream.producers_mut() = producers;
+    }
+    Ok(())
 }
 
 struct Elements<'a, 'b>(&'b [Element<'a>]);

@@ -3,13 +3,14 @@
 
 use super::{NEVER, NOBODY, SAME_FIELDS};
 use crate::data::rdb::{Output, Version, listpack, tag};
-use crate::data::types::stream::{Group, Node, Stream, StreamId};
+use crate::data::types::stream::{Group, Node, Producers, Stream, StreamId};
 
 /// What is to be written next.
 #[derive(Clone, Debug)]
 pub enum Progress {
     Nodes(StreamId),
     Group(Version, Vec<u8>, InGroup),
+    Producer(Vec<u8>),
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +32,8 @@ pub fn encoding(stream: &Stream, reader: Version) -> (u8, Version) {
         || groups().flat_map(Group::consumers).any(|it| it.active_time != Some(it.seen_time));
     if reader.reads(Version::ARRAYS) && groups().any(|group| group.unowned_count() > 0) {
         (tag::STREAM_5, Version::ARRAYS)
+    } else if reader.reads(Version::PRODUCERS) && stream.producers().is_some() {
+        (tag::STREAM_4, Version::PRODUCERS)
     } else if reader.reads(Version::ACTIVE_TIMES) && has_active_times() {
         (tag::STREAM_3, Version::ACTIVE_TIMES)
     } else {
@@ -57,6 +60,7 @@ pub fn write(
             (encoding(stream, out.reader).1, Vec::new(), InGroup::Head)
         }
         Progress::Group(version, name, step) => (version, name, step),
+        Progress::Producer(name) => return write_producers(out, stream, Some(&name), limit),
     };
     for (name, group) in stream.groups_from(&first_name) {
         let stopped = |step| Progress::Group(version, name.to_vec(), step);
@@ -67,8 +71,36 @@ pub fn write(
         write_group(out, (name, group), version, step, limit).map_err(stopped)?;
     }
     if version >= Version::PRODUCERS {
-        [100, 100, 0, 0, 0].into_iter().for_each(|number| out.number(number));
+        write_producers(out, stream, None, limit)?;
     }
+    Ok(())
+}
+
+fn write_producers(
+    out: &mut Output,
+    stream: &Stream,
+    from: Option<&[u8]>,
+    limit: usize,
+) -> Result<(), Progress> {
+    let none = Producers::default();
+    let producers = stream.producers().unwrap_or(&none);
+    if from.is_none() {
+        let window = producers.window();
+        [window.seconds, window.messages, producers.len()].into_iter().for_each(|n| out.count(n));
+    }
+    for (name, producer) in producers.iter_from(from.unwrap_or_default()) {
+        if out.effort() >= limit && Some(name) != from {
+            return Err(Progress::Producer(name.to_vec()));
+        }
+        out.string(name);
+        out.count(producer.records().len());
+        for (message, id) in producer.records() {
+            out.string(message);
+            write_id(out, id);
+        }
+    }
+    out.number(producers.added);
+    out.number(producers.duplicates);
     Ok(())
 }
 
@@ -228,6 +260,7 @@ fn no_list_of_groups_consumers_or_pending_entries_is_written_in_one_go() {
         group.assign(StreamId::new(n as u64, 1), owner, 1, 1);
     }
     stream.add_group(b"15+", group);
+    (0..3000).for_each(|n| stream.producers_mut().record(&[n as u8], b"m", StreamId::new(n, 1)));
     let (mut whole, mut cut) = (Output::new(false), Output::new(false));
     write(&mut whole, &stream, None, usize::MAX).unwrap();
     let mut progress = None;

@@ -11,7 +11,7 @@ use imbl::{OrdMap, OrdSet};
 use super::{Entries, StreamId, tree_bytes};
 use crate::data::memory::allocated;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Group {
     /// The id of the last entry delivered.
     pub last_id: StreamId,
@@ -22,6 +22,8 @@ pub struct Group {
     consumer_bytes: usize,
     /// The pending entries that were handed back to the group, by their turns.
     unowned: OrdMap<u64, StreamId>,
+    /// The others by delivery time and turn. It is kept only once somebody has asked for that order.
+    by_time: Option<OrdMap<(i64, u64), StreamId>>,
     next_turn: u64,
 }
 
@@ -84,8 +86,7 @@ fn consumer_bytes(name: &[u8]) -> usize {
 
 impl Group {
     pub fn new(last_id: StreamId, entries_read: Option<u64>) -> Self {
-        let (pending, consumers, consumer_bytes, unowned, next_turn) = Default::default();
-        Self { last_id, entries_read, pending, consumers, consumer_bytes, unowned, next_turn }
+        Self { last_id, entries_read, ..Self::default() }
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
@@ -93,6 +94,7 @@ impl Group {
             + tree_bytes::<Arc<[u8]>, Consumer>(self.consumers.len())
             + tree_bytes::<StreamId, Pending>(self.pending.len())
             + tree_bytes::<StreamId, ()>(self.pending.len())
+            + tree_bytes::<(i64, u64), StreamId>(self.by_time.as_ref().map_or(0, OrdMap::len))
     }
 
     /// Moves past `id`, the next entry that the group had not read.
@@ -158,7 +160,9 @@ impl Group {
         let consumer = self.consumers.remove(name)?;
         self.consumer_bytes -= consumer_bytes(name);
         for id in &consumer.pending {
-            self.pending.remove(id);
+            if let (Some(pending), Some(by_time)) = (self.pending.remove(id), &mut self.by_time) {
+                by_time.remove(&(pending.delivery_time, pending.turn));
+            }
         }
         Some(consumer.pending.len())
     }
@@ -188,6 +192,15 @@ impl Group {
         self.unowned.range(turn..).map(|(turn, id)| (*turn, *id))
     }
 
+    /// The pending entries, starting with those that have waited longest for a consumer.
+    pub fn longest_idle(&mut self) -> impl Iterator<Item = (StreamId, &Pending)> {
+        let by_time = self.by_time.get_or_insert_with(|| {
+            let owned = self.pending.iter().filter(|(_, pending)| pending.owner.is_some());
+            owned.map(|(id, pending)| ((pending.delivery_time, pending.turn), *id)).collect()
+        });
+        self.unowned.values().chain(by_time.values()).map(|id| (*id, &self.pending[id]))
+    }
+
     /// Makes `id` pending, and takes it from whoever held it. It goes to `owner` if that names a
     /// consumer, and otherwise to none.
     pub fn assign(
@@ -204,6 +217,9 @@ impl Group {
         if let Some(previous) = self.pending.insert(id, pending) {
             self.disown(id, &previous);
         }
+        if let Some(by_time) = self.by_time.as_mut().filter(|_| owner.is_some()) {
+            by_time.insert((delivery_time, turn), id);
+        }
         match owner {
             Some(name) => _ = self.consumers[&name].pending.insert(id),
             None => _ = self.unowned.insert(turn, id),
@@ -216,6 +232,9 @@ impl Group {
     }
 
     fn disown(&mut self, id: StreamId, pending: &Pending) {
+        if let Some(by_time) = &mut self.by_time {
+            by_time.remove(&(pending.delivery_time, pending.turn));
+        }
         match pending.owner() {
             Some(name) => _ = self.consumers[name].pending.remove(&id),
             None => _ = self.unowned.remove(&pending.turn),
