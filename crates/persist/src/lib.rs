@@ -32,7 +32,7 @@ pub use import::RedisFiles;
 pub use load::{Aux, BadTail, Data, LoadOptions, load_rdb, verify_rdb};
 pub use manifest::FileSet;
 pub use places::Places;
-pub use privacy::{hide_user_data, user_data};
+pub use privacy::{error_text, hide_user_data, user_data};
 pub use rdb_writer::Preface;
 pub use recovery::Loaded;
 pub use snapshot::{Role, SLICE_BUDGET, Snapshot, Written};

@@ -39,7 +39,15 @@ pub fn read(path: &Path, grammar: Grammar) -> Result<Users, String> {
                     return Err(fault(&format!("Duplicate user '{}' found", name.escape_ascii())));
                 }
             }
-            _ => return Err(fault("should start with user keyword followed by the username")),
+            [first, ..] => {
+                // With a wrong separator, the rest of the word could hold a password.
+                let first = String::from_utf8_lossy(first);
+                let start = first.split_inclusive(|c: char| !c.is_alphabetic()).next();
+                return Err(fault(&format!(
+                    "should start with user keyword followed by the username, not with '{}'",
+                    start.unwrap_or_default().escape_debug()
+                )));
+            }
         }
     }
     Ok(users)

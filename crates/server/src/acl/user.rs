@@ -59,7 +59,7 @@ impl RuleError {
             let words = rule.split(|byte| *byte == b' ').map(|word| match word {
                 [mark @ (b'>' | b'<' | b'#' | b'!'), ..]
                 | [b'(', mark @ (b'>' | b'<' | b'#' | b'!'), ..] => format!("{}...", *mark as char),
-                _ => word.escape_ascii().to_string(),
+                _ => String::from_utf8_lossy(word).escape_debug().to_string(),
             });
             words.collect::<Vec<_>>().join(" ")
         };

@@ -7,6 +7,7 @@ use super::Replication;
 use super::full_sync::FullSync;
 use crate::net::transport::{Link, dial};
 use shardwell_engine::Reach;
+use shardwell_persist::error_text;
 use shardwell_repl::{Address, Greeting, Handshake, LinkId, Payload, Point, Progress};
 use std::convert::Infallible;
 use std::fs::File;
@@ -33,6 +34,13 @@ impl From<io::Error> for Break {
 
 impl From<shardwell_repl::Error> for Break {
     fn from(error: shardwell_repl::Error) -> Self {
+        use shardwell_repl::Error::{Inapplicable, Protocol};
+        // These may quote what a client wrote on the primary.
+        let error = match error {
+            Inapplicable { command, cause } => Inapplicable { command, cause: error_text(&cause) },
+            Protocol(cause) => Protocol(error_text(&cause)),
+            other => other,
+        };
         Self::Fault(error.to_string())
     }
 }
