@@ -1,6 +1,7 @@
 //! The table of scenarios. Each starts its own server and returns one or more figures.
 
 mod cache;
+mod cluster;
 mod commands;
 mod latency;
 mod memory;
@@ -76,6 +77,7 @@ pub fn all(cores: usize) -> Vec<Scenario> {
         ("cache", cache::scenarios()),
         ("persistence", persistence::scenarios()),
         ("replication", replication::scenarios()),
+        ("cluster", cluster::scenarios()),
         ("scaling", throughput::scaling(cores)),
     ];
     let label = |(group, scenarios): (_, Vec<Scenario>)| {

@@ -6,6 +6,7 @@
 
 mod agree;
 mod client;
+mod cluster;
 mod content;
 mod generator;
 mod peer;
@@ -17,6 +18,7 @@ mod wait;
 
 pub use agree::{CLOCK_SLACK_MS, agree, cursor_position};
 pub use client::{Client, encode, words};
+pub use cluster::{Node, SLOTS, cluster_flags};
 pub use content::{Connection, Content, Entry, contrast};
 pub use generator::{Command, Generator, keys_of, show};
 pub use peer::Peer;

@@ -9,8 +9,11 @@ use crate::trial::{Layout, MILLION, Trial, VALUE_BYTES, resting_bytes};
 
 pub fn scenarios() -> Vec<Scenario> {
     let mut scenarios = vec![
-        Scenario::new("keys", Layout::Shared, |trial| strings(trial, "")).long(),
-        Scenario::new("keys-with-ttl", Layout::Shared, |trial| strings(trial, "EX 3600")).long(),
+        Scenario::new("keys", Layout::Shared, |trial| strings(trial, &trial.start(""), "")).long(),
+        Scenario::new("keys-with-ttl", Layout::Shared, |trial| {
+            strings(trial, &trial.start(""), "EX 3600")
+        })
+        .long(),
         Scenario::new("idle-connections", Layout::Shared, idle_connections).long(),
         Scenario::new("growth", ONE_CORE, growth).long(),
     ];
@@ -59,9 +62,9 @@ fn grow(
 }
 
 /// A mean over one doubling, since a table's share depends on how recently it grew.
-fn strings(trial: &Trial, options: &str) -> Result<Vec<Figure>> {
+pub fn strings(trial: &Trial, server: &Server, options: &str) -> Result<Vec<Figure>> {
     let sizes = [MILLION, 4 * MILLION / 3, 5 * MILLION / 3];
-    let (figures, _) = grow(trial, &trial.start(""), options, &sizes, 64)?;
+    let (figures, _) = grow(trial, server, options, &sizes, 64)?;
     Ok(vec![lower("bytes per key", figures.iter().sum::<f64>() / figures.len() as f64)])
 }
 

@@ -40,6 +40,7 @@ const FAMILIES: &[Family] = &[
     list::FAMILY,
     pubsub::FAMILY,
     scan::FAMILY,
+    scan::cluster::FAMILY,
     set::FAMILY,
     stream::FAMILY,
     string::FAMILY,

@@ -10,6 +10,7 @@ pub mod key;
 pub mod memory;
 pub mod notify;
 pub mod rdb;
+pub mod slot;
 pub mod store;
 pub mod types;
 pub mod value;

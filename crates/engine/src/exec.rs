@@ -7,4 +7,5 @@ pub mod admission;
 pub mod command;
 pub mod executor;
 pub mod host;
+pub mod routing;
 pub mod table;

@@ -14,6 +14,7 @@ mod lookup;
 mod notifications;
 mod observers;
 mod scan;
+mod slots;
 mod stats;
 mod upkeep;
 mod write;
@@ -280,7 +281,8 @@ impl<'a> Keyspace<'a> {
 
     /// Only a barrier may make the rules stricter.
     pub fn change_rules(&mut self, change: impl FnOnce(&mut Rules)) {
-        *self.held.rules = self.held.common.change_rules(change);
+        let checks_slots = self.held.rules.checks_slots;
+        *self.held.rules = Rules { checks_slots, ..self.held.common.change_rules(change) };
         self.unsettled.has_changed = true;
     }
 
@@ -380,7 +382,7 @@ impl<'a> Keyspace<'a> {
     }
 
     /// Runs `work` with another database selected.
-    pub(crate) fn in_db<T>(&mut self, db: usize, work: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn in_db<T>(&mut self, db: usize, work: impl FnOnce(&mut Self) -> T) -> T {
         let selected = self.mode.db();
         self.select(db);
         let result = work(self);

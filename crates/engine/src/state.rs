@@ -9,5 +9,6 @@ pub mod globals;
 pub mod rules;
 pub mod shard;
 pub mod side_effects;
+pub mod slot_map;
 pub mod stamp;
 pub mod stats;

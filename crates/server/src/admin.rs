@@ -14,6 +14,7 @@ mod latency;
 mod memory;
 pub mod metrics;
 pub mod migrate;
+mod module;
 mod persistence;
 mod replication;
 pub mod shutdown;
@@ -23,6 +24,7 @@ mod wait;
 pub use table::{bind, table};
 
 use crate::acl::Acl;
+use crate::cluster::Cluster;
 use crate::net::clients::Clients;
 use crate::net::listen::Listeners;
 use crate::net::loops::Loops;
@@ -52,8 +54,9 @@ pub struct Server {
     pub tls: &'static Tls,
     pub persistence: &'static Persistence,
     pub replication: &'static Replication,
+    pub cluster: Option<&'static Cluster>,
     pub lazy_free: &'static LazyFree,
     pub listeners: Listeners,
-    pub idle_targets: migrate::IdleTargets,
+    pub migrator: &'static migrate::Migrator,
     pub shutdown: Sender<shutdown::Request>,
 }

@@ -2,6 +2,7 @@
 
 mod acl;
 mod admin;
+mod cluster;
 mod net;
 mod observe;
 mod persistence;

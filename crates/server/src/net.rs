@@ -9,4 +9,5 @@ pub mod pause;
 pub mod peer;
 pub mod tls;
 pub mod traffic;
+pub mod transit;
 pub mod transport;

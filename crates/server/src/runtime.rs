@@ -13,6 +13,7 @@ use crate::net::clients::Clients;
 use crate::net::loops::Loops;
 use crate::net::pause::Pause;
 use crate::net::peer::Peer;
+use crate::net::transit::Transit;
 use crate::observe::Observer;
 use crate::persistence::Persistence;
 use crate::replication::Replication;
@@ -30,6 +31,7 @@ pub struct Runtime {
     pub loops: &'static Loops,
     pub clients: &'static Clients,
     pub pause: &'static Pause,
+    pub transit: &'static Transit,
     pub persistence: &'static Persistence,
     pub replication: &'static Replication,
     pub lazy_free: &'static LazyFree,
@@ -40,6 +42,7 @@ impl Runtime {
     fn restricts(&self, peer: &Peer) -> bool {
         !self.acl.is_unrestricted(&peer.login)
             || self.pause.is_on()
+            || self.transit.is_on()
             || self.persistence.is_restricting()
             || self.replication.is_restricting()
             || self.replication.may_redirect(peer)

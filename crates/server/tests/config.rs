@@ -121,7 +121,7 @@ fn a_setting_without_effect_is_named_once() {
 fn a_bad_file_stops_the_start_with_its_line() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("a.conf");
-    for (line, cause) in [("cluster-enabled yes", "no cluster mode"), ("user a +nope", "'+nope'")] {
+    for (line, cause) in [("cluster-port x", "integer"), ("user a +nope", "'+nope'")] {
         fs::write(&file, format!("timeout 1\n{line}\n")).unwrap();
         let log = Launch::new(BINARY).config(&file).try_start().err().unwrap();
         assert!(log.contains("a.conf, line 2: ") && log.contains(cause), "{log}");

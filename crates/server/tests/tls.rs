@@ -17,7 +17,9 @@ use openssl::ssl::{
 use openssl::symm::Cipher;
 use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
 use openssl::x509::{X509, X509Name};
-use shardwell_rig::{Launch, Peer, Server, Value, encode, free_port, wait_until};
+use shardwell_rig::{
+    Launch, Node, Peer, Server, Value, cluster_flags, encode, free_port, wait_until,
+};
 use tempfile::TempDir;
 
 const SHARDWELL: &str = env!("CARGO_BIN_EXE_shardwell");
@@ -356,4 +358,27 @@ fn redis_links_both_ways_and_redis_cli_connects() {
     cli.args(["--tls", "-p", &port.to_string(), "--cacert", &ca.path("ca.crt")]);
     cli.args(["--cert", &ca.path("leaf.crt"), "--key", &ca.path("leaf.key"), "PING"]);
     assert_eq!(cli.output().unwrap().stdout, b"PONG\n");
+}
+
+#[test]
+fn a_cluster_keeps_its_bus_and_its_migrations_to_tls() {
+    let authority = Authority::new();
+    let serve = || authority.serve(SHARDWELL, &format!("{} --tls-cluster yes", cluster_flags()));
+    let (servers, tls_ports): (Vec<_>, Vec<_>) = (0..2).map(|_| serve()).unzip();
+    let mut nodes = Node::form(&servers, 2);
+    let [source, target] = &mut nodes[..] else { unreachable!() };
+    source.client.must("SET b 1");
+    target.port = tls_ports[1];
+    source.move_slot(3300, target, 10);
+    assert_eq!(target.client.call("GET b"), "1");
+
+    let moved = |port| format!("MOVED 3300 127.0.0.1:{port}");
+    assert!(source.client.call("GET b").is_error(&moved(servers[1].port())));
+    let mut encrypted = authority.connect(tls_ports[0], Some(&authority));
+    assert!(encrypted.call(&["GET", "b"]).unwrap().is_error(&moved(tls_ports[1])));
+
+    let mut plain = TcpStream::connect(("127.0.0.1", source.bus_port())).unwrap();
+    plain.write_all(b"RCmb\0\0\x08\xd0\0\x01\0\0\0\0\0\0").unwrap();
+    let mut answer = Vec::new();
+    assert!(plain.read_to_end(&mut answer).is_err() || !answer.starts_with(b"RCmb"));
 }

@@ -41,7 +41,11 @@ const SELECT: Command = Command::new("select", 2, select)
     .doc("1.0.0", "index", "Chooses the database that this connection's commands use.");
 
 fn select(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let index = super::key::database(db, args.between(i32::MIN.into(), i32::MAX.into())?)?;
+    let index = args.between(i32::MIN.into(), i32::MAX.into())?;
+    if index != 0 {
+        db.refuse_in_cluster("SELECT")?;
+    }
+    let index = super::key::database(db, index)?;
     db.set_mode(db.mode().with_db(index));
     reply.ok();
     Ok(())

@@ -127,7 +127,13 @@ fn copy(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     while let Some(keyword) = args.keyword() {
         match &*keyword {
             b"REPLACE" => replace = true,
-            b"DB" => target_db = database(db, args.between(i32::MIN.into(), i32::MAX.into())?)?,
+            b"DB" => {
+                let index = args.between(i32::MIN.into(), i32::MAX.into())?;
+                if index != 0 {
+                    db.refuse_in_cluster("Copying to another database")?;
+                }
+                target_db = database(db, index)?;
+            }
             _ => return Err(Error::SYNTAX),
         }
     }
@@ -161,6 +167,7 @@ const MOVE: Command = Command::new("move", 3, move_key)
     .doc("1.0.0", "key db", "Moves a key to another database, unless it exists there.");
 
 fn move_key(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.refuse_in_cluster("MOVE")?;
     let key = args.key()?;
     let target_db = database(db, args.between(i32::MIN.into(), i32::MAX.into())?)?;
     if target_db == db.mode().db() {

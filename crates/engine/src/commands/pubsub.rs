@@ -124,7 +124,10 @@ fn publish(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) 
     let (channel, message) = (args.bytes()?, args.bytes()?);
     let (globals, mut outbox) = db.globals_and_outbox();
     reply.count(globals.subscriptions.publish(topic, channel, message, &mut outbox));
-    db.replicate(args.whole());
+    match db.common().slots.as_ref().and_then(|slots| slots.relay.get()) {
+        Some(relay) => relay(topic == ShardChannel, channel, message),
+        None => db.replicate(args.whole()),
+    }
     Ok(())
 }
 

@@ -1,7 +1,11 @@
 //! SCAN and KEYS, and what the scans of collections share with them.
 
+pub mod cluster;
+
 use super::prelude::*;
 use crate::data::glob::glob_matches;
+use crate::data::slot::SLOTS;
+use crate::data::store::Entry;
 use crate::data::value::Stored;
 
 pub const FAMILY: Family = Family { group: Group::Generic, commands: &[&[SCAN, KEYS, RANDOMKEY]] };
@@ -16,6 +20,7 @@ fn cursor(args: &mut Args) -> Result<u64> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scanned {
     Database,
+    Cluster,
     Hash,
     Members,
     SortedSet,
@@ -26,11 +31,13 @@ struct ScanOptions<'a> {
     no_values: bool,
     pattern: Option<&'a [u8]>,
     type_name: Option<&'a [u8]>,
+    slot: Option<u16>,
 }
 
 impl<'a> ScanOptions<'a> {
     fn parse(args: &mut Args<'a>, scanned: Scanned) -> Result<Self> {
-        let mut options = Self { count: 10, no_values: false, pattern: None, type_name: None };
+        let mut options =
+            Self { count: 10, no_values: false, pattern: None, type_name: None, slot: None };
         while let Some(keyword) = args.keyword() {
             match &*keyword {
                 b"COUNT" => {
@@ -40,7 +47,16 @@ impl<'a> ScanOptions<'a> {
                         .ok_or(Error::SYNTAX)?
                 }
                 b"MATCH" => options.pattern = Some(args.bytes()?),
-                b"TYPE" if scanned == Scanned::Database => options.type_name = Some(args.bytes()?),
+                b"TYPE" if matches!(scanned, Scanned::Database | Scanned::Cluster) => {
+                    options.type_name = Some(args.bytes()?)
+                }
+                b"SLOT" if scanned == Scanned::Cluster => {
+                    const BAD_SLOT: Error = Error::fixed("ERR Invalid or out of range slot");
+                    let slot = Some(args.at_least(0, BAD_SLOT)?).filter(|slot| *slot < SLOTS);
+                    if options.slot.replace(slot.ok_or(BAD_SLOT)? as u16).is_some() {
+                        return Err(Error::fixed("ERR SLOT option can only be specified once"));
+                    }
+                }
                 b"NOVALUES" if scanned == Scanned::Hash => options.no_values = true,
                 b"NOSCORES" if scanned == Scanned::SortedSet => options.no_values = true,
                 b"NOSCORES" => {
@@ -53,6 +69,12 @@ impl<'a> ScanOptions<'a> {
             }
         }
         Ok(options)
+    }
+
+    fn admits(&self, entry: Entry) -> bool {
+        let has_type =
+            |name: &[u8]| name.eq_ignore_ascii_case(entry.value().type_of().name().as_bytes());
+        self.matches(entry.key()) && self.type_name.is_none_or(has_type)
     }
 
     fn matches(&self, name: &[u8]) -> bool {
@@ -132,9 +154,7 @@ fn write_keys(
 ) -> (u64, usize) {
     let mut count = 0;
     let next = db.scan(cursor, options.count, |entry| {
-        let has_type =
-            |name: &[u8]| name.eq_ignore_ascii_case(entry.value().type_of().name().as_bytes());
-        if options.matches(entry.key()) && options.type_name.is_none_or(has_type) {
+        if options.admits(entry) {
             reply.bulk(entry.key());
             count += 1;
         }
@@ -148,8 +168,13 @@ const KEYS: Command = Command::new("keys", 2, keys)
     .doc("1.0.0", "pattern", "Lists every key that matches a pattern.");
 
 fn keys(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let options =
-        ScanOptions { count: usize::MAX, no_values: false, pattern: args.next(), type_name: None };
+    let options = ScanOptions {
+        count: usize::MAX,
+        no_values: false,
+        pattern: args.next(),
+        type_name: None,
+        slot: None,
+    };
     let open = reply.open();
     let (_, count) = write_keys(db, 0, &options, reply);
     reply.close_array(open, count);

@@ -4,6 +4,7 @@
 
 use super::prelude::*;
 use crate::data::args::Keyword;
+use crate::data::slot::{key_slot, tag_of};
 use crate::data::types::list::{End, List};
 use crate::data::types::zset::Order;
 use crate::data::value::ValueRef;
@@ -114,6 +115,22 @@ impl<'a> Pattern<'a> {
     }
 }
 
+/// In a cluster, every key that a pattern can form must have the tag of the key's slot.
+fn keep_to_slot(db: &Keyspace, key: &[u8], pattern: Pattern, option: &str) -> Result<()> {
+    match pattern {
+        Pattern::Key { before, .. }
+            if db.is_in_cluster()
+                && tag_of(before).map(|_| key_slot(before)) != Some(key_slot(key)) =>
+        {
+            Err(Error::new(format!(
+                "ERR {option} option of SORT denied in Cluster mode when keys formed by the pattern \
+                 may be in different slots."
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 #[derive(Default)]
 struct Options<'a> {
     by: Option<Pattern<'a>>,
@@ -146,13 +163,16 @@ impl<'a> Options<'a> {
                 b"STORE" if may_store => options.target = Some(args.key()?),
                 b"BY" => match Pattern::parse(args.bytes()?) {
                     pattern @ Pattern::Key { .. } => {
+                        keep_to_slot(db, &args[1], pattern, "BY")?;
                         permit(args, "BY")?;
                         options.by = Some(pattern);
                     }
                     _ => options.keeps_order = true,
                 },
                 b"GET" => {
-                    options.gets.push(Pattern::parse(args.bytes()?));
+                    let pattern = Pattern::parse(args.bytes()?);
+                    keep_to_slot(db, &args[1], pattern, "GET")?;
+                    options.gets.push(pattern);
                     permit(args, "GET")?;
                 }
                 _ => return Err(Error::SYNTAX),

@@ -3,6 +3,7 @@
 //! Invariant: the low 16 bits of a hash pick the shard, and the high bits the segment and the tag,
 //! so the keys of one shard spread evenly over its table. Only the low bits follow the [`Placement`].
 
+use super::slot::{key_slot, slot_bits, tag_of};
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 use hashbrown::HashTable;
@@ -41,27 +42,8 @@ pub enum Placement {
     #[default]
     Tag,
     WholeKey,
-}
-
-/// The text between the first `{` and the next `}`, unless that is empty.
-#[inline]
-pub(crate) fn tag_of(key: &[u8]) -> Option<&[u8]> {
-    let rest = &key[find_brace(key)? + 1..];
-    Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
-}
-
-/// Most keys are short and have no tag, which two or three words show sooner than a call would.
-#[inline(always)]
-fn find_brace(key: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 255;
-    let has_brace = |word: &[u8; 8]| {
-        let difference = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'{'));
-        difference.wrapping_sub(ONES) & !difference & ONES << 7 != 0
-    };
-    match key.last_chunk() {
-        Some(last) if !key.as_chunks().0.iter().any(has_brace) && !has_brace(last) => None,
-        _ => key.iter().position(|byte| *byte == b'{'),
-    }
+    /// Its slot, on a cluster node.
+    Slot,
 }
 
 /// The seeded hash that all shards of a server share.
@@ -84,12 +66,12 @@ impl KeyHasher {
     #[inline]
     pub fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
         let hash = self.hash(bytes);
-        if self.placement == Placement::Tag
-            && let Some(tag) = tag_of(bytes)
-        {
-            return Key { bytes, hash: hash & !SHARD_BITS | self.hash(tag) & SHARD_BITS };
-        }
-        Key { bytes, hash }
+        let shard_bits = match self.placement {
+            Placement::Tag => tag_of(bytes).map_or(hash, |tag| self.hash(tag)),
+            Placement::WholeKey => hash,
+            Placement::Slot => slot_bits(key_slot(bytes)),
+        };
+        Key { bytes, hash: hash & !SHARD_BITS | shard_bits & SHARD_BITS }
     }
 
     #[inline(always)]

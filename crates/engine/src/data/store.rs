@@ -10,6 +10,7 @@ mod prefetch;
 mod segment;
 mod sizes;
 mod slab;
+mod slot_index;
 mod table;
 
 pub use entry::{ACCESS_BITS, Entry, Marks};

@@ -1,6 +1,7 @@
 //! A view of the keyspace that can also run commands on it.
 
 mod dispatch;
+mod redirects;
 mod split;
 mod waiters;
 

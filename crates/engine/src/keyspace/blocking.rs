@@ -68,6 +68,16 @@ impl Keyspace<'_> {
         Arc::clone(self.client())
     }
 
+    /// As [`Client::resume`], for a reply that must wait for this batch's writes to be logged.
+    pub fn resume(&mut self, client: Arc<Client>, write: impl Fn(&mut Reply)) {
+        if client.wait.lock().take_if(|wait| matches!(wait, Wait::Server)).is_some() {
+            let (mode, outgoing) = (client.mode(), &mut self.held.side_effects.outgoing);
+            let heard = |reply: &mut Reply| _ = (!mode.is(Is::RepliesOff)).then(|| write(reply));
+            let bytes = outgoing.compose(mode.is(Is::Resp3), heard);
+            outgoing.list.push(OutgoingPush { client, place: self.place, bytes, resumes: true });
+        }
+    }
+
     /// Notes that a key has changed, if anyone waits for it.
     #[inline]
     pub(super) fn wake(&mut self, key: Key, now_holds: Option<Type>) {
@@ -211,11 +221,14 @@ impl Keyspace<'_> {
 
     /// Ends the wait of every client that is blocked on keys, as when a primary becomes a replica.
     pub fn unblock_all(&mut self, error: &Error) {
-        let queues = self.held.shards.iter().flat_map(|shard| shard.waiters.iter());
-        let waiters: Vec<_> =
-            queues.flat_map(|(_, _, waiters)| waiters.queue.values().cloned()).collect();
-        for waiter in waiters {
+        for waiter in self.all_waiters() {
             self.unblock(&waiter.context.client, Some(error));
         }
+    }
+
+    /// Each waiter comes once for each of its keys.
+    pub(crate) fn all_waiters(&self) -> Vec<Arc<Waiter>> {
+        let queues = self.held.shards.iter().flat_map(|shard| shard.waiters.iter());
+        queues.flat_map(|(_, _, waiters)| waiters.queue.values().cloned()).collect()
     }
 }

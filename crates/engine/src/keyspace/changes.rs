@@ -108,7 +108,7 @@ impl Keyspace<'_> {
 
     /// Logs `command` in place of the running command. It may be called several times.
     #[inline]
-    pub(crate) fn log_as<A: AsRef<[u8]>>(&mut self, command: &[A]) {
+    pub fn log_as<A: AsRef<[u8]>>(&mut self, command: &[A]) {
         self.running.logged = true;
         self.log(self.targets, command.iter());
     }

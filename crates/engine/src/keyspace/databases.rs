@@ -8,7 +8,7 @@ use crate::state::shard::{Databases, Shard};
 use std::ops::Range;
 
 impl Keyspace<'_> {
-    pub(crate) fn db_size(&self) -> usize {
+    pub fn db_size(&self) -> usize {
         self.held.shards.iter().map(|shard| shard.dbs[self.mode.db()].len()).sum()
     }
 

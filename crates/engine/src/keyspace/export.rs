@@ -21,9 +21,9 @@ impl Keyspace<'_> {
     }
 
     /// Deletes a key that now lives elsewhere. That is logged in place of the running command.
-    pub fn delete_exported(&mut self, key: Key) {
-        if self.delete(key) {
-            self.log_as(&[b"DEL", key.bytes]);
+    pub fn delete_exported(&mut self, key: &[u8]) {
+        if self.delete(self.key(key)) {
+            self.log_as(&[b"DEL", key]);
         }
     }
 

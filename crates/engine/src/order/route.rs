@@ -7,8 +7,10 @@ use super::batch::{Awaited, Batch, Keep, Lend, Op, Step};
 use super::engine::Engine;
 use super::footprint::{Footprint, FoundKey};
 use crate::data::key::{first_hash_of, shard_of};
+use crate::data::slot::slot_of;
 use crate::exec::command::{Command, Flag, Join, Scope};
-use crate::state::client::{Context, SharedUnit};
+use crate::state::client::{Context, Is, SharedUnit};
+use crate::state::slot_map::SlotMap;
 use shardwell_resp::Reply;
 use std::ops::Range;
 
@@ -96,6 +98,17 @@ impl Batch {
             steps.push(step);
             self.touched.insert(shard);
         }
+    }
+
+    /// Has the batch check its slots as it runs, unless the plain ops from `first` on are all for
+    /// slots that are simply served here.
+    #[inline(never)]
+    pub(super) fn note_unsettled_slots(&mut self, first: usize, slots: &SlotMap) {
+        let is_replay = self.contexts.last().is_some_and(|context| context.mode.is(Is::Primary));
+        let mut hashes = (self.ops[first..].iter())
+            .map(|op| self.parts[usize::from(op.part)].get_mut().steps[op.step as usize].hash);
+        self.rules.checks_slots |=
+            !is_replay && !hashes.all(|hash| slots.is_settled(slot_of(hash)));
     }
 
     /// Adds an op whose reply has just been written to the local part.

@@ -82,10 +82,12 @@ impl Session {
     /// Moves its pushes to `out`, as far as the log is durable. While it has commands in a batch
     /// they stay, to be merged with the replies: call this again after [`Batch::replies`](crate::Batch::replies).
     pub fn collect_pushes(&mut self, engine: &Engine, durable: u64, out: &mut Reply) {
-        if self.state != State::InBatch
-            && self.has_pushes()
-            && self.client.pushes.collect(Position::END, durable, out)
-        {
+        if self.state == State::InBatch || !self.has_pushes() {
+            return;
+        }
+        // A cluster node ends the subscriptions to a slot that it has lost.
+        self.mode = self.client.mode();
+        if self.client.pushes.collect(Position::END, durable, out) {
             self.state = State::Idle;
             engine.sequencer.release(&mut self.awaits);
         }

@@ -339,6 +339,9 @@ impl Worker {
             at = end;
         }
         batch.route_plain(first_op, &self.engine);
+        if let Some(slots) = &self.engine.slots {
+            batch.note_unsettled_slots(first_op, slots);
+        }
         at
     }
 
@@ -349,6 +352,7 @@ impl Worker {
             Is::Subscribed,
             Is::Monitor,
             Is::Caching,
+            Is::Asking,
             Is::RepliesOff,
             Is::SkippingReply,
         ];

@@ -24,6 +24,14 @@ impl Flags {
         self.0 & 4 != 0
     }
 
+    pub fn no_cluster(self) -> bool {
+        self.0 & 8 != 0
+    }
+
+    pub fn allows_cross_slot_keys(self) -> bool {
+        self.0 & 16 != 0
+    }
+
     /// Adds the flag of this name, if there is one.
     pub fn with(self, name: &[u8]) -> Option<Self> {
         let bit = NAMES.iter().position(|known| known.as_bytes() == name)?;

@@ -57,6 +57,8 @@ pub struct Session<'a, 'db> {
     standing: Standing,
     /// If the script is confined.
     declared_keys: Option<DeclaredKeys<'a>>,
+    /// On a cluster node, if the script must keep to one slot: that slot, once a key has named it.
+    slot: Option<Option<u16>>,
 }
 
 /// What decides whether a script may write.
@@ -103,6 +105,12 @@ pub(super) fn run(
         ));
     }
 
+    if flags.no_cluster() && db.is_in_cluster() {
+        return Err(Error::fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."));
+    }
+    let keeps_to_slot = declared.is_some() && !flags.allows_cross_slot_keys();
+    let slot = (keeps_to_slot && db.is_in_cluster()).then(|| db.first_slot(command));
+
     buffers.reply.set_resp3(false);
     let is_read_only = call.is_read_only || flags.no_writes();
     let standing = Standing { is_read_only, is_out_of_memory, has_written: false };
@@ -117,6 +125,7 @@ pub(super) fn run(
         function,
         standing,
         declared_keys,
+        slot,
     };
     let result = body(&mut session);
     let Session { db, began_nanos, .. } = session;
@@ -222,6 +231,8 @@ impl Session<'_, '_> {
         if let Some(keys) = &self.declared_keys {
             keys.check(command, &args)?;
         }
+        (self.db.check_script_route(command, &args, self.slot.as_mut()))
+            .inspect_err(|error| stats.reject(Some(command.id), error))?;
         self.standing.has_written |= command.has(Flag::Write);
         self.db.execute(command, &args, &mut self.buffers.reply, Caller::Script)
     }
@@ -285,7 +296,9 @@ fn admit(
     if !command.takes(args.total()) {
         return Err(Error::fixed("ERR Wrong number of args calling Redis command from script"));
     }
-    if command.has(Flag::NoScript) || matches!(command.scope, Scope::Barrier | Scope::Control(_)) {
+    // One that suspends needs its barrier only for that, and a script cannot be suspended.
+    let needs_barrier = matches!(command.scope, Scope::Barrier) && !command.has(Flag::Suspends);
+    if command.has(Flag::NoScript) || needs_barrier || matches!(command.scope, Scope::Control(_)) {
         return Err(Error::fixed("ERR This Redis command is not allowed from script"));
     }
     let mut call = db.describe(command, args, Caller::Script);

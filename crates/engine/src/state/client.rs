@@ -42,6 +42,10 @@ pub enum Is {
     Detaching,
     /// It asked for the Lua debugger, so its scripts are not meant to take effect.
     Debugging,
+    /// ASKING was sent, for the next command or transaction.
+    Asking,
+    /// READONLY was sent, so a replica serves its reads and does not redirect them.
+    ReadOnly,
 }
 
 /// The state of a connection that its commands run under.
@@ -74,10 +78,16 @@ impl Mode {
 pub trait Line: Any + Send + Sync {
     /// The client has mail. It is not called again until that is collected.
     fn ring(&self);
+
+    fn uses_tls(&self) -> bool;
 }
 
 impl Line for () {
     fn ring(&self) {}
+
+    fn uses_tls(&self) -> bool {
+        false
+    }
 }
 
 /// Why a client is waiting.
@@ -125,6 +135,10 @@ impl Client {
     #[inline]
     pub fn line<T: Line>(&self) -> Option<&T> {
         (&*self.line as &dyn Any).downcast_ref()
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.line.uses_tls()
     }
 
     #[inline]

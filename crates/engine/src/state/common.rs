@@ -3,8 +3,9 @@
 use super::dataset::Dataset;
 use super::rules::Rules;
 use super::shard::MemoryUsage;
+use super::slot_map::SlotMap;
 use super::stats::{Counter, Stats};
-use crate::data::key::KeyHasher;
+use crate::data::key::{KeyHasher, Placement};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -13,6 +14,8 @@ pub struct Common {
     pub shards: usize,
     pub databases: usize,
     pub memory: MemoryUsage,
+    /// Only a cluster node has one.
+    pub slots: Option<Box<SlotMap>>,
     pub(crate) hasher: KeyHasher,
     /// Each name that `rename-command` gave, with the original one.
     pub(crate) renames: Vec<(&'static [u8], &'static str)>,
@@ -32,6 +35,7 @@ impl Common {
             shards: dataset.shards.len(),
             databases: dataset.databases,
             memory: MemoryUsage::default(),
+            slots: (dataset.hasher.placement == Placement::Slot).then(Box::default),
             hasher: dataset.hasher.clone(),
             renames,
             rules: rules.into(),

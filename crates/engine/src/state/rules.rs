@@ -34,6 +34,9 @@ pub struct Rules {
     /// Whether any client tracks keys, or monitors commands. The engine sets these.
     pub tracking: bool,
     pub monitoring: bool,
+    /// Set for a batch on a cluster node that names a slot which is moving or is not served here. Each
+    /// of its commands is then routed as it runs.
+    pub checks_slots: bool,
 }
 
 impl Default for Rules {
@@ -55,6 +58,7 @@ impl Default for Rules {
             active_expiry: true,
             tracking: false,
             monitoring: false,
+            checks_slots: false,
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Runs transcripts against an engine with four shards and a clock that the test moves.
 
-use shardwell_engine::{Dataset, Engine, Executor, Is, Mode, Reach, Rules, Session, Standalone};
+use shardwell_engine::{
+    Dataset, Engine, Executor, Is, Mode, Placement, Reach, Rules, Session, Standalone,
+};
 use shardwell_resp::{Frame, Reply, write_command};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,6 +22,16 @@ impl Cli {
             standalone: Standalone::new(Dataset::new(4, 16, 1), rules, START_MS),
             sessions: BTreeMap::new(),
             mode: Mode::default(),
+        }
+    }
+
+    /// Its clients start in `mode`.
+    pub fn cluster_node(mode: Mode) -> Self {
+        let dataset = Dataset::with_placement(4, 1, 1, Placement::Slot);
+        Self {
+            standalone: Standalone::new(dataset, Rules::default(), START_MS),
+            mode,
+            ..Self::new()
         }
     }
 

@@ -3,6 +3,7 @@
 mod array;
 mod bitmap;
 mod cli;
+mod cluster;
 mod dump;
 mod eviction;
 mod expiry;

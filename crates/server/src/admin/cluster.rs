@@ -1,106 +1,122 @@
-//! The cluster and module commands, which answer as a standalone Redis without modules does.
+//! The commands of cluster mode. A server outside a cluster refuses them all.
 
-use super::{AdminCommand, Server};
+mod keys;
+mod nodes;
+mod reports;
+mod slots;
+
+use super::{AdminCommand, Handler, Server};
+use crate::cluster::Cluster;
 use crate::net::peer::Peer;
+use shardwell_cluster::{Refusal, SLOTS, Slot};
 use shardwell_engine::Flag::{self, *};
-use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
-use shardwell_resp::Reply;
+use shardwell_engine::{Args, Command, Error, Executor, Is, Result, Scope};
+use shardwell_resp::{Reply, parse_int};
 use std::sync::atomic::Ordering::Relaxed;
 
-pub const COMMANDS: &[AdminCommand] = &[
-    CLUSTER,
-    refused("asking", 1, &[Fast]),
-    Command::bound("readonly", 1, |_, db, _, reply| read_from_replicas(db, true, reply))
-        .flags(&[Loading, Stale, Fast])
-        .scope(Scope::Connection)
-        .doc("3.0.0", "", "Lets a client that follows redirects read from a replica."),
-    Command::bound("readwrite", 1, |_, db, _, reply| read_from_replicas(db, false, reply))
-        .flags(&[Loading, Stale, Fast])
-        .scope(Scope::Connection)
-        .doc("3.0.0", "", "Undoes READONLY."),
-];
-
-const DISABLED: Error = Error::fixed("ERR This instance has cluster support disabled");
-
-fn read_from_replicas(db: &Executor, allows: bool, reply: &mut Reply) -> Result<()> {
-    let peer = Peer::of(db.client());
-    if !peer.follows_redirects.load(Relaxed) {
-        return Err(DISABLED);
-    }
-    peer.reads_from_replicas.store(allows, Relaxed);
-    reply.ok();
-    Ok(())
-}
-
-const REFUSED: &str = "Is refused, because there is no cluster mode.";
-const CHANGES: &[Flag] = &[Admin, Stale, NoAsyncLoading];
-
-const fn refused(name: &'static str, arity: i32, flags: &[Flag]) -> AdminCommand {
-    Command::bound(name, arity, |_, _, _, _| Err(DISABLED))
-        .flags(flags)
-        .scope(Scope::Connection)
-        .doc("3.0.0", "", REFUSED)
-}
+pub const COMMANDS: &[AdminCommand] = &[CLUSTER, ASKING, READONLY, READWRITE, keys::TRIMSLOTS];
 
 const CLUSTER: AdminCommand = Command::container(
     "cluster",
     &[
-        refused("cluster|addslots", -3, CHANGES),
-        refused("cluster|addslotsrange", -4, CHANGES),
-        refused("cluster|bumpepoch", 2, CHANGES),
-        refused("cluster|count-failure-reports", 3, &[Admin, Stale]),
-        refused("cluster|countkeysinslot", 3, &[Stale]),
-        refused("cluster|delslots", -3, CHANGES),
-        refused("cluster|delslotsrange", -4, CHANGES),
-        refused("cluster|failover", -2, CHANGES),
-        refused("cluster|flushslots", 2, CHANGES),
-        refused("cluster|forget", 3, CHANGES),
-        refused("cluster|getkeysinslot", 4, &[Stale]),
-        refused("cluster|help", 2, &[Loading, Stale]),
-        refused("cluster|info", 2, &[Stale]),
-        refused("cluster|keyslot", 3, &[Stale]),
-        refused("cluster|links", 2, &[Stale]),
-        refused("cluster|meet", -4, CHANGES),
-        refused("cluster|myid", 2, &[Stale]),
-        refused("cluster|myshardid", 2, &[Stale]),
-        refused("cluster|nodes", 2, &[Stale]),
-        refused("cluster|replicas", 3, &[Admin, Stale]),
-        refused("cluster|replicate", 3, CHANGES),
-        refused("cluster|reset", -2, &[Admin, NoScript, Stale]),
-        refused("cluster|saveconfig", 2, CHANGES),
-        refused("cluster|set-config-epoch", 3, CHANGES),
-        refused("cluster|setslot", -4, CHANGES),
-        refused("cluster|shards", 2, &[Loading, Stale]),
-        refused("cluster|slaves", 3, &[Admin, Stale]),
-        refused("cluster|slots", 2, &[Loading, Stale]),
+        slots::ADDSLOTS,
+        slots::ADDSLOTSRANGE,
+        slots::BUMPEPOCH,
+        reports::COUNT_FAILURE_REPORTS,
+        keys::COUNTKEYSINSLOT,
+        slots::DELSLOTS,
+        slots::DELSLOTSRANGE,
+        nodes::FAILOVER,
+        keys::FLUSHSLOT,
+        slots::FLUSHSLOTS,
+        nodes::FORGET,
+        keys::GETKEYSINSLOT,
+        reports::INFO,
+        keys::KEYSLOT,
+        reports::LINKS,
+        nodes::MEET,
+        slots::MIGRATESLOTS,
+        slots::MIGRATION,
+        reports::MYID,
+        reports::MYSHARDID,
+        reports::NODES,
+        reports::REPLICAS,
+        nodes::REPLICATE,
+        nodes::RESET,
+        nodes::SAVECONFIG,
+        slots::SET_CONFIG_EPOCH,
+        slots::SETSLOT,
+        reports::SHARDS,
+        reports::SLAVES,
+        keys::SLOT_STATS,
+        reports::SLOTS,
+        slots::SYNCSLOTS,
     ],
 )
-.doc("3.0.0", "", REFUSED);
+.doc("3.0.0", "", "Inspects and changes this node's cluster.");
 
-const fn module_change(name: &'static str, arity: i32) -> AdminCommand {
-    Command::bound(name, arity, |_, _, _, _| {
-        Err(Error::fixed("ERR MODULE command not allowed. Shardwell does not load modules."))
-    })
-    .flags(&[Admin, NoScript, NoAsyncLoading])
-    .scope(Scope::Connection)
-    .doc("4.0.0", "", "Is refused, because modules are not supported.")
+impl Server {
+    /// As INFO and HELLO give it.
+    pub(super) fn mode(&self) -> &'static str {
+        if self.cluster.is_some() { "cluster" } else { "standalone" }
+    }
+
+    fn cluster(&self) -> Result<&'static Cluster> {
+        self.cluster.ok_or(Error::fixed("ERR This instance has cluster support disabled"))
+    }
 }
 
-pub const MODULE: AdminCommand = Command::container(
-    "module",
-    &[
-        Command::bound("module|list", 2, list_modules)
-            .flags(&[Admin, NoScript])
-            .scope(Scope::Connection)
-            .doc("4.0.0", "", "Lists the loaded modules, of which there are none."),
-        module_change("module|load", -3),
-        module_change("module|loadex", -3),
-        module_change("module|unload", 3),
-    ],
-)
-.doc("4.0.0", "", "Reports that there are no modules.");
+/// A subcommand that changes the node.
+const fn change(name: &'static str, arity: i32, run: Handler) -> AdminCommand {
+    Command::bound(name, arity, run).flags(&[Admin, Stale, NoAsyncLoading]).scope(Scope::Barrier)
+}
 
-fn list_modules(_: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.array(0);
+fn refused(refusal: Refusal) -> Error {
+    Error::new(format!("ERR {refusal}"))
+}
+
+fn slot(args: &mut Args) -> Result<Slot> {
+    let slot = parse_int(args.bytes()?).filter(|slot| (0..SLOTS as i64).contains(slot));
+    slot.map(|slot| slot as Slot).ok_or(Error::fixed("ERR Invalid or out of range slot"))
+}
+
+fn slot_range(args: &mut Args) -> Result<std::ops::RangeInclusive<Slot>> {
+    match (slot(args)?, slot(args)?) {
+        (first, last) if first <= last => Ok(first..=last),
+        (first, last) => Err(Error::new(format!(
+            "ERR start slot number {first} is greater than end slot number {last}"
+        ))),
+    }
+}
+
+const fn switch(name: &'static str, flags: &[Flag], run: Handler) -> AdminCommand {
+    Command::bound(name, 1, run).flags(flags).flags(&[Fast, AltersMode]).scope(Scope::Connection)
+}
+
+const ASKING: AdminCommand =
+    switch("asking", &[], |server, db, _, reply| set_mode(server, db, reply, Is::Asking, true))
+        .doc("3.0.0", "", "Lets the next command use a slot that this node is importing.");
+const READONLY: AdminCommand = switch("readonly", &[Loading, Stale], |server, db, _, reply| {
+    set_mode(server, db, reply, Is::ReadOnly, true)
+})
+.doc("3.0.0", "", "Lets a replica serve this connection's reads.");
+const READWRITE: AdminCommand = switch("readwrite", &[Loading, Stale], |server, db, _, reply| {
+    set_mode(server, db, reply, Is::ReadOnly, false)
+})
+.doc("3.0.0", "", "Has a replica redirect this connection's reads again.");
+
+fn set_mode(
+    server: &Server,
+    db: &mut Executor,
+    reply: &mut Reply,
+    fact: Is,
+    holds: bool,
+) -> Result<()> {
+    // Outside a cluster, a replica redirects only the clients that have asked it to.
+    if matches!(fact, Is::Asking) || !Peer::of(db.client()).follows_redirects.load(Relaxed) {
+        server.cluster()?;
+    }
+    db.set_mode(db.mode().with(fact, holds));
+    reply.ok();
     Ok(())
 }

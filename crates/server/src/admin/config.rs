@@ -114,6 +114,7 @@ fn reconfigure(server: &Server, db: &mut Executor, new: Settings) -> Result<(), 
         rules.time_every_call = server.observer.times_every_call();
     });
     server.settings.record(|settings| *settings = new);
+    server.cluster.inspect(|cluster| cluster.reconfigure(db));
     Ok(())
 }
 

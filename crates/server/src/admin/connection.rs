@@ -63,7 +63,7 @@ fn hello(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
     reply.int(if resp3 { 3 } else { 2 });
     reply.bulk("id");
     reply.int(db.client().id as i64);
-    ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
+    ["mode", server.mode(), "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);
     if !zone.is_empty() {
         reply.bulk("availability_zone");
@@ -89,7 +89,6 @@ fn reset(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) ->
     peer.login.reset();
     peer.names.lock().name = Box::default();
     peer.no_evict.store(false, Relaxed);
-    peer.reads_from_replicas.store(false, Relaxed);
     reply.status("RESET");
     Ok(())
 }

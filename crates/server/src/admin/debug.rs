@@ -59,6 +59,8 @@ fn debug(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
         }
         (Some(b"SLEEP"), 1) => {
             let seconds = parse_float(args.bytes()?).unwrap_or(0.0);
+            // The node falls silent on the bus too.
+            let _node = server.cluster.map(|cluster| cluster.lock());
             std::thread::sleep(Duration::try_from_secs_f64(seconds).unwrap_or_default());
             reply.ok();
         }

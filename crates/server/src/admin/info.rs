@@ -66,7 +66,9 @@ const SECTIONS: &[(&str, bool, Fill)] = &[
     ("Commandstats", false, activity::commands),
     ("Errorstats", true, activity::errors),
     ("Latencystats", false, activity::latencies),
-    ("Cluster", true, |_, _, out| out.field("cluster_enabled", 0)),
+    ("Cluster", true, |server, _, out| {
+        out.field("cluster_enabled", u8::from(server.cluster.is_some()))
+    }),
     ("Scripting Engines", false, state::scripting_engines),
     ("Shards", true, |server, db, out| {
         state::shards(server, db, out);

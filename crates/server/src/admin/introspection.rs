@@ -157,8 +157,9 @@ fn info(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Re
 }
 
 fn describe(command: &Command, reply: &mut Reply) {
-    // Cluster clients route by a shard channel as if it were a key.
+    // Cluster clients route by a shard channel or a cursor as if it were a key.
     let channels = match command.name {
+        "clusterscan" => Some([Keys::at(1, Access::INSPECT)]),
         "spublish" => Some([Keys::at(1, Access::INSPECT)]),
         "ssubscribe" | "sunsubscribe" => Some([Keys::range(1, -1, 1, Access::INSPECT)]),
         _ => None,

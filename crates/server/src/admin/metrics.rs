@@ -117,8 +117,9 @@ fn unavailable(cause: &str) -> Response {
 fn metrics(server: &'static Server) -> Response {
     match ask(server, |db| info::sections(server, db, &[b"default", b"commandstats"])) {
         Some(sections) => {
-            let fields: Vec<_> =
+            let mut fields: Vec<_> =
                 sections.into_iter().flat_map(|(_, section)| section.fields).collect();
+            fields.extend(server.cluster.into_iter().flat_map(|cluster| cluster.lock().fields()));
             ("200 OK", exposition::render(&fields))
         }
         None => unavailable("busy"),
@@ -131,6 +132,9 @@ fn health(server: &'static Server) -> Response {
     }
     if server.replication.is_stale() {
         return unavailable("stale replica");
+    }
+    if server.cluster.is_some_and(|cluster| !cluster.lock().is_up()) {
+        return unavailable("cluster down");
     }
     if server.persistence.takes_writes().is_err() {
         return unavailable("cannot save");

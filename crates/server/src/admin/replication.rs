@@ -23,6 +23,9 @@ const SLAVEOF: AdminCommand = Command::bound("slaveof", 3, replicaof)
 
 fn replicaof(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     const BAD_PORT: Error = Error::fixed("ERR Invalid master port");
+    if server.cluster.is_some() {
+        return Err(Error::fixed("ERR REPLICAOF not allowed in cluster mode."));
+    }
     let replication = server.replication;
     if replication.lock().is_failing_over() {
         return Err(Error::fixed("ERR REPLICAOF not allowed while failing over."));
@@ -65,6 +68,11 @@ const FAILOVER: AdminCommand = Command::bound("failover", -1, failover)
     );
 
 fn failover(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    if server.cluster.is_some() {
+        return Err(Error::fixed(
+            "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
+        ));
+    }
     let replication = server.replication;
     if args.remaining() == 1 && args.eat("ABORT") {
         replication.in_barrier(db, |node| node.abort_failover("FAILOVER ABORT"))?;
@@ -132,7 +140,11 @@ const PSYNC: AdminCommand = Command::bound("psync", -3, psync)
 
 fn psync(server: &Server, db: &mut Executor, args: &mut Args, _: &mut Reply) -> Result<()> {
     let (id, next_byte) = (args.bytes()?, args.int()?);
-    attach(server, db, Some(Psync { id, next_byte, is_failover: args.eat("FAILOVER") }))
+    let is_failover = args.eat("FAILOVER");
+    if is_failover {
+        db.refuse_in_cluster("PSYNC FAILOVER")?;
+    }
+    attach(server, db, Some(Psync { id, next_byte, is_failover }))
 }
 
 /// Lists the connection as a replica. Its loop then hands it over to replication.

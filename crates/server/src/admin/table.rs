@@ -2,7 +2,9 @@
 
 use super::{Handler, Server};
 use super::{acl, client, cluster, config, connection, debug, info, introspection, latency};
-use super::{command_log, hotkeys, memory, migrate, persistence, replication, shutdown, wait};
+use super::{
+    command_log, hotkeys, memory, migrate, module, persistence, replication, shutdown, wait,
+};
 use crate::settings::Settings;
 use shardwell_engine::{CommandTable, Family, Group, command_table};
 
@@ -18,7 +20,7 @@ const FAMILIES: &[Family<Handler>] = &[
         commands: &[
             acl::ACL,
             config::CONFIG,
-            &[cluster::MODULE, connection::LOLWUT, connection::MONITOR, connection::TIME],
+            &[module::MODULE, connection::LOLWUT, connection::MONITOR, connection::TIME],
             &[debug::DEBUG, info::INFO, introspection::COMMAND],
             &[latency::LATENCY, memory::MEMORY, hotkeys::HOTKEYS],
             &[command_log::COMMANDLOG, command_log::SLOWLOG],

@@ -33,6 +33,7 @@ pub struct Peer {
     pub fd: i32,
     /// Whether it came over loopback or a Unix socket.
     pub is_local: bool,
+    uses_tls: bool,
     pub created_ms: i64,
     pub login: Login,
     pub names: Mutex<Names>,
@@ -41,8 +42,6 @@ pub struct Peer {
     pub no_evict: AtomicBool,
     /// Whether it has sent CLIENT CAPA redirect.
     pub follows_redirects: AtomicBool,
-    /// Whether it has then sent READONLY.
-    pub reads_from_replicas: AtomicBool,
     pub traffic: Traffic,
     /// Its requests that have been answered.
     pub commands: Counter,
@@ -77,13 +76,13 @@ impl Peer {
             local_address: local.as_ref().map_or("?:0".into(), describe).into(),
             fd: link.fd(),
             is_local: remote.as_ref().is_some_and(is_local),
+            uses_tls: link.plain_fd().is_none(),
             created_ms: now,
             login: Login::default(),
             names: Mutex::default(),
             announced: None.into(),
             no_evict: false.into(),
             follows_redirects: false.into(),
-            reads_from_replicas: false.into(),
             traffic: Traffic::default(),
             commands: Counter::default(),
             active_ms: now.into(),
@@ -145,6 +144,10 @@ impl Origin for Peer {
 }
 
 impl Line for Peer {
+    fn uses_tls(&self) -> bool {
+        self.uses_tls
+    }
+
     /// A connection that is changing loops misses this, so its new loop looks at it on arrival.
     fn ring(&self) {
         let slot = self.slot.load(SeqCst);

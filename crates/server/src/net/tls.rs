@@ -17,7 +17,7 @@ use openssl::error::ErrorStack;
 use openssl::ssl::{Ssl, SslContext};
 use parking_lot::{Mutex, RwLock};
 
-use crate::settings::{Refused, Setting, Settings};
+use crate::settings::{Refused, Setting, Settings, TlsAuthClients};
 
 pub use stream::TlsStream;
 
@@ -30,6 +30,9 @@ pub struct Tls {
 struct Contexts {
     /// For connections to `tls-port`, if it is set.
     clients: Option<SslContext>,
+    /// For connections to the cluster bus. A session from `tls-port` must not resume here, where a
+    /// certificate is required.
+    bus: Option<SslContext>,
     /// For connections to other servers, if any of them use TLS.
     outgoing: Option<SslContext>,
 }
@@ -38,10 +41,16 @@ impl Contexts {
     fn new(settings: &Settings) -> Result<Self, Refused> {
         let clients = (settings.tls_port != 0)
             .then(|| context::accepting(settings, settings.tls_auth_clients));
-        let outgoing = settings.tls_replication.then(|| context::connecting(settings));
+        let bus = settings.tls_cluster.then(|| context::accepting(settings, TlsAuthClients::Yes));
+        let outgoing = (settings.tls_replication || settings.tls_cluster)
+            .then(|| context::connecting(settings));
         // OpenSSL would blame what is left in this thread's queue on its next connection.
         drop(ErrorStack::get());
-        Ok(Self { clients: clients.transpose()?, outgoing: outgoing.transpose()? })
+        Ok(Self {
+            clients: clients.transpose()?,
+            bus: bus.transpose()?,
+            outgoing: outgoing.transpose()?,
+        })
     }
 }
 
@@ -126,6 +135,15 @@ impl Tls {
         let mut ssl = Ssl::new(&context)?;
         ssl.set_accept_state();
         Ok(ssl)
+    }
+
+    /// Our side of a connection to the cluster bus, if that uses TLS.
+    pub fn accept_on_bus(&self) -> io::Result<Option<Ssl>> {
+        let ssl = self.contexts.read().bus.as_deref().map(Ssl::new).transpose()?;
+        Ok(ssl.map(|mut ssl| {
+            ssl.set_accept_state();
+            ssl
+        }))
     }
 
     /// Our side of a connection to another server. As in Redis, its certificate must come from a

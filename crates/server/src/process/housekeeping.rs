@@ -27,7 +27,7 @@ pub fn run(server: &'static Server, requests: &Receiver<Request>) {
                 .loops
                 .submit(Reach::Barrier, Box::new(|db| server.observer.stop_overdue_hot_keys(db)));
         }
-        server.idle_targets.close_old();
+        server.migrator.targets.close_old();
         server.tls.reload_if_due();
         let settings = server.settings.get();
         if std::mem::replace(&mut was_replica, settings.replicaof.is_some()) != was_replica

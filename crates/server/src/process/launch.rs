@@ -51,6 +51,12 @@ pub fn prepare(live: &'static LiveSettings) -> Result<(), String> {
     if settings.shards == 0 {
         settings.shards = available;
     }
+    if settings.cluster_enabled {
+        if settings.replicaof.is_some() {
+            return Err("replicaof is not allowed in cluster mode: use CLUSTER REPLICATE".into());
+        }
+        settings.databases = 1;
+    }
     let room = make_room_for_clients(&settings);
     if room == 0 {
         return Err("the open-file limit leaves no room for clients; raise `ulimit -n`".into());

@@ -4,6 +4,7 @@
 
 use crate::admin::Server;
 use crate::admin::shutdown::{FAILED, Request};
+use crate::cluster::Cluster;
 use crate::net::pause::{Paused, Purpose};
 use crate::observe::threads::spawn;
 use crate::persistence;
@@ -71,6 +72,12 @@ pub fn handle(server: &'static Server, request: Request, later: &Receiver<Reques
             return false;
         }
     };
+    let owns_slots = |cluster: &'static Cluster| cluster.lock().node.view().myself().is_voter();
+    if flags.safe && !flags.force && server.cluster.is_some_and(owns_slots) {
+        log::warn!("A safe shutdown is refused, since this node owns slots");
+        askers.iter().for_each(|client| _ = client.resume(|reply| reply.error(FAILED.as_bytes())));
+        return false;
+    }
     log::warn!("Shutting down");
     server.loops.run(Reach::Barrier, |db| {
         server.pause.start(db, Purpose::Shutdown, Paused::Writes, i64::MAX)

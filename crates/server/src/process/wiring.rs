@@ -2,11 +2,14 @@
 
 use super::{cores, housekeeping, launch, shutdown};
 use crate::acl::Acl;
+use crate::admin::migrate::Migrator;
 use crate::admin::{self, Server, metrics};
+use crate::cluster::Cluster;
 use crate::net::listen::Listeners;
 use crate::net::loops::Loops;
 use crate::net::pause::Pause;
 use crate::net::tls::Tls;
+use crate::net::transit::Transit;
 use crate::observe::threads::spawn;
 use crate::observe::{Observer, allocator};
 use crate::persistence::{self, Persistence};
@@ -18,7 +21,7 @@ use crate::runtime::welcome::welcome;
 use crate::runtime::{Runtime, balance};
 use crate::settings::{LiveSettings, SHARES_CORES, Settings};
 use sha2::{Digest, Sha256};
-use shardwell_engine::{Dataset, Engine, Rules};
+use shardwell_engine::{Dataset, Engine, Placement, Rules};
 
 /// The parts live as long as the process.
 fn leak<T>(part: T) -> &'static T {
@@ -38,8 +41,9 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     let observer = leak(Observer::new(&initial, commands));
     initial.apply_to(&mut rules);
     rules.time_every_call = observer.times_every_call();
-    let engine =
-        Engine::new(Dataset::new(initial.shards, initial.databases, seed), commands, rules);
+    let placement = if initial.cluster_enabled { Placement::Slot } else { Placement::default() };
+    let dataset = Dataset::with_placement(initial.shards, initial.databases, seed, placement);
+    let engine = Engine::new(dataset, commands, rules);
     let acl = leak(Acl::new(&initial, commands)?);
     let tls = leak(Tls::new(&initial).map_err(|(name, cause)| format!("{name}: {cause}"))?);
     let listeners = Listeners::new(&initial)?;
@@ -49,6 +53,9 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     let persistence = leak(Persistence::new(engine.clone(), settings, loops, observer));
     let replication =
         leak(Replication::new(engine.clone(), settings, loops, clients, pause, tls, persistence));
+    let transit = leak(Transit::new(loops));
+    let open_cluster = || Cluster::open(settings, loops, pause, transit, tls, replication);
+    let cluster = initial.cluster_enabled.then(open_cluster).transpose()?.map(leak);
     let lazy_free = leak(LazyFree::start().map_err(fail)?);
     let (shutdown, shutdown_requests) = crossbeam_channel::unbounded();
     shutdown::forward_signals(shutdown.clone()).map_err(fail)?;
@@ -63,9 +70,10 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
         tls,
         persistence,
         replication,
+        cluster,
         lazy_free,
         listeners,
-        idle_targets: Default::default(),
+        migrator: leak(Migrator::new(settings, tls, loops, transit)),
         shutdown,
     });
     let runtime = leak(Runtime {
@@ -76,6 +84,7 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
         loops,
         clients,
         pause,
+        transit,
         persistence,
         replication,
         lazy_free,
@@ -88,6 +97,7 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     launch::announce_listening(&initial);
     metrics::start(server)?;
     replication::start(replication, Applier::new(runtime))?;
+    cluster.inspect(|cluster| cluster.prepare(&server.engine));
     persistence::start(persistence, |outcome| after_load(server, outcome))?;
     let accept =
         || server.listeners.accept_forever(|socket, kind| welcome(runtime, tls, socket, kind));
@@ -123,7 +133,8 @@ fn start_loops(runtime: &'static Runtime, polls: Vec<mio::Poll>) -> std::io::Res
 }
 
 fn after_load(server: &Server, outcome: Result<(), String>) {
-    if let Err(cause) = outcome {
+    let join = |()| server.cluster.map_or(Ok(()), Cluster::start).map_err(fail);
+    if let Err(cause) = outcome.and_then(join) {
         log::error!("Cannot load the data: {cause}");
         eprintln!("shardwell: cannot load the data: {cause}");
         shutdown::clean_up(server);

@@ -3,7 +3,7 @@
 use super::Replication;
 use crate::net::peer::Peer;
 use crate::settings::Primary;
-use shardwell_engine::{Call, Caller, Error, Executor, Flag, Result};
+use shardwell_engine::{Call, Caller, Error, Executor, Flag, Is, Result};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 fn error(Primary { host, port }: &Primary) -> Error {
@@ -17,7 +17,7 @@ impl Replication {
 
     pub(super) fn redirect(&self, call: &Call) -> Result<()> {
         let peer = Peer::of(call.client);
-        let reads = call.command.has(Flag::ReadOnly) && !peer.reads_from_replicas.load(Relaxed);
+        let reads = call.command.has(Flag::ReadOnly) && !call.mode.is(Is::ReadOnly);
         let goes = matches!(call.caller, Caller::Client | Caller::Queue)
             && (call.writes || reads)
             && self.may_redirect(peer);

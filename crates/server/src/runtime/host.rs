@@ -61,7 +61,7 @@ impl AccessPolicy for Runtime {
     }
 
     fn holds(&self, call: &Call) -> bool {
-        self.pause.holds(call)
+        self.pause.holds(call) || self.transit.holds(call)
     }
 }
 

@@ -79,6 +79,8 @@ fn directives(setting: &Setting, settings: &Settings, has_includes: bool) -> Vec
     let words = parse::words(&value);
     let each = |count| words.chunks(count).map(|words| directive(name, words));
     match name {
+        // A cluster node has its role from nodes.conf.
+        "replicaof" if settings.cluster_enabled => Vec::new(),
         "replicaof" if value.is_empty() && has_includes => vec![directive(name, &["no", "one"])],
         "replicaof" if value.is_empty() => Vec::new(),
         "save" if !value.is_empty() => {

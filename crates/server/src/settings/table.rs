@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use shardwell_cluster::{is_host, is_hostname, is_node_name};
 use shardwell_engine::{EventClasses, Policy};
 
 use super::declare::table;
@@ -30,6 +31,24 @@ fn size(min: i128, max: i128) -> impl Fn(&[u8]) -> Parsed<u64> {
 
 fn hertz(text: &[u8]) -> Parsed<i64> {
     Ok(number(0, INT)(text)?.clamp(1, 500))
+}
+
+fn announced_ip(word: &[u8]) -> Parsed<String> {
+    let complaint = "must be an IP address, or a host name of at most 45 characters";
+    Some(text(word)?).filter(|host| is_host(host)).ok_or(complaint.into())
+}
+
+fn announced_hostname(word: &[u8]) -> Parsed<String> {
+    let complaint = match word.len() {
+        256.. => "Hostnames must be less than 256 characters",
+        _ => "Hostnames may only contain alphanumeric characters, hyphens or dots",
+    };
+    Some(text(word)?).filter(|name| is_hostname(name)).ok_or(complaint.into())
+}
+
+fn announced_node_name(word: &[u8]) -> Parsed<String> {
+    let complaint = "Announced human node name contained invalid character";
+    Some(text(word)?).filter(|name| is_node_name(name)).ok_or(complaint.into())
 }
 
 table! {
@@ -75,6 +94,7 @@ table! {
         tls_auth_clients: TlsAuthClients = "yes", TlsAuthClients::parse;
         tls_auth_clients_user: CertificateField = "off", CertificateField::parse;
         tls_replication: bool = "no", yes_no;
+        tls_cluster: bool = "no", yes_no;
         tls_protocols: String = "", text;
         tls_ciphers: Option<String> = "", optional(text);
         tls_ciphersuites: Option<String> = "", optional(text);
@@ -179,6 +199,28 @@ table! {
         min_replicas_to_write: usize = "0", int(0, INT), [], "min-slaves-to-write";
         min_replicas_max_lag: u64 = "10", int(0, INT), [], "min-slaves-max-lag";
 
+        // Cluster
+        cluster_enabled: bool = "no", yes_no, [Immutable];
+        cluster_config_file: PathBuf = "nodes.conf", path, [Immutable];
+        cluster_port: u16 = "0", int(0, PORT), [Immutable];
+        cluster_node_timeout: u64 = "15000", int(0, LONG);
+        cluster_ping_interval: u64 = "0", int(0, LONG), [Hidden];
+        cluster_require_full_coverage: bool = "yes", yes_no;
+        cluster_allow_reads_when_down: bool = "no", yes_no;
+        cluster_allow_pubsubshard_when_down: bool = "yes", yes_no;
+        cluster_replica_no_failover: bool = "no", yes_no, [], "cluster-slave-no-failover";
+        cluster_replica_validity_factor: u64 = "10", int(0, INT), [], "cluster-slave-validity-factor";
+        cluster_allow_replica_migration: bool = "yes", yes_no;
+        cluster_migration_barrier: usize = "1", int(0, INT);
+        cluster_link_sendbuf_limit: usize = "0", memory(0, ULONG);
+        cluster_announce_ip: String = "", announced_ip;
+        cluster_announce_port: u16 = "0", int(0, PORT);
+        cluster_announce_tls_port: u16 = "0", int(0, PORT);
+        cluster_announce_bus_port: u16 = "0", int(0, PORT);
+        cluster_announce_hostname: String = "", announced_hostname;
+        cluster_announce_human_nodename: String = "", announced_node_name;
+        cluster_preferred_endpoint_type: EndpointType = "ip", EndpointType::parse;
+
         // Monitoring
         slowlog_log_slower_than: i64 = "10000", int(-1, LONG), [], "commandlog-execution-slower-than";
         slowlog_max_len: usize = "128", int(0, LONG), [], "commandlog-slow-execution-max-len";
@@ -210,25 +252,6 @@ table! {
         aof_use_rdb_preamble = "yes", yes_no;
         bgsave_cpulist = "", bytes, [Immutable], "bgsave_cpulist";
         bio_cpulist = "", bytes, [Immutable], "bio_cpulist";
-        cluster_allow_pubsubshard_when_down = "yes", yes_no;
-        cluster_allow_reads_when_down = "no", yes_no;
-        cluster_allow_replica_migration = "yes", yes_no;
-        cluster_announce_bus_port = "0", number(0, PORT);
-        cluster_announce_hostname = "", bytes;
-        cluster_announce_human_nodename = "", bytes;
-        cluster_announce_ip = "", bytes;
-        cluster_announce_port = "0", number(0, PORT);
-        cluster_announce_tls_port = "0", number(0, PORT);
-        cluster_config_file = "nodes.conf", bytes, [Immutable];
-        cluster_enabled = "no", only("no", "Shardwell has no cluster mode"), [Immutable];
-        cluster_link_sendbuf_limit = "0", size(0, ULONG);
-        cluster_migration_barrier = "1", number(0, INT);
-        cluster_node_timeout = "15000", number(0, LONG);
-        cluster_port = "0", number(0, PORT), [Immutable];
-        cluster_preferred_endpoint_type = "ip", one_of(&["ip", "hostname", "unknown-endpoint"]);
-        cluster_replica_no_failover = "no", yes_no, [], "cluster-slave-no-failover";
-        cluster_replica_validity_factor = "10", number(0, INT), [], "cluster-slave-validity-factor";
-        cluster_require_full_coverage = "yes", yes_no;
         crash_log_enabled = "yes", yes_no;
         crash_memcheck_enabled = "yes", yes_no;
         dynamic_hz = "yes", yes_no;
@@ -263,11 +286,9 @@ table! {
         replica_lazy_flush = "no", yes_no, [], "slave-lazy-flush";
         sanitize_dump_payload = "no", one_of(&["no", "yes", "clients"]);
         set_proc_title = "yes", yes_no, [Immutable];
-        tls_cluster = "no", yes_no;
 
         // Hidden or retired in Redis
         aof_disable_auto_gc = "no", yes_no, [Hidden];
-        cluster_ping_interval = "0", number(0, LONG), [Hidden];
         cluster_slot_migration_max_archived_tasks = "32", number(1, INT), [Hidden];
         cluster_slot_migration_sync_buffer_drain_timeout = "60000", number(0, LONG), [Hidden];
         key_load_delay = "0", number(-INT - 1, INT), [Hidden];

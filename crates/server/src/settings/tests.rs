@@ -109,7 +109,6 @@ fn a_refusal_names_the_line_and_the_cause_but_no_password() {
         ("port 70000", "'port 70000': argument must be between 0 and 65535 inclusive"),
         ("maxmemory 1.5gb", "'maxmemory 1.5gb': argument must be a memory value"),
         ("maxmemory 99999999999gb", "'maxmemory 99999999999gb': argument must be a memory value"),
-        ("cluster-enabled yes", "'cluster-enabled yes': Shardwell has no cluster mode"),
         ("loadmodule a.so", "'loadmodule': Shardwell cannot load modules"),
         (
             "bind ::1 # v6",

@@ -52,6 +52,7 @@ const SWAPDB: Command = Command::new("swapdb", 3, swapdb)
     .doc("4.0.0", "index1 index2", "Exchanges the contents of two databases.");
 
 fn swapdb(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
+    db.refuse_in_cluster("SWAPDB")?;
     let mut index =
         |error| args.between(i32::MIN.into(), i32::MAX.into()).or(Err(Error::fixed(error)));
     let (first, second) =

@@ -17,7 +17,8 @@ use super::prefetch::prefetch;
 use super::segment::{Segment, Slot};
 use super::sizes::{Footprint, Sizes};
 use super::slab::{self, Slab};
-use crate::data::key::{Key, KeyHasher};
+use super::slot_index::SlotIndex;
+use crate::data::key::{Key, KeyHasher, Placement};
 use crate::data::value::{Value, ValueMut};
 use std::ptr::NonNull;
 
@@ -35,6 +36,8 @@ pub struct Table {
     segments: Vec<Segment>,
     slab: Slab,
     hasher: KeyHasher,
+    /// Only a cluster node has one.
+    by_slot: Option<Box<SlotIndex>>,
     len: usize,
     /// The keys with a deadline, and the sum of their deadlines.
     volatile: usize,
@@ -59,6 +62,7 @@ impl Table {
             segments: vec![segment],
             slab: Slab::default(),
             hasher: hasher.clone(),
+            by_slot: (hasher.placement == Placement::Slot).then(Box::default),
             len: 0,
             volatile: 0,
             deadline_sum: 0,
@@ -237,6 +241,9 @@ impl Table {
         };
         self.count_in(entry);
         self.len += 1;
+        if let Some(index) = &mut self.by_slot {
+            index.insert(key.hash, &mut self.index_bytes);
+        }
 
         let number = self.segment_with_room(key.hash);
         let index = self.change_segment(number, |segment| {
@@ -315,6 +322,9 @@ impl Table {
         // SAFETY: the slot is removed below, so nothing reads the entry again.
         let handle = unsafe {
             let entry = entry_in(self.slot(place));
+            if let Some(index) = &mut self.by_slot {
+                index.remove(self.hasher.key(entry.key()).hash, &mut self.index_bytes);
+            }
             self.count_out(entry);
             let handle = entry.take_handle();
             self.slab.free(entry.start(), entry.layout().size());

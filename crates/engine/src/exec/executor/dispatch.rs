@@ -30,11 +30,13 @@ impl Executor<'_> {
     ) {
         match self.describe(command, args, caller).admit(self.host.policy, false) {
             Ok(()) => drop(self.execute(command, args, reply, caller)),
-            Err(error) => {
-                self.stats().reject(Some(command.id), &error);
-                reply.error(error.as_bytes());
-            }
+            Err(error) => self.reject(command, &error, reply),
         }
+    }
+
+    pub(super) fn reject(&self, command: &Command, error: &Error, reply: &mut Reply) {
+        self.stats().reject(Some(command.id), error);
+        reply.error(error.as_bytes());
     }
 
     /// Runs a command that has been admitted. An error is written as the reply, and also returned.
@@ -125,6 +127,11 @@ impl Executor<'_> {
         args: &mut Args,
         reply: &mut Reply,
     ) {
+        if self.rules().checks_slots
+            && let Err(error) = self.check_route(command, args)
+        {
+            return self.reject(command, &error, reply);
+        }
         drop(self.execute_counted(command, args, reply, Caller::Client));
     }
 
@@ -132,7 +139,7 @@ impl Executor<'_> {
     fn is_sampled(&self, command: &Command) -> bool {
         let rules = self.rules();
         (command.has(Flag::Fast) | command.has(Flag::Brief))
-            && !(rules.time_every_call | rules.monitoring)
+            && !(rules.time_every_call | rules.monitoring | rules.checks_slots)
     }
 
     #[inline(always)]

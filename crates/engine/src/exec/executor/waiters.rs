@@ -54,7 +54,10 @@ impl Executor<'_> {
         let mut reply = Reply::new(waiter.context.mode.is(Is::Resp3));
         let view = self.db.for_context(&waiter.context);
         let mut executor = Executor::new(view, self.handlers, self.host.reborrow());
-        executor.admit_and_execute(command, &args, &mut reply, Caller::Waiter);
+        match executor.check_route(command, &args) {
+            Ok(()) => executor.admit_and_execute(command, &args, &mut reply, Caller::Waiter),
+            Err(error) => executor.reject(command, &error, &mut reply),
+        }
         let unsettled = executor.db.unsettled;
         self.db.unsettled.absorb(unsettled);
         if reply.position() > 0 {

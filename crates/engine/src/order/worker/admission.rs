@@ -6,11 +6,13 @@ use crate::exec::admission::{Call, Unrestricted};
 use crate::exec::command::{Command, Control, Flag, Scope};
 use crate::exec::executor::Executor;
 use crate::exec::host::Host;
+use crate::exec::routing::route;
 use crate::keyspace::{Holdings, Keyspace};
 use crate::order::batch::{Batch, Op};
 use crate::order::route::Request;
 use crate::order::session::Session;
 use crate::state::client::{Caller, Is};
+use crate::state::slot_map::Service;
 use crate::state::stamp::Stamp;
 use std::ops::Range;
 
@@ -25,6 +27,7 @@ pub(super) struct Admitted {
 
 enum Refusal {
     Error(Error),
+    Redirect(Error),
     NotYet(Stop),
 }
 
@@ -55,7 +58,9 @@ impl Worker {
         let checked = found.map_err(Refusal::from).and_then(|command| {
             let is_silent = is_silent(session) && !command.has(Flag::AlwaysReplies);
             let request = Request { command, spans, is_silent };
-            self.check(batch, session, &request, has_earlier_ops, host).map(|()| request)
+            let is_moving = self.check(batch, session, &request, has_earlier_ops, host)?;
+            batch.rules.checks_slots |= is_moving;
+            Ok(request)
         });
         let was_skipping = session.mode.is(Is::SkippingReply);
         let mut admitted = match checked {
@@ -64,18 +69,25 @@ impl Worker {
                 self.refuse(batch, session, command, &error);
                 Admitted::default()
             }
+            Err(Refusal::Redirect(error)) => {
+                self.redirect(batch, session, command, &error);
+                Admitted::default()
+            }
             Ok(request) => self.dispatch(batch, session, &request, host),
         };
         admitted.command = command;
 
-        // CLIENT REPLY SKIP and CLIENT CACHING are for the next command only.
+        // CLIENT REPLY SKIP, CLIENT CACHING and ASKING are for the next command only.
         let is_client_command = command.is_some_and(|command| command.name.starts_with("client|"));
         let keeps_skipping =
             !was_skipping || command.is_some_and(|command| command.name == "client|reply");
         let keeps_caching = is_client_command || session.transaction.is_some();
+        let keeps_asking = command.is_some_and(|command| command.name == "asking")
+            || session.transaction.is_some();
         let mode = session.mode;
         let mode = mode.with(Is::SkippingReply, mode.is(Is::SkippingReply) && keeps_skipping);
         let mode = mode.with(Is::Caching, mode.is(Is::Caching) && keeps_caching);
+        let mode = mode.with(Is::Asking, mode.is(Is::Asking) && keeps_asking);
         if mode != session.mode {
             session.set_mode(mode);
             push_context(batch, session);
@@ -83,6 +95,7 @@ impl Worker {
         Ok(admitted)
     }
 
+    /// Returns whether the command is for a slot that is moving, so that its keys decide where it runs.
     fn check(
         &self,
         batch: &Batch,
@@ -90,7 +103,7 @@ impl Worker {
         request: &Request,
         has_earlier_ops: bool,
         host: &mut Host,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         let (command, mode, args) =
             (request.command, session.mode, batch.args(request.spans.clone(), &self.engine.hasher));
         if !command.takes(args.total()) {
@@ -134,7 +147,22 @@ impl Worker {
         {
             return Err(Refusal::NotYet(Stop::Yielded));
         }
-        call.admit(if self.is_restricted { host.policy } else { &Unrestricted }, lacks_memory)?;
+        let policy = if self.is_restricted { host.policy } else { &Unrestricted };
+        let mut is_moving = false;
+        if let Some(slots) = self.engine.slots.as_ref().filter(|_| !mode.is(Is::Primary)) {
+            let calls = [(command, args.clone())].into_iter().chain(queued());
+            match route(slots, mode, calls, || has(Flag::Write)) {
+                Ok(service) => {
+                    is_moving = !is_queued && !matches!(service, None | Some((_, Service::Whole)))
+                }
+                // Only the ACL comes before a redirect.
+                Err(_) if policy.permits(&call).is_err() => {}
+                Err(redirect) => {
+                    return Err(Refusal::Redirect(redirect.error(session.client.uses_tls())));
+                }
+            }
+        }
+        call.admit(policy, lacks_memory)?;
         if mode.is(Is::Subscribed) && !mode.is(Is::Resp3) && !command.has(Flag::WhileSubscribed) {
             let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
             return Err(
@@ -173,7 +201,7 @@ impl Worker {
         if is_barrier && !batch.is_barrier {
             return Err(Refusal::NotYet(Stop::Barrier));
         }
-        Ok(())
+        Ok(is_moving)
     }
 
     /// Answers with an error. That spoils an open transaction, or ends it if this was its EXEC.
@@ -184,15 +212,25 @@ impl Worker {
         command: Option<&Command>,
         error: &Error,
     ) {
-        let mut error = error.clone();
-        if command.is_some_and(|command| matches!(command.scope, Scope::Control(Control::Exec))) {
+        let error = if is_exec(command) { &error.aborting_transaction() } else { error };
+        self.redirect(batch, session, command, error);
+    }
+
+    /// The same, but an EXEC gets the error as it is, for a cluster's client to act on.
+    fn redirect(
+        &self,
+        batch: &mut Batch,
+        session: &mut Session,
+        command: Option<&Command>,
+        error: &Error,
+    ) {
+        if is_exec(command) {
             session.end_transaction();
             push_context(batch, session);
-            error = error.aborting_transaction();
         } else if let Some(queue) = &mut session.transaction {
             queue.is_aborted = true;
         }
-        self.stats.reject(command.map(|command| command.id), &error);
+        self.stats.reject(command.map(|command| command.id), error);
         batch.answer(is_silent(session), |reply| reply.error(error.as_bytes()));
     }
 
@@ -267,6 +305,10 @@ impl Worker {
             push_context(batch, session);
         }
     }
+}
+
+fn is_exec(command: Option<&Command>) -> bool {
+    command.is_some_and(|command| matches!(command.scope, Scope::Control(Control::Exec)))
 }
 
 fn is_silent(session: &Session) -> bool {

@@ -123,6 +123,7 @@ impl Worker {
             && footprint.is_wide
             && watch.is_none()
             && !self.is_restricted
+            && !batch.rules.checks_slots
             && batch.may_split()
             && transaction.args.byte_len() <= MAX_SPREAD_BYTES
         {

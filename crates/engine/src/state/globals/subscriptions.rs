@@ -4,7 +4,8 @@
 
 use super::Outbox;
 use crate::data::glob::glob_matches;
-use crate::state::client::Client;
+use crate::data::slot::key_slot;
+use crate::state::client::{Client, Is};
 use hashbrown::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -91,6 +92,29 @@ impl Subscriptions {
             Topic::ALL.into_iter().zip(self.by_client.remove(&id).unwrap_or_default())
         {
             names.iter().for_each(|name| self.unsubscribe(id, topic, name));
+        }
+    }
+
+    /// Unsubscribes the listeners to shard channels whose slots have gone, and tells them. Only a
+    /// barrier may call this, since it changes their modes.
+    pub(crate) fn end_shard_channels(
+        &mut self,
+        is_kept: impl Fn(u16) -> bool,
+        outbox: &mut Outbox,
+    ) {
+        let topic = Topic::ShardChannel;
+        let gone = self.by_name[topic as usize].extract_if(.., |name, _| !is_kept(key_slot(name)));
+        for (name, listeners) in gone.collect::<Vec<_>>() {
+            for client in listeners.values() {
+                self.unsubscribe(client.id, topic, &name);
+                client.set_mode(client.mode().with(Is::Subscribed, self.has_any(client.id)));
+                outbox.send([client], |reply| {
+                    reply.push(3);
+                    reply.bulk("sunsubscribe");
+                    reply.bulk(&name);
+                    reply.count(self.count(client.id, topic));
+                });
+            }
         }
     }
 

@@ -67,7 +67,7 @@ pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     // Snapshots do not fork.
     out.field("latest_fork_usec", 0);
     out.field("total_forks", 0);
-    out.field("migrate_cached_sockets", server.idle_targets.count());
+    out.field("migrate_cached_sockets", server.migrator.targets.count());
 
     let traffic = || server.loops.iter().map(|handle| &handle.traffic);
     out.field("total_error_replies", engine.total(|stats| &stats.error_replies));

@@ -30,8 +30,8 @@ pub fn server(server: &Server, _: &mut Executor, out: &mut Section) {
     out.field("redis_git_sha1", "00000000");
     out.field("redis_git_dirty", 0);
     out.field("redis_build_id", format_args!("shardwell-{VERSION}"));
-    out.field("redis_mode", "standalone");
-    out.field("server_mode", "standalone");
+    out.field("redis_mode", server.mode());
+    out.field("server_mode", server.mode());
     out.field("os", process::operating_system());
     out.field("arch_bits", usize::BITS);
     out.field("multiplexing_api", "epoll");
@@ -60,7 +60,7 @@ pub fn clients(server: &Server, db: &mut Executor, out: &mut Section) {
         |bytes: fn(&Peer) -> usize| clients.iter().map(|it| bytes(Peer::of(it))).max().unwrap_or(0);
     let total = |keys: fn(&ShardStats) -> usize| shards.iter().map(keys).sum::<usize>();
     out.field("connected_clients", count(|client| !is_replica(client)));
-    out.field("cluster_connections", 0);
+    out.field("cluster_connections", server.cluster.map_or(0, |it| it.lock().node.links().count()));
     out.field("maxclients", server.settings.get().maxclients);
     out.field("client_recent_max_input_buffer", most(|peer| peer.query_bytes.load(Relaxed)));
     out.field("client_recent_max_output_buffer", most(|peer| peer.output_bytes.load(Relaxed)));

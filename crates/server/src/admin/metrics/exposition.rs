@@ -47,6 +47,15 @@ const PLAIN: &[Metric] = &[
     ("master_link_status", "primary_link_up", "Whether this replica's link is up."),
     ("master_repl_offset", "replication_offset_bytes", "Position in the replication stream."),
     ("sync_full", "full_syncs_total", "Full synchronisations served."),
+    ("cluster_state", "cluster_up", "Whether the cluster serves keys, as this node sees it."),
+    ("cluster_slots_assigned", "cluster_assigned_slots", "Slots that have an owner."),
+    ("cluster_slots_pfail", "cluster_suspected_slots", "Slots whose owner this node cannot reach."),
+    ("cluster_slots_fail", "cluster_failed_slots", "Slots whose owner has failed."),
+    ("cluster_known_nodes", "cluster_nodes", "Nodes that this node knows, itself included."),
+    ("cluster_size", "cluster_primaries", "Primaries that own slots."),
+    ("cluster_current_epoch", "cluster_epoch", "The highest epoch that this node has seen."),
+    ("cluster_stats_messages_sent", "cluster_sent_messages_total", "Messages sent on the cluster bus."),
+    ("cluster_stats_messages_received", "cluster_received_messages_total", "Messages received on the cluster bus."),
 ];
 
 /// Fields such as `db0:keys=1,expires=0`: their prefix, the label for the rest of the name, and a

@@ -1,15 +1,17 @@
 //! MIGRATE's links to other servers.
 //!
-//! Invariant: a link is kept only with no reply outstanding, and reused only with the same login.
+//! Invariant: a link is kept only with no reply outstanding, and reused only with the same login and database.
 //!
 //! Moving keys one at a time over fresh connections would use up the local ports.
 
-use crate::admin::Server;
+use crate::net::tls::Tls;
 use crate::net::transport::{Link, dial};
+use crate::settings::LiveSettings;
 use parking_lot::Mutex;
 use shardwell_engine::{Error, Result};
 use shardwell_resp::write_command;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 const MAX_KEPT: usize = 8;
@@ -25,6 +27,7 @@ pub struct Address {
     pub port: Vec<u8>,
     /// The arguments of AUTH.
     pub login: Vec<Vec<u8>>,
+    pub db: i64,
 }
 
 pub struct Target {
@@ -32,60 +35,70 @@ pub struct Target {
     link: BufReader<Link>,
 }
 
-/// Links that are not in use, each with the time of its last use.
-#[derive(Default)]
-pub struct IdleTargets(Mutex<Vec<(Target, Instant)>>);
+pub struct Targets {
+    settings: &'static LiveSettings,
+    tls: &'static Tls,
+    /// Links that are not in use, each with the time of its last use.
+    idle: Mutex<Vec<(Target, Instant)>>,
+}
 
-impl IdleTargets {
+impl Targets {
+    pub(super) fn new(settings: &'static LiveSettings, tls: &'static Tls) -> Self {
+        Self { settings, tls, idle: Mutex::default() }
+    }
+
     pub fn count(&self) -> usize {
-        self.0.lock().len()
+        self.idle.lock().len()
     }
 
     pub fn close_old(&self) {
-        self.0.lock().retain(|(_, used)| used.elapsed() < KEPT_FOR);
+        self.idle.lock().retain(|(_, used)| used.elapsed() < KEPT_FOR);
     }
 
     pub(super) fn keep(&self, target: Target) {
-        let mut idle = self.0.lock();
+        let mut idle = self.idle.lock();
         if idle.len() == MAX_KEPT {
             idle.remove(0);
         }
         idle.push((target, Instant::now()));
     }
 
-    fn take(&self, address: &Address) -> Option<Target> {
-        Some(self.0.lock().extract_if(.., |(it, _)| it.address == *address).next()?.0)
+    /// A link that has logged in and selected its database.
+    pub(super) fn open(&self, address: &Address, timeout: Duration) -> Result<Target> {
+        let kept = self.idle.lock().extract_if(.., |(it, _)| it.address == *address).next();
+        match kept.filter(|(it, _)| it.is_open() && it.link.get_ref().block_for(timeout).is_ok()) {
+            Some((target, _)) => Ok(target),
+            None => self.connect(address, timeout).ok_or(CANNOT_CONNECT)?.greet(),
+        }
+    }
+
+    fn connect(&self, address: &Address, timeout: Duration) -> Option<Target> {
+        let host = str::from_utf8(&address.host).ok()?;
+        let port = str::from_utf8(&address.port).ok()?.parse().ok()?;
+        let settings = self.settings.get();
+        // A cluster's nodes name the port of the kind that their bus uses.
+        let uses_tls =
+            settings.tls_cluster || settings.tls_replication && !settings.cluster_enabled;
+        let link = dial(&settings, uses_tls.then_some(self.tls), (host, port), timeout).ok()?;
+        Some(Target { address: address.clone(), link: BufReader::new(link) })
     }
 }
 
 impl Target {
-    /// A link that has logged in and selected `db`.
-    pub fn open(server: &Server, address: &Address, db: i64, timeout: Duration) -> Result<Self> {
-        // The other side may have closed a kept link. The greeting finds that out, at no risk.
-        let kept = server.idle_targets.take(address);
-        let kept = kept.filter(|target| target.link.get_ref().block_for(timeout).is_ok());
-        match kept.map(|target| target.greet(db)) {
-            Some(Ok(target)) => Ok(target),
-            _ => Self::connect(server, address, timeout).ok_or(CANNOT_CONNECT)?.greet(db),
-        }
-    }
-
-    fn connect(server: &Server, address: &Address, timeout: Duration) -> Option<Self> {
-        let host = str::from_utf8(&address.host).ok()?;
-        let port = str::from_utf8(&address.port).ok()?.parse().ok()?;
-        let settings = server.settings.get();
-        let tls = settings.tls_replication.then_some(server.tls);
-        let link = dial(&settings, tls, (host, port), timeout).ok()?;
-        Some(Self { address: address.clone(), link: BufReader::new(link) })
+    /// The other side may have closed a kept link, and has nothing else to say on it.
+    fn is_open(&self) -> bool {
+        let (socket, flags) = (self.link.get_ref().socket(), libc::MSG_PEEK | libc::MSG_DONTWAIT);
+        let peeked = socket.recv_with_flags(&mut [MaybeUninit::uninit()], flags);
+        peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     /// No key is sent before these have succeeded, or it could land in the wrong database.
-    fn greet(mut self, db: i64) -> Result<Self> {
+    fn greet(mut self) -> Result<Self> {
         let (mut requests, logs_in) = (Vec::new(), !self.address.login.is_empty());
         if logs_in {
             write_command(&mut requests, [&[b"AUTH".to_vec()], &self.address.login[..]].concat());
         }
-        write_command(&mut requests, ["SELECT", &db.to_string()]);
+        write_command(&mut requests, ["SELECT", &self.address.db.to_string()]);
         self.send(&requests)?;
         for _ in 0..1 + usize::from(logs_in) {
             self.next_refusal()?.map_or(Ok(()), Err)?;

@@ -38,7 +38,7 @@ pub fn flags(client: &Client, globals: Option<&Globals>) -> String {
         ('B', tracker.is_some_and(|tracker| tracker.is_broadcast())),
         ('c', mode.is(Is::Closing)),
         ('U', peer.address.ends_with(":0")),
-        ('r', peer.reads_from_replicas.load(Relaxed)),
+        ('r', mode.is(Is::ReadOnly)),
         ('e', peer.no_evict.load(Relaxed)),
         ('T', mode.is(Is::NoTouch)),
     ];

@@ -4,6 +4,7 @@
 
 use super::{Place, Table};
 use crate::data::key::Key;
+use crate::data::slot::slot_of;
 use crate::data::store::entry::Entry;
 use crate::data::store::expires::{Expires, GROUPS};
 use crate::data::store::prefetch::prefetch;
@@ -75,6 +76,17 @@ impl Table {
             .map(|entry| (self.key_of(entry), entry))
             .take_while(move |(key, _)| key.hash <= past)
             .filter(move |(key, _)| (first..=last).contains(&key.hash))
+    }
+
+    pub fn count_in_slot(&self, slot: u16) -> usize {
+        self.by_slot.as_ref().map_or(0, |index| index.count(slot))
+    }
+
+    /// A slot's keys, in the order of the first three bytes of their hashes, from those of `first` on.
+    pub fn in_slot(&self, slot: u16, first: u64) -> impl Iterator<Item = (Key<'_>, Entry<'_>)> {
+        let ranges = self.by_slot.iter().flat_map(move |index| index.ranges(slot, first));
+        let near = ranges.flat_map(|(first, last)| self.range(first, last));
+        near.filter(move |(key, _)| slot_of(key.hash) == slot)
     }
 
     /// Whether a key or field may have a deadline before `now`.
