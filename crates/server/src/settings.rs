@@ -69,6 +69,8 @@ impl Settings {
         rules.maxmemory_samples = self.maxmemory_samples;
         rules.lfu_log_factor = self.lfu_log_factor;
         rules.lfu_decay_minutes = self.lfu_decay_time;
+        let limits = &self.client_output_buffer_limit;
+        rules.output_limits = [limits.normal.hard_bytes, limits.pubsub.hard_bytes];
         rules.busy_reply_threshold_ms = self.busy_reply_threshold;
         rules.events = self.notify_keyspace_events;
         rules.tracking_table_max_keys = self.tracking_table_max_keys;

@@ -153,3 +153,71 @@ fn a_script_chooses_where_its_effects_go() {
     primary.restart();
     assert_eq!(primary.client().call("SORT_RO seen ALPHA"), ["ALL", "AOF", "later"]);
 }
+
+#[test]
+fn a_subscribers_output_limit_holds_within_a_script() {
+    let server = start("--shards 2");
+    let (mut flooded, mut spared, mut client) = (server.client(), server.client(), server.client());
+    client.must("CONFIG SET client-output-buffer-limit 'pubsub 1mb 0 0'");
+    flooded.must("SUBSCRIBE flood");
+    spared.must("SUBSCRIBE calm");
+    let script = "local message, sent = ('x'):rep(100000), 0 \
+                  for _ = 1, 100 do sent = sent + redis.call('PUBLISH', 'flood', message) end \
+                  return {sent, redis.call('PUBLISH', 'calm', 'hi')}";
+    let sent = client.command(&["EVAL", script, "0"]);
+    assert_eq!(sent.items().iter().map(|count| count.int()).collect::<Vec<_>>(), [11, 1]);
+    assert_eq!(spared.read(), ["message", "calm", "hi"]);
+    assert!(flooded.is_closed());
+    assert_eq!(client.info_int("client_output_buffer_limit_disconnections"), 1);
+}
+
+#[test]
+fn confined_scripts_are_busy_side_by_side_and_one_kill_stops_them_all() {
+    let server = start("--shards 2 --spread-connections yes --busy-reply-threshold 1000");
+    let (mut runners, mut admin) = ([server.client(), server.client()], server.client());
+    let keys = ["shard0", "shard1"].map(|shard| {
+        (0..).find(|key| {
+            admin.pipeline(["FLUSHALL", &format!("SET {key} 1")]);
+            admin.info(shard).unwrap().starts_with("keys=1")
+        })
+    });
+    let digest = admin.must(format!("SCRIPT LOAD '{SPIN}'")).text();
+    for (runner, key) in runners.iter_mut().zip(keys) {
+        runner.send(format!("EVALSHA {digest} 1 {}", key.unwrap()));
+    }
+    wait_until("both are busy", || server.log().matches("Clients get BUSY").count() == 2);
+    assert_eq!(admin.call("SCRIPT KILL"), "OK");
+    assert!(runners.iter_mut().all(|runner| runner.read().is_error("ERR Script killed by user")));
+    assert_eq!(admin.call("PING"), "PONG");
+}
+
+#[test]
+fn a_pipeline_sees_its_own_loads_and_flushes_on_every_shard() {
+    let server = start("--shards 4");
+    let mut client = server.client();
+    let script = r#""return redis.call('INCR', KEYS[1])""#;
+    let digest = client.must(format!("SCRIPT LOAD {script}")).text();
+    for round in 1..=20 {
+        let by_digest = |key: &str| format!("EVALSHA {digest} 1 {key}");
+        let replies = client.pipeline([
+            "SCRIPT FLUSH".into(),
+            by_digest("never"),
+            if round % 2 == 0 {
+                format!("SCRIPT LOAD {script}")
+            } else {
+                format!("EVAL {script} 1 a")
+            },
+            by_digest("b"),
+            by_digest("c"),
+            "FUNCTION FLUSH".into(),
+            load("f", "return 1"),
+            "FCALL f 1 d".into(),
+            "FUNCTION FLUSH".into(),
+            load("f", "return redis.call('GET', 'b')"),
+            "FCALL f 1 e".into(),
+        ]);
+        assert!(replies[1].is_error("NOSCRIPT"));
+        assert_eq!([replies[3].int(), replies[4].int(), replies[7].int()], [round, round, 1]);
+        assert_eq!(replies[10].text(), round.to_string());
+    }
+}

@@ -97,7 +97,14 @@ impl Keyspace<'_> {
     pub(crate) fn globals_and_outbox(&mut self) -> (&mut Globals, Outbox<'_>) {
         let globals =
             self.held.globals.as_deref_mut().expect("the command's scope includes the hub");
-        (globals, Outbox { outgoing: &mut self.held.side_effects.outgoing, place: self.place })
+        (
+            globals,
+            Outbox {
+                outgoing: &mut self.held.side_effects.outgoing,
+                place: self.place,
+                rules: self.held.rules,
+            },
+        )
     }
 
     /// Whether effects are wanted. If not, there is no need to build arguments for `log_as`.

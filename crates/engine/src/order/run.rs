@@ -145,7 +145,11 @@ impl Runner<'_> {
         self.run_global_steps(batch, u32::MAX, globals);
         if batch.rules.tracking {
             let part = batch.parts[batch.shards].get_mut();
-            let mut outbox = Outbox { outgoing: &mut part.side_effects.outgoing, place: u32::MAX };
+            let mut outbox = Outbox {
+                outgoing: &mut part.side_effects.outgoing,
+                place: u32::MAX,
+                rules: &batch.rules,
+            };
             globals.tracking.end_batch(batch.rules.tracking_table_max_keys, &mut outbox);
         }
         if batch.rules.logging {

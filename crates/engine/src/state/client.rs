@@ -101,6 +101,7 @@ pub struct Client {
     pub id: u64,
     mode: AtomicU32,
     closed: AtomicBool,
+    overflowed: AtomicBool,
     last_write: [AtomicU64; 2],
     pub(crate) pushes: PushQueue,
     pub(crate) wait: Mutex<Option<Wait>>,
@@ -120,6 +121,7 @@ impl Client {
             id,
             mode: mode.0.into(),
             closed: false.into(),
+            overflowed: false.into(),
             last_write: Default::default(),
             pushes: PushQueue::default(),
             wait: None.into(),
@@ -158,6 +160,17 @@ impl Client {
     /// From here on it is sent nothing, and takes nothing that it was blocked for.
     pub fn close(&self) {
         self.closed.store(true, Release);
+    }
+
+    /// Closes it because its pushes are over its output limit.
+    pub(crate) fn overflow(&self) {
+        self.overflowed.store(true, Relaxed);
+        self.close();
+        self.line.ring();
+    }
+
+    pub fn has_overflowed(&self) -> bool {
+        self.overflowed.load(Relaxed)
     }
 
     /// Where its last write ends: in the replication stream, and in the log. The sink keeps it,

@@ -28,10 +28,12 @@ pub struct Globals {
 pub(crate) struct Outbox<'a> {
     pub outgoing: &'a mut Outgoing,
     pub place: u32,
+    pub rules: &'a Rules,
 }
 
 impl Outbox<'_> {
-    /// Sends one message to each client, encoding it once for each protocol version.
+    /// Sends one message to each client, encoding it once for each protocol version. A client's
+    /// loop sees none of them until the batch ends, so its output limit is applied here.
     fn send<'c>(
         &mut self,
         clients: impl IntoIterator<Item = &'c Arc<Client>>,
@@ -44,6 +46,10 @@ impl Outbox<'_> {
                 .get_or_insert_with(|| self.outgoing.compose(resp3, &write));
             self.outgoing.push(client, self.place, bytes.clone());
             count += 1;
+            let limit = self.rules.output_limits[usize::from(client.mode().is(Is::Subscribed))];
+            if limit > 0 && self.outgoing.reaches(client, limit as usize) {
+                client.overflow();
+            }
         }
         count
     }
@@ -57,7 +63,7 @@ impl Globals {
         rules: &Rules,
         outgoing: &mut Outgoing,
     ) {
-        let outbox = &mut Outbox { outgoing, place: event.place };
+        let outbox = &mut Outbox { outgoing, place: event.place, rules };
         match event.kind {
             EventKind::Changed => self.tracking.invalidate(key, event.client_id, outbox),
             EventKind::Read { caching } => self.tracking.remember(key, event.client_id, caching),

@@ -22,6 +22,8 @@ pub struct Rules {
     pub tracking_table_max_keys: usize,
     /// Whether even quick commands are timed on every call, and not just on a sample.
     pub time_every_call: bool,
+    /// The hard output limits of other clients and of subscribers, in that order. Zero for none.
+    pub output_limits: [u64; 2],
     /// After this long a script is busy. Zero for never.
     pub busy_reply_threshold_ms: u64,
     /// Whether effects are recorded and passed to [`Sink::commit`](crate::Sink::commit).
@@ -51,6 +53,7 @@ impl Default for Rules {
             events: EventClasses::default(),
             tracking_table_max_keys: 1_000_000,
             time_every_call: false,
+            output_limits: [0; 2],
             busy_reply_threshold_ms: 5000,
             logging: false,
             replica: false,

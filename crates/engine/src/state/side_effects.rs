@@ -5,6 +5,7 @@
 //! the order in which one thread would have produced them.
 
 use crate::state::client::Client;
+use hashbrown::HashMap;
 use shardwell_resp::{Reply, write_command};
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,6 +28,9 @@ impl SideEffects {
         self.effects.clear();
         self.events.clear();
         self.outgoing.list.clear();
+        if std::mem::take(&mut self.outgoing.counted) > 0 {
+            self.outgoing.client_bytes = HashMap::new();
+        }
         self.outgoing.bytes.clear(KEEP_BYTES);
         self.event_keys.clear();
         self.event_keys.shrink_to(KEEP_BYTES);
@@ -63,6 +67,9 @@ pub(crate) enum EventKind {
 pub(crate) struct Outgoing {
     pub bytes: Reply,
     pub list: Vec<OutgoingPush>,
+    /// What the first `counted` of the list take, by client id. It is kept only on demand.
+    client_bytes: HashMap<u64, usize>,
+    counted: usize,
 }
 
 pub(crate) struct OutgoingPush {
@@ -79,6 +86,18 @@ impl Outgoing {
         self.bytes.set_resp3(resp3);
         write(&mut self.bytes);
         start..self.bytes.position()
+    }
+
+    /// Whether the pushes for a client take this many bytes or more.
+    #[inline]
+    pub fn reaches(&mut self, client: &Client, bytes: usize) -> bool {
+        if self.bytes.position() < bytes {
+            return false;
+        }
+        for push in &self.list[std::mem::replace(&mut self.counted, self.list.len())..] {
+            *self.client_bytes.entry(push.client.id).or_default() += push.bytes.len();
+        }
+        self.client_bytes.get(&client.id).is_some_and(|own| *own >= bytes)
     }
 
     pub fn push(&mut self, client: &Arc<Client>, place: u32, bytes: Range<usize>) {

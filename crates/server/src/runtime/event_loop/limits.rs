@@ -3,6 +3,7 @@
 //! Invariant: a client's buffers cost that client its connection, never the cache its keys.
 
 use super::EventLoop;
+use super::slots::note_dismissal;
 use crate::net::connection::{Connection, Parked};
 use crate::settings::Settings;
 use shardwell_engine::Is;
@@ -140,14 +141,8 @@ impl EventLoop {
 
     fn dismiss(&mut self, token: usize, count: &AtomicU64, limit: &str) {
         let Some(connection) = self.slots.get_mut(token) else { return };
-        let client = connection.session.client();
-        log::warn!(
-            "Closing client id={} addr={}, which is over {limit}",
-            client.id,
-            connection.peer().address
-        );
-        count.fetch_add(1, Relaxed);
-        client.close();
+        note_dismissal(connection, count, limit);
+        connection.session.client().close();
         self.handle.buffer_bytes.fetch_sub(std::mem::take(&mut connection.counted_bytes), Relaxed);
         if !connection.session.is_in_batch() {
             self.close(token);

@@ -8,6 +8,7 @@ use crate::net::connection::{Connection, Parked};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use shardwell_engine::Reach;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A connection that has sent something within this time counts as active.
@@ -67,6 +68,10 @@ impl EventLoop {
     pub(super) fn close(&mut self, token: usize) {
         let Some(mut connection) = self.release_slot(token) else { return };
         self.runtime.clients.unregister(connection.session.client());
+        if connection.session.client().has_overflowed() {
+            let stats = &self.runtime.clients.stats;
+            note_dismissal(&connection, &stats.over_output_limit, "client-output-buffer-limit");
+        }
         // Closing a socket with unread bytes resets it, which may cost the client its last replies.
         if connection.input.is_readable() {
             connection.input.absorb(&mut connection.link);
@@ -107,4 +112,10 @@ impl EventLoop {
         let Connection { link, session, input, .. } = *connection;
         self.runtime.replication.adopt(session.client().clone(), link, input.into_leftover());
     }
+}
+
+pub(super) fn note_dismissal(connection: &Connection, count: &AtomicU64, limit: &str) {
+    let (id, address) = (connection.session.client().id, &connection.peer().address);
+    log::warn!("Closing client id={id} addr={address}, which is over {limit}");
+    count.fetch_add(1, Relaxed);
 }
