@@ -54,6 +54,9 @@ pub(crate) struct Holdings<'a> {
     pub long_argument: Option<&'a Shared>,
 }
 
+/// A quick command that moves this many bytes is timed, whatever the sampling says.
+pub(crate) const MUCH_BYTES: usize = 16 << 10;
+
 /// The command that is running, and what it has done so far.
 #[derive(Clone, Copy)]
 pub(crate) struct Running {
@@ -62,6 +65,8 @@ pub(crate) struct Running {
     changed: bool,
     logged: bool,
     pub blocked: bool,
+    /// It has done more than its arguments and its reply show, and so may have been slow.
+    pub did_much: bool,
     /// Its error came from a nested command, and is already in the statistics.
     pub error_is_counted: bool,
     /// Whether its reads count as hits and misses. A command that writes must ask for that.
@@ -80,6 +85,7 @@ impl Running {
             changed: false,
             logged: false,
             blocked: false,
+            did_much: false,
             error_is_counted: false,
             counts_lookups: !writes,
         }

@@ -120,10 +120,15 @@ const SPUBLISH: Command =
         "Sends a message to a shard channel's listeners.",
     );
 
+/// A message to this many is timed, whatever the sampling says.
+const MANY_RECEIVERS: usize = 100;
+
 fn publish(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic) -> Result<()> {
     let (channel, message) = (args.bytes()?, args.bytes()?);
     let (globals, mut outbox) = db.globals_and_outbox();
-    reply.count(globals.subscriptions.publish(topic, channel, message, &mut outbox));
+    let receivers = globals.subscriptions.publish(topic, channel, message, &mut outbox);
+    reply.count(receivers);
+    db.running.did_much |= receivers >= MANY_RECEIVERS;
     match db.common().slots.as_ref().and_then(|slots| slots.relay.get()) {
         Some(relay) => relay(topic == ShardChannel, channel, message),
         None => db.replicate(args.whole()),

@@ -35,6 +35,16 @@ impl<'a> Args<'a> {
         self.spans.len()
     }
 
+    /// About the bytes that the arguments take in a request, without a walk over them.
+    #[inline(always)]
+    pub(crate) fn extent(&self) -> usize {
+        let bytes = match self.spans {
+            [name, .., last] => (last.start + last.len).wrapping_sub(name.start),
+            _ => 0,
+        };
+        bytes as usize + self.total()
+    }
+
     /// The position of the next argument.
     #[inline]
     pub fn cursor(&self) -> usize {

@@ -60,6 +60,8 @@ pub struct Executor<'a> {
     db: Keyspace<'a>,
     handlers: &'a Handlers,
     pub host: Host<'a>,
+    /// The latest reading of the clock in a batch. Only quick commands have run since.
+    read_nanos: u64,
     /// Whether memory was over the limit after the last write, with nothing to evict.
     is_exhausted: bool,
     /// The shard that the running command has been split to.
@@ -68,7 +70,7 @@ pub struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     pub(crate) fn new(db: Keyspace<'a>, handlers: &'a Handlers, host: Host<'a>) -> Self {
-        Self { db, handlers, host, is_exhausted: false, only_shard: None }
+        Self { db, handlers, host, read_nanos: u64::MAX, is_exhausted: false, only_shard: None }
     }
 
     pub fn commands(&self) -> &'static CommandTable {
@@ -108,6 +110,7 @@ impl<'a> Executor<'a> {
     /// What precedes each part of a batch.
     pub(crate) fn begin(&mut self, nanos: u64, is_first: bool) {
         self.note_time(nanos);
+        self.read_nanos = nanos;
         if is_first && self.must_catch_up() {
             self.evict();
         }

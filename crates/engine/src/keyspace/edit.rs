@@ -229,7 +229,8 @@ impl<T: Stored> DerefMut for Edit<'_, '_, T> {
 impl<T: Stored> Drop for Edit<'_, '_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.db.table_mut(self.key).edited(self.place, self.before);
+        let resized = self.db.table_mut(self.key).edited(self.place, self.before);
+        self.db.running.did_much |= resized >= super::MUCH_BYTES;
         if self.is_new {
             self.db.remove_at(self.key, self.place);
         } else if self.is_discarded

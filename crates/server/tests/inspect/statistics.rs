@@ -72,6 +72,24 @@ fn slow_commands_are_logged_and_reach_the_latency_monitor() {
 }
 
 #[test]
+fn every_slow_call_of_a_fast_command_is_logged() {
+    let server = start("--slowlog-log-slower-than 1000");
+    let mut client = server.client();
+    let members: Vec<_> = (0..20_000).map(|member| member.to_string()).collect();
+    let add = format!("SADD set {}", members.join(" "));
+    // The second and third have short arguments, and the third a short reply too.
+    let slow = [add.as_str(), "SPOP set 19999", "SETBIT bits 400000000 1"];
+    for _ in 0..3 {
+        client.pipeline(slow);
+        client.must("DEL set bits");
+    }
+    let log = client.call("SLOWLOG GET -1");
+    for name in ["SADD", "SPOP", "SETBIT"] {
+        assert_eq!(log.items().iter().filter(|entry| entry[3][0] == name).count(), 3, "{name}");
+    }
+}
+
+#[test]
 fn passwords_stay_out_of_slowlog_and_monitor() {
     let server = start("--slowlog-log-slower-than 0");
     let (mut client, mut monitor) = (server.client(), server.client());

@@ -215,8 +215,9 @@ impl Table {
     }
 
     /// Accounts for a change to a handle.
+    /// Returns by how many bytes the value has grown or shrunk.
     #[inline]
-    pub fn edited(&mut self, place: Place, before: Footprint) {
+    pub fn edited(&mut self, place: Place, before: Footprint) -> usize {
         let after = Footprint::of(self.entry(place).value());
         self.handle_bytes = self.handle_bytes + after.heap_bytes - before.heap_bytes;
         self.sizes.count(before, -1);
@@ -224,6 +225,7 @@ impl Table {
         if after.has_timed_fields || self.is_timed(place) {
             self.link(place, self.entry(place).start(), None);
         }
+        after.heap_bytes.abs_diff(before.heap_bytes)
     }
 
     /// Adds a key that is not in the table.

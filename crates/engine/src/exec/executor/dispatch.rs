@@ -10,7 +10,7 @@ use crate::data::key::Key;
 use crate::data::store::Hint;
 use crate::exec::command::{Command, Flag, Group};
 use crate::exec::host::Measured;
-use crate::keyspace::Running;
+use crate::keyspace::{MUCH_BYTES, Running};
 use crate::state::client::{Caller, Is, Mode};
 use crate::state::stats::CommandStats;
 use shardwell_resp::Reply;
@@ -18,6 +18,8 @@ use shardwell_resp::Reply;
 /// One in this many calls of a quick command is timed. The gaps vary, or a client that goes round
 /// a few keys would only ever be seen with one of them.
 const TIMING_SAMPLE: u64 = 64;
+/// The untimed commands between two readings of the clock take far less than this together.
+const SLOW_NANOS: u64 = 1_000_000;
 
 impl Executor<'_> {
     /// Runs a queued or woken command, if it may still run.
@@ -93,10 +95,10 @@ impl Executor<'_> {
         counts: bool,
     ) {
         let calls = &self.stats().commands[command.id].calls;
-        if counts && !self.goes_unobserved(command) {
+        if counts && !self.goes_unobserved(command, args) {
             return self.execute_observed_op(command, args, reply);
         }
-        drop(self.run_handler(command, args, reply, Caller::Client));
+        drop(self.run_quick(command, args, reply, Caller::Client));
         calls.add(u64::from(counts & !self.running.blocked));
     }
 
@@ -143,9 +145,11 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    fn goes_unobserved(&self, command: &Command) -> bool {
+    fn goes_unobserved(&self, command: &Command, args: &Args) -> bool {
         let stats = &self.stats().commands[command.id];
-        stats.calls.get() < stats.next_timed.get() && self.is_sampled(command)
+        stats.calls.get() < stats.next_timed.get()
+            && self.is_sampled(command)
+            && args.extent() < MUCH_BYTES
     }
 
     #[inline(always)]
@@ -157,11 +161,12 @@ impl Executor<'_> {
         caller: Caller,
     ) -> Result<()> {
         let calls = &self.stats().commands[command.id].calls;
-        let result = if self.goes_unobserved(command) {
-            self.run_handler(command, args, reply, caller)
+        let result = if self.goes_unobserved(command, args) {
+            self.run_quick(command, args, reply, caller)
         } else {
-            let weight =
-                if self.is_sampled(command) && calls.get() > 0 { TIMING_SAMPLE } else { 1 };
+            let is_sample =
+                self.is_sampled(command) && calls.get() > 0 && args.extent() < MUCH_BYTES;
+            let weight = if is_sample { TIMING_SAMPLE } else { 1 };
             self.run_observed(command, args, reply, caller, weight)
         };
         calls.add(u64::from(!self.running.blocked));
@@ -183,17 +188,16 @@ impl Executor<'_> {
             self.show_to_monitors(command, args, caller);
         }
         let (stats, start) = (&self.stats().commands[command.id], reply.position());
-        let gap = fastrand::Rng::with_seed(stats.calls.get()).u64(1..2 * TIMING_SAMPLE);
-        stats.next_timed.set(stats.calls.get() + gap);
+        if stats.calls.get() >= stats.next_timed.get() {
+            let gap = fastrand::Rng::with_seed(stats.calls.get()).u64(1..2 * TIMING_SAMPLE);
+            stats.next_timed.set(stats.calls.get() + gap);
+        }
         let began = self.host.clock.nanos();
         let result = self.run_handler(command, &mut args.clone(), reply, caller);
-        let nanos = self.host.clock.nanos() - began;
-        if !self.running.blocked {
-            stats.nanos.add(nanos * weight);
-            let call = self.describe(command, args, caller);
-            let reply_bytes = reply.len_of(start..reply.position()) as u64;
-            self.host.sink.timed(&call, Measured { nanos, weight, reply_bytes });
-        }
+        self.read_nanos = self.host.clock.nanos();
+        let nanos = self.read_nanos - began;
+        let reply_bytes = reply.len_of(start..reply.position()) as u64;
+        self.report(command, args, caller, Measured { nanos, weight, reply_bytes });
         if caller == Caller::Client {
             self.note_time(began + nanos);
         }
@@ -201,6 +205,48 @@ impl Executor<'_> {
             self.show_to_monitors(command, args, caller);
         }
         result
+    }
+
+    #[inline(always)]
+    fn run_quick(
+        &mut self,
+        command: &'static Command,
+        args: &mut Args,
+        reply: &mut Reply,
+        caller: Caller,
+    ) -> Result<()> {
+        let start = reply.position();
+        let result = self.run_handler(command, args, reply, caller);
+        let reply_bytes = reply.position() - start;
+        if (reply_bytes >= MUCH_BYTES) | self.running.did_much {
+            self.time_in_hindsight(command, args, caller, reply_bytes as u64);
+        }
+        result
+    }
+
+    /// A command that turns out to have done much is charged the time since the last reading.
+    #[cold]
+    fn time_in_hindsight(
+        &mut self,
+        command: &'static Command,
+        args: &Args,
+        caller: Caller,
+        reply_bytes: u64,
+    ) {
+        let before = std::mem::replace(&mut self.read_nanos, self.host.clock.nanos());
+        let nanos = self.read_nanos.saturating_sub(before);
+        // In a script that time may be Lua's, and the script as a whole is timed.
+        if nanos >= SLOW_NANOS && caller != Caller::Script {
+            self.report(command, args, caller, Measured { nanos, weight: 1, reply_bytes });
+        }
+    }
+
+    fn report(&mut self, command: &'static Command, args: &Args, caller: Caller, it: Measured) {
+        if !self.running.blocked {
+            self.stats().commands[command.id].nanos.add(it.nanos * it.weight);
+            let call = self.describe(command, args, caller);
+            self.host.sink.timed(&call, it);
+        }
     }
 
     #[inline(always)]
