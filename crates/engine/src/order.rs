@@ -23,6 +23,7 @@ mod sequencer;
 mod session;
 mod shard_set;
 mod standalone;
+mod sync;
 mod turn_queue;
 mod worker;
 

@@ -47,6 +47,9 @@ pub type Task = Box<dyn FnOnce(&mut Executor) + Send>;
 /// Takes a batch that has run back to the thread that planned it.
 pub(super) type Home = Arc<dyn Fn(Box<Batch>) + Send + Sync>;
 
+/// A share of a batch. Whoever gives up the last share goes on with the whole batch.
+pub(super) type Share = Arc<Box<Batch>>;
+
 /// What a turn gives its thread.
 pub(super) enum Resident {
     Shard(Box<Shard>),

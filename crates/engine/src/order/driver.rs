@@ -12,11 +12,11 @@
 //! visits its queue afterwards; if the queue is taken, the thread that has it looks in the channel
 //! again after letting go.
 
-use super::batch::{Batch, Resident};
+use super::batch::{Batch, Resident, Share};
 use super::engine::Engine;
-use super::local_turns::LocalTurns;
+use super::local_turns::{LocalTurns, Turn};
 use super::run::Runner;
-use super::turn_queue::{Share, Turn, Visit};
+use super::turn_queue::Visit;
 use fixedbitset::FixedBitSet;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -48,7 +48,7 @@ pub(super) struct Driver {
 /// A turn that this thread has begun.
 struct Taken<'a> {
     queue: usize,
-    visit: Visit<'a>,
+    visit: Visit<'a, Resident, Share>,
     share: Share,
 }
 
@@ -78,7 +78,7 @@ impl Driver {
         if self.is_listed[shard] {
             let at = self.to_visit.iter().position(|queue| *queue == shard);
             self.to_visit.rotate_left(at.unwrap_or(0));
-        } else if engine.queues.0[shard].has_new_turns() {
+        } else if engine.queues[shard].has_new_turns() {
             self.stay(shard);
         }
     }
@@ -104,7 +104,7 @@ impl Driver {
 
     fn send(&mut self, engine: &Engine, turn: Turn) {
         self.list(turn.queue);
-        engine.queues.0[turn.queue].send(turn.number, turn.share);
+        engine.queues[turn.queue].send(turn.number, turn.share);
     }
 
     /// Leaves this thread's turns, and any that it has stolen, to whichever thread comes first.
@@ -137,7 +137,7 @@ impl Driver {
     fn visit<'a>(&mut self, engine: &'a Engine, queue: usize) -> Option<Taken<'a>> {
         self.is_listed[queue] = false;
         self.is_offered.remove(queue);
-        let mut visit = engine.queues.0[queue].try_enter()?;
+        let mut visit = engine.queues[queue].try_enter()?;
         let Some(share) = visit.take_due() else {
             if visit.leave() {
                 self.stay(queue);
@@ -149,9 +149,9 @@ impl Driver {
 
     /// Looks once whether the first local turn is due.
     fn look_for_own_turn<'a>(&mut self, engine: &'a Engine) -> Option<Taken<'a>> {
-        let (queues, mut local) = (&engine.queues.0, self.local.0.lock());
+        let (queues, mut local) = (&engine.queues, self.local.0.lock());
         let is_whole = local.len() == self.route.len();
-        let due = local.pop_front_if(|own| is_whole && queues[own.queue].is_due(own));
+        let due = local.pop_front_if(|own| is_whole && queues[own.queue].is_due(own.number));
         drop(local);
         if let Some(turn) = due {
             self.route.pop_front();
@@ -232,7 +232,7 @@ impl Driver {
         drop(arrivals);
         runner.run_lend(share, lend, &mut shards);
         for shard in shards {
-            let (number, queue) = (shard.number, &runner.engine.queues.0[shard.number]);
+            let (number, queue) = (shard.number, &runner.engine.queues[shard.number]);
             let has_more = share.next_lend(number, lend + 1).is_some() || {
                 let part = share.parts[number].lock();
                 part.done < part.steps.len()
@@ -251,7 +251,7 @@ impl Driver {
         let queue = batch.global_part();
         if let Some(mut globals) = batch.globals.get_mut().take() {
             runner.commit(&mut batch, &mut globals);
-            if runner.engine.queues.0[queue].give_back(Resident::Globals(globals)) {
+            if runner.engine.queues[queue].give_back(Resident::Globals(globals)) {
                 self.list(queue);
             }
         } else if let Some(number) = batch.global_turn {

@@ -1,9 +1,10 @@
 //! What all threads of a server share.
 
+use super::batch::{Resident, Share};
 use super::gate::Gate;
 use super::local_turns::AllLocalTurns;
 use super::sequencer::Sequencer;
-use super::turn_queue::TurnQueues;
+use super::turn_queue::TurnQueue;
 use crate::exec::command::Family;
 use crate::exec::executor::{BoundHandler, Handlers};
 use crate::exec::table::CommandTable;
@@ -12,6 +13,7 @@ use crate::state::client::{Client, Mode};
 use crate::state::common::Common;
 use crate::state::dataset::Dataset;
 use crate::state::rules::Rules;
+use crate::state::shard::Shard;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -21,7 +23,8 @@ pub struct Engine {
     common: Common,
     pub(super) handlers: Handlers,
     pub(super) sequencer: Sequencer,
-    pub(super) queues: TurnQueues,
+    /// One for each shard, then that of the globals.
+    pub(super) queues: Box<[TurnQueue<Resident, Share>]>,
     pub(super) local_turns: AllLocalTurns,
     pub(super) gate: Gate,
     /// The client that tasks run as.
@@ -34,12 +37,19 @@ impl Engine {
         let common = Common::new(&dataset, commands.renames(), rules);
         let (handlers, scripts) = (Handlers::new(commands), Arc::new(Scripts::new(commands)));
         crate::commands::bind(&handlers, &scripts);
+        let shards = dataset.shards.into_iter().enumerate().map(|(number, dbs)| {
+            let mut shard = Box::new(Shard::new(number, dbs.into_inner()));
+            shard.report(&common.memory, &rules, common.shards);
+            Resident::Shard(shard)
+        });
+        let queues =
+            shards.chain([Resident::Globals(Box::default())]).map(TurnQueue::new).collect();
         Arc::new(Self {
             commands,
             scripts,
             handlers,
             sequencer: Sequencer::new(common.shards),
-            queues: TurnQueues::new(dataset, &common.memory, &rules),
+            queues,
             common,
             local_turns: AllLocalTurns::default(),
             gate: Gate::default(),

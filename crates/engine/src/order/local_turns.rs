@@ -3,10 +3,17 @@
 //! Invariant: any thread may take them all away. So an owner that is slow, or has lost its core,
 //! holds up only the queue that it is at.
 
-use super::turn_queue::Turn;
+use super::batch::Share;
 use parking_lot::{Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::Arc;
+
+/// A batch's turn at one queue.
+pub(super) struct Turn {
+    pub queue: usize,
+    pub number: u64,
+    pub share: Share,
+}
 
 #[derive(Default)]
 #[repr(align(128))]

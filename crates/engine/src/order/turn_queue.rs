@@ -2,57 +2,43 @@
 //!
 //! Invariant: turns are taken strictly by number, and a lend's turn lasts until the resident is back.
 
-use super::batch::{Batch, Resident};
-use crate::state::dataset::Dataset;
-use crate::state::rules::Rules;
-use crate::state::shard::{MemoryUsage, Shard};
-use crossbeam_channel::{Receiver, Sender};
-use parking_lot::{Mutex, MutexGuard};
+use super::sync::{AtomicU64, Mutex, MutexGuard, Receiver, Sender, fence, unbounded};
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
 
-/// A share of a batch. Whoever gives up the last share goes on with the whole batch.
-pub(super) type Share = Arc<Box<Batch>>;
-
-/// A batch's turn at one queue.
-pub(super) struct Turn {
-    pub queue: usize,
-    pub number: u64,
-    pub share: Share,
-}
-
+/// `R` is what a turn gives its thread, and `S` what the turn is for.
+///
 /// A turn writes only its first cache line, unless it came through the channel.
 #[repr(C, align(128))]
-pub(super) struct TurnQueue {
+pub(super) struct TurnQueue<R, S> {
     /// The number of the turn that is running or due. Only the thread with the lock changes it.
     due: AtomicU64,
-    locked: Mutex<Locked>,
-    sender: Sender<(u64, Share)>,
-    inbox: Receiver<(u64, Share)>,
+    locked: Mutex<Locked<R, S>>,
+    sender: Sender<(u64, S)>,
+    inbox: Receiver<(u64, S)>,
 }
 
-struct Locked {
-    resident: Option<Resident>,
+struct Locked<R, S> {
+    resident: Option<R>,
     /// What came through the channel, by number, from the due one on.
-    waiting: VecDeque<Option<Share>>,
+    waiting: VecDeque<Option<S>>,
 }
 
-impl TurnQueue {
-    fn new(resident: Resident) -> Self {
-        let (sender, inbox) = crossbeam_channel::unbounded();
+impl<R, S> TurnQueue<R, S> {
+    pub fn new(resident: R) -> Self {
+        let (sender, inbox) = unbounded();
         let locked = Locked { resident: Some(resident), waiting: VecDeque::new() };
         Self { due: 0.into(), locked: locked.into(), sender, inbox }
     }
 
-    pub fn is_due(&self, turn: &Turn) -> bool {
-        self.due.load(Relaxed) == turn.number
+    pub fn is_due(&self, number: u64) -> bool {
+        self.due.load(Relaxed) == number
     }
 
     /// Leaves a turn to any thread. The sender must try to enter afterwards.
-    pub fn send(&self, number: u64, share: Share) {
-        self.sender.send((number, share)).expect("a queue keeps its inbox");
+    pub fn send(&self, number: u64, share: S) {
+        let is_sent = self.sender.send((number, share)).is_ok();
+        assert!(is_sent, "a queue keeps its inbox");
         fence(SeqCst);
     }
 
@@ -60,19 +46,19 @@ impl TurnQueue {
         !self.inbox.is_empty()
     }
 
-    pub fn try_enter(&self) -> Option<Visit<'_>> {
+    pub fn try_enter(&self) -> Option<Visit<'_, R, S>> {
         Some(Visit { queue: self, locked: self.locked.try_lock()? })
     }
 
     /// Takes back a lent resident whose turn goes on. The caller must try to enter afterwards.
-    pub fn resume(&self, resident: Resident, share: Share) {
+    pub fn resume(&self, resident: R, share: S) {
         self.locked.lock().resident = Some(resident);
         self.send(self.due.load(Relaxed), share);
     }
 
     /// Takes back a lent resident, and ends its turn. Returns what [`Visit::leave`] does.
     #[must_use]
-    pub fn give_back(&self, resident: Resident) -> bool {
+    pub fn give_back(&self, resident: R) -> bool {
         let mut visit = Visit { queue: self, locked: self.locked.lock() };
         visit.locked.resident = Some(resident);
         visit.end_turn()
@@ -80,26 +66,26 @@ impl TurnQueue {
 }
 
 /// A thread's hold on a queue.
-pub(super) struct Visit<'a> {
-    queue: &'a TurnQueue,
-    locked: MutexGuard<'a, Locked>,
+pub(super) struct Visit<'a, R, S> {
+    queue: &'a TurnQueue<R, S>,
+    locked: MutexGuard<'a, Locked<R, S>>,
 }
 
-impl Visit<'_> {
+impl<R, S> Visit<'_, R, S> {
     /// Sorts in the new turns, and takes the share whose turn it is.
-    pub fn take_due(&mut self) -> Option<Share> {
+    pub fn take_due(&mut self) -> Option<S> {
         let (waiting, due) = (&mut self.locked.waiting, self.queue.due.load(Relaxed));
         for (number, share) in self.queue.inbox.try_iter() {
             let index = (number - due) as usize;
             if index >= waiting.len() {
-                waiting.resize(index + 1, None);
+                waiting.resize_with(index + 1, || None);
             }
             waiting[index] = Some(share);
         }
         waiting.front_mut()?.take()
     }
 
-    pub fn resident(&mut self) -> &mut Option<Resident> {
+    pub fn resident(&mut self) -> &mut Option<R> {
         &mut self.locked.resident
     }
 
@@ -119,20 +105,5 @@ impl Visit<'_> {
         drop(self.locked);
         fence(SeqCst);
         is_due || self.queue.has_new_turns()
-    }
-}
-
-/// One for each shard, then that of the globals.
-pub(super) struct TurnQueues(pub Box<[TurnQueue]>);
-
-impl TurnQueues {
-    pub fn new(dataset: Dataset, memory: &MemoryUsage, rules: &Rules) -> Self {
-        let count = dataset.shards.len();
-        let shards = dataset.shards.into_iter().enumerate().map(|(number, dbs)| {
-            let mut shard = Box::new(Shard::new(number, dbs.into_inner()));
-            shard.report(memory, rules, count);
-            Resident::Shard(shard)
-        });
-        Self(shards.chain([Resident::Globals(Box::default())]).map(TurnQueue::new).collect())
     }
 }

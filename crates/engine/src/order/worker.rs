@@ -7,15 +7,15 @@
 mod admission;
 mod transactions;
 
-use super::batch::{Batch, Home, Keep, Lend, Op, Reach, Segment, Task};
+use super::batch::{Batch, Home, Keep, Lend, Op, Reach, Segment, Share, Task};
 use super::driver::Driver;
 use super::engine::Engine;
 use super::footprint::Footprint;
 use super::gate::Presence;
+use super::local_turns::Turn;
 use super::run::Runner;
 use super::session::{Session, State};
 use super::shard_set::ShardSet;
-use super::turn_queue::{Share, Turn};
 use crate::data::error::Error;
 use crate::exec::command::Command;
 use crate::exec::host::{Clock, Host};

@@ -1,6 +1,8 @@
 //! Runs seeded commands on several shards under arbitrary delays, then on one shard in stamp order.
 //! Every client must see exactly the same bytes.
 
+mod lends;
+mod limits;
 mod schedules;
 mod world;
 
@@ -17,6 +19,9 @@ const COMMANDS_EACH: usize = 120;
 #[derive(Clone, Copy, Default)]
 struct Scenario {
     families: &'static [&'static str],
+    /// Whether the requests are those of `lends`, and whether each client has keys of its own.
+    lends: bool,
+    owns_keys: bool,
     /// Whether client 0 only listens, to every keyspace notification.
     notifies: bool,
     /// Whether one shard is given some batches in another order than that of their stamps.
@@ -27,6 +32,10 @@ fn requests(seed: u64, scenario: Scenario) -> Vec<VecDeque<Vec<u8>>> {
     let script = |client: usize| {
         if client == 0 && scenario.notifies {
             return VecDeque::from([encode(&words("PSUBSCRIBE *"))]);
+        }
+        if scenario.lends {
+            let rng = &mut Rng::with_seed(seed * 100 + client as u64);
+            return lends::requests(rng, COMMANDS_EACH, scenario.owns_keys.then_some(client));
         }
         let mut generator = Generator::new(seed * 100 + client as u64)
             .blocking(true)
@@ -55,7 +64,7 @@ fn requests(seed: u64, scenario: Scenario) -> Vec<VecDeque<Vec<u8>>> {
 }
 
 fn rules(seed: u64, scenario: Scenario) -> Rules {
-    let mut rules = Rules { logging: seed.is_multiple_of(3), ..Rules::default() };
+    let mut rules = Rules { logging: seed.is_multiple_of(3) || scenario.lends, ..Rules::default() };
     if scenario.notifies {
         rules.events = "KEAn".parse().unwrap();
     }
@@ -107,7 +116,12 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
                 let mut offer = |client: usize| {
                     (
                         client,
-                        requests[client].iter().take(rng.usize(1..6)).flatten().copied().collect(),
+                        requests[client]
+                            .iter()
+                            .take(rng.usize(1..if scenario.lends { 16 } else { 6 }))
+                            .flatten()
+                            .copied()
+                            .collect(),
                     )
                 };
                 (!ready.is_empty())
@@ -138,6 +152,16 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
         history.chunks_exact_mut(2).for_each(|pair| pair.swap(0, 1));
     }
     let mut reference = World::new(1, 1, CLIENTS, rules(seed, scenario), seed);
+    if scenario.owns_keys {
+        // No order among the clients can show, so each may as well run alone.
+        history.clear();
+        for (client, requests) in self::requests(seed, scenario).into_iter().enumerate() {
+            for request in requests {
+                let taken = vec![(client, request.len())];
+                history.push((now_ms, Step::Requests(vec![(client, request)]), taken));
+            }
+        }
+    }
     for (now_ms, step, taken) in &history {
         if reference.stamp(0, *now_ms, step).as_ref() != Some(taken) {
             return Err(format!("one shard took other requests of {step:?}"));
@@ -157,6 +181,9 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
                 excerpt(&wanted)
             ));
         }
+    }
+    if scenario.lends && lends::replayed(&world.log) != lends::replayed(&reference.log) {
+        return Err(format!("the log of {shards} shards gives other data"));
     }
     Ok(())
 }
@@ -187,6 +214,21 @@ fn waiters_are_served_as_on_one_shard() {
 #[test]
 fn notifications_arrive_in_the_order_of_their_commands() {
     agree(Scenario { notifies: true, ..Scenario::default() });
+}
+
+#[test]
+fn lends_of_some_shards_give_the_replies_and_the_log_of_one() {
+    agree(Scenario { lends: true, ..Scenario::default() });
+}
+
+#[test]
+fn messages_and_notifications_keep_their_order_around_lends() {
+    agree(Scenario { lends: true, notifies: true, ..Scenario::default() });
+}
+
+#[test]
+fn rounds_keep_the_order_of_each_connection() {
+    agree(Scenario { lends: true, owns_keys: true, ..Scenario::default() });
 }
 
 #[test]

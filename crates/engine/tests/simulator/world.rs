@@ -2,10 +2,11 @@
 
 use fastrand::Rng;
 use shardwell_engine::{
-    Batch, Client, CommandTable, Dataset, Engine, Host, Is, ManualClock, Mode, Planning, Reach,
-    Rules, Session, Stop, Task, Unrestricted, Worker, command_table,
+    Batch, Client, Clock, CommandTable, Dataset, Engine, Host, Is, Mode, Planning, Reach, Rules,
+    Session, Stop, Task, Unrestricted, Worker, command_table,
 };
 use shardwell_resp::Reply;
+use shardwell_rig::{encode, words};
 use std::sync::{Arc, LazyLock, Mutex};
 
 static COMMANDS: LazyLock<CommandTable> = LazyLock::new(command_table);
@@ -25,14 +26,38 @@ pub enum Step {
 /// Batches that have run, each with the thread that planned it.
 type Finished = Arc<Mutex<Vec<(usize, Box<Batch>)>>>;
 
+impl Step {
+    /// A batch in which each of the clients sends its commands.
+    pub fn of(offers: &[(usize, &[&str])]) -> Self {
+        let bytes = |lines: &[&str]| lines.iter().flat_map(|line| encode(&words(line))).collect();
+        Self::Requests(offers.iter().map(|(client, lines)| (*client, bytes(lines))).collect())
+    }
+}
+
+#[derive(Default)]
+pub struct Time {
+    now_ms: i64,
+    pub nanos: u64,
+}
+
+impl Clock for Time {
+    fn now_ms(&self) -> i64 {
+        self.now_ms
+    }
+
+    fn nanos(&self) -> u64 {
+        self.nanos
+    }
+}
+
 pub struct World {
-    engine: Arc<Engine>,
+    pub engine: Arc<Engine>,
     threads: Vec<Worker>,
     clients: Vec<(Session, Reply)>,
     /// Whether each client's next request is a barrier.
     pub awaits_barrier: Vec<bool>,
     finished: Finished,
-    clock: ManualClock,
+    pub clock: Time,
     /// What has been committed, as commands.
     pub log: Vec<u8>,
     pub in_flight: usize,
@@ -54,7 +79,7 @@ impl World {
             awaits_barrier: vec![false; clients],
             engine,
             finished,
-            clock: ManualClock(0),
+            clock: Time::default(),
             log: Vec::new(),
             in_flight: 0,
         }
@@ -63,6 +88,22 @@ impl World {
     pub fn speak_resp3(&mut self, client: usize) {
         let mode = Mode::default().with(Is::Resp3, true);
         self.clients[client].0 = Session::new(Client::new(client as u64 + 1, mode, ()));
+    }
+
+    pub fn session(&mut self, client: usize) -> &mut Session {
+        &mut self.clients[client].0
+    }
+
+    /// Sends one client's commands in a batch of their own. Returns what it gets, on one line.
+    pub fn call(&mut self, client: usize, now_ms: i64, lines: &[&str]) -> String {
+        self.stamp(0, now_ms, &Step::of(&[(client, lines)]));
+        self.run_to_the_end();
+        self.take_output(client)
+    }
+
+    pub fn take_output(&mut self, client: usize) -> String {
+        let mut output = std::mem::take(&mut self.clients[client].1);
+        String::from_utf8_lossy(output.flatten()).replace("\r\n", " ").trim_end().into()
     }
 
     pub fn is_idle(&self, client: usize) -> bool {
@@ -86,7 +127,7 @@ impl World {
         now_ms: i64,
         step: &Step,
     ) -> Option<Vec<(usize, usize)>> {
-        self.clock.0 = now_ms;
+        self.clock.now_ms = now_ms;
         match step {
             Step::Requests(offers) => return self.plan(thread, offers, false),
             Step::Barrier(client, bytes) => {
