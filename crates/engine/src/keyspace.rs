@@ -21,6 +21,7 @@ mod write;
 
 pub(crate) use blocking::Block;
 pub(crate) use edit::Edit;
+pub(crate) use scan::{CURSOR_BITS, Met};
 pub use stats::{DbStats, ShardStats};
 pub(crate) use write::Ttl;
 

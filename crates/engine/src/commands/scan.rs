@@ -1,6 +1,7 @@
-//! SCAN and KEYS, and what the scans of collections share with them.
+//! What the scans of databases and of collections share.
 
 pub mod cluster;
+mod database;
 
 use super::prelude::*;
 use crate::data::glob::glob_matches;
@@ -8,7 +9,7 @@ use crate::data::slot::SLOTS;
 use crate::data::store::Entry;
 use crate::data::value::Stored;
 
-pub const FAMILY: Family = Family { group: Group::Generic, commands: &[&[SCAN, KEYS, RANDOMKEY]] };
+pub const FAMILY: Family = Family { group: Group::Generic, commands: &[database::COMMANDS] };
 
 /// The cursor comes before the options, and for collections before the key's type is checked.
 fn cursor(args: &mut Args) -> Result<u64> {
@@ -130,63 +131,5 @@ pub fn scan_collection<T: Stored>(
         let mut page = Page { cursor, count: options.count, options, reply, len: 0 };
         (step(collection, &mut page), page.len)
     });
-    Ok(())
-}
-
-const SCAN: Command =
-    Command::new("scan", -2, scan).flags(&[ReadOnly]).scope(Scope::Everything).doc(
-        "2.8.0",
-        "cursor [MATCH pattern] [COUNT count] [TYPE type]",
-        "Lists the keys of the database, a page at a time.",
-    );
-
-fn scan(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let (cursor, options) = (cursor(args)?, ScanOptions::parse(args, Scanned::Database)?);
-    reply_with_page(reply, |page| write_keys(db, cursor, &options, page));
-    Ok(())
-}
-
-fn write_keys(
-    db: &mut Keyspace,
-    cursor: u64,
-    options: &ScanOptions,
-    reply: &mut Reply,
-) -> (u64, usize) {
-    let mut count = 0;
-    let next = db.scan(cursor, options.count, |entry| {
-        if options.admits(entry) {
-            reply.bulk(entry.key());
-            count += 1;
-        }
-    });
-    (next, count)
-}
-
-const KEYS: Command = Command::new("keys", 2, keys)
-    .flags(&[ReadOnly, Dangerous])
-    .scope(Scope::Everything)
-    .doc("1.0.0", "pattern", "Lists every key that matches a pattern.");
-
-fn keys(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let options = ScanOptions {
-        count: usize::MAX,
-        no_values: false,
-        pattern: args.next(),
-        type_name: None,
-        slot: None,
-    };
-    let open = reply.open();
-    let (_, count) = write_keys(db, 0, &options, reply);
-    reply.close_array(open, count);
-    Ok(())
-}
-
-const RANDOMKEY: Command = Command::new("randomkey", 1, randomkey)
-    .flags(&[ReadOnly])
-    .scope(Scope::Everything)
-    .doc("1.0.0", "", "Names one key of the database at random.");
-
-fn randomkey(db: &mut Keyspace, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.bulk_or_null(db.random_key());
     Ok(())
 }

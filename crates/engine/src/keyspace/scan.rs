@@ -1,4 +1,4 @@
-//! Walks a database in the order of its keys' hashes. Needs every shard.
+//! Walks a database in the order of its keys' hashes, on the shards in view.
 //!
 //! Invariant: a cursor is a point in the hash space. So a key that exists throughout a scan is
 //! returned exactly once, however tables grow or shrink, and however many shards there are.
@@ -9,65 +9,68 @@ use crate::data::key::Key;
 use crate::data::store::Entry;
 
 /// A cursor is the high bits of a hash: few enough for the 14 digits in which Lua writes a number.
-const CURSOR_BITS: u32 = 46;
-/// A step spans at most this many keys, so that its entries stay in the cache.
+pub(crate) const CURSOR_BITS: u32 = 46;
+const SHIFT: u32 = 64 - CURSOR_BITS;
+/// A step spans about this many keys at most, so that its entries stay in the cache.
 const STEP_KEYS: usize = 1024;
-/// RANDOMKEY looks at about a hundred keys, eight at a time, before it settles for an expired one.
-const MAX_STEPS_AMONG_EXPIRED: usize = 13;
+
+/// A key that a scan has come to.
+#[derive(Clone, Copy)]
+pub(crate) struct Met<'a> {
+    /// The cursor that starts at it. Few keys share one.
+    pub point: u64,
+    pub entry: Entry<'a>,
+    pub has_expired: bool,
+}
 
 impl Keyspace<'_> {
-    /// Visits about `count` keys from `cursor` on, and returns the next cursor, or 0 at the end.
-    pub(crate) fn scan(&mut self, cursor: u64, count: usize, mut visit: impl FnMut(Entry)) -> u64 {
-        let (db, now, is_replay, shift) =
-            (self.mode.db(), self.expiry_time(), self.is_replay(), 64 - CURSOR_BITS);
-        let (total, mut seen, mut expired) = (self.db_size(), 0, OwnedArgs::default());
-        let mut next = (cursor >> CURSOR_BITS == 0).then_some(cursor << shift);
-        let mut step: Vec<(Key, Entry)> = Vec::new();
-        while let Some(first) = next.filter(|_| seen < count) {
-            let share = (count - seen).min(STEP_KEYS) as u64;
-            let last = first.saturating_add((u64::MAX / total.max(1) as u64).saturating_mul(share))
-                | ((1 << shift) - 1);
+    /// Visits the keys at the first `count` points from `cursor` on that have any. Returns the next
+    /// such point, or 0 at the end.
+    ///
+    /// Expired keys are left to the sampler if it runs, since how far each shard looks depends on
+    /// their number.
+    pub(crate) fn scan(
+        &mut self,
+        cursor: u64,
+        mut count: usize,
+        mut visit: impl FnMut(Met),
+    ) -> u64 {
+        let (db, keys_in_view) = (self.mode.db(), self.db_size().max(1) as u64);
+        let now = if self.is_replay() { i64::MIN } else { self.expiry_time() };
+        let (mut step, mut expired) = (Vec::<(Key, Entry)>::new(), OwnedArgs::default());
+        let (mut from, mut next) = ((cursor >> CURSOR_BITS == 0).then_some(cursor << SHIFT), 0);
+        while let Some(first) = from.filter(|_| next == 0) {
+            let width = (u64::MAX / keys_in_view).saturating_mul(count.min(STEP_KEYS) as u64 + 2);
+            let last = first.saturating_add(width) | ((1 << SHIFT) - 1);
             step.clear();
             step.extend(self.held.shards.iter().flat_map(|shard| shard.dbs[db].range(first, last)));
-            step.sort_unstable_by_key(|(key, _)| (key.hash, key.bytes));
-            for (key, entry) in &step {
-                match entry.deadline() {
-                    Some(deadline) if deadline < now && !is_replay => expired.push(key.bytes),
-                    _ => visit(*entry),
+            step.sort_unstable_by_key(|(key, _)| (key.hash >> SHIFT, key.bytes));
+            for keys in step.chunk_by(|one, other| one.0.hash >> SHIFT == other.0.hash >> SHIFT) {
+                let point = keys[0].0.hash >> SHIFT;
+                if count == 0 {
+                    next = point;
+                    break;
+                }
+                count -= 1;
+                for &(key, entry) in keys {
+                    let has_expired = entry.deadline().is_some_and(|deadline| deadline < now);
+                    if has_expired && !self.held.rules.active_expiry {
+                        expired.push(key.bytes);
+                    }
+                    visit(Met { point, entry, has_expired });
                 }
             }
-            seen += step.len();
-            next = last.checked_add(1);
+            from = last.checked_add(1);
         }
         for key in expired.iter() {
             self.locate(self.key(key), Purpose::Read);
         }
-        next.map_or(0, |hash| hash >> shift)
+        next
     }
 
-    pub(crate) fn random_key(&mut self) -> Option<Vec<u8>> {
-        let (mut rng, mut keys, db) = (self.rng(), Vec::new(), self.mode.db());
-        // Expired keys that may not be removed could be all that there is to find.
-        let mut tables = self.held.shards.iter().map(|shard| &shard.dbs[db]);
-        let may_all_be_hidden = self.is_frozen() && tables.all(|it| it.volatile() == it.len());
-        let mut steps = 0..if may_all_be_hidden { MAX_STEPS_AMONG_EXPIRED } else { usize::MAX };
-        // The keys near a random point, and failing that the first ones.
-        let start = rng.u64(..1 << CURSOR_BITS);
-        for cursor in [start, 0] {
-            let mut next = Some(cursor);
-            while let Some(cursor) = next.filter(|_| keys.is_empty() && steps.next().is_some()) {
-                next = Some(self.scan(cursor, 8, |entry| keys.push(entry.key().to_vec())))
-                    .filter(|next| *next > 0);
-            }
-        }
-        // As in Redis, an expired key is then the answer.
-        rng.choice(keys).or_else(|| {
-            let first_from = |first| {
-                let tables = self.held.shards.iter().map(|shard| &shard.dbs[db]);
-                let near = tables.flat_map(|table| table.range(first, u64::MAX).take(8));
-                near.map(|(key, _)| (key.hash, key.bytes)).min().map(|(_, key)| key.to_vec())
-            };
-            first_from(start << (64 - CURSOR_BITS)).or_else(|| first_from(0))
-        })
+    /// Whether expired keys that may not be removed could be all that the database has in view.
+    pub(crate) fn may_have_only_hidden_keys(&self) -> bool {
+        let mut tables = self.held.shards.iter().map(|shard| &shard.dbs[self.mode.db()]);
+        self.is_frozen() && tables.all(|table| table.volatile() == table.len())
     }
 }

@@ -1,6 +1,6 @@
 //! What the shards in view hold, for INFO and metrics.
 
-use super::{Keyspace, Purpose};
+use super::{Keyspace, Met, Purpose};
 use crate::data::key::Key;
 use crate::data::store::{Sizes, Table};
 use crate::state::shard::Shard;
@@ -58,7 +58,7 @@ impl Keyspace<'_> {
     pub fn sample_keys(&mut self, count: usize, mut visit: impl FnMut(&[u8], usize, bool)) -> f64 {
         // Keys lie in the order of a seeded hash, so any run of them is a fair sample.
         let mut seen = 0usize;
-        self.scan(0, count, |entry| {
+        self.scan(0, count, |Met { entry, .. }| {
             seen += 1;
             visit(entry.key(), entry.bytes() + SLOT_BYTES, entry.deadline().is_some());
         });

@@ -55,8 +55,8 @@ fn held(world: &World) -> [u64; 2] {
 fn a_command_holds_only_the_shards_that_it_reaches() {
     let mut world = World::new(7, 1, 1, Rules::default(), 1);
     let script = "EVAL 'return redis.call(\"LMOVE\", KEYS[1], KEYS[2], \"LEFT\", \"LEFT\")' 2";
-    // The first call of a script analyses it.
-    world.call(0, 0, &[&format!("{script} a a")]);
+    // A script holds everything until it is known to be cached.
+    (0..2).for_each(|_| drop(world.call(0, 0, &[&format!("{script} a a")])));
     let [several, all] = held(&world);
     let on_one_shard: [&[&str]; 5] = [
         &["RPUSH {t}a x", "RENAME {t}a {t}b"],

@@ -19,7 +19,7 @@ use crate::runtime::event_loop::EventLoop;
 use crate::runtime::lazy_free::LazyFree;
 use crate::runtime::welcome::welcome;
 use crate::runtime::{Runtime, balance};
-use crate::settings::{LiveSettings, SHARES_CORES, Settings};
+use crate::settings::{LiveSettings, SHARES_CORES, Settings, ShardBy};
 use sha2::{Digest, Sha256};
 use shardwell_engine::{Dataset, Engine, Placement, Rules};
 
@@ -41,7 +41,11 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     let observer = leak(Observer::new(&initial, commands));
     initial.apply_to(&mut rules);
     rules.time_every_call = observer.times_every_call();
-    let placement = if initial.cluster_enabled { Placement::Slot } else { Placement::default() };
+    let placement = match initial.shard_by {
+        _ if initial.cluster_enabled => Placement::Slot,
+        ShardBy::Tag if initial.shards > 1 => Placement::Tag,
+        _ => Placement::WholeKey,
+    };
     let dataset = Dataset::with_placement(initial.shards, initial.databases, seed, placement);
     let engine = Engine::new(dataset, commands, rules);
     let acl = leak(Acl::new(&initial, commands)?);

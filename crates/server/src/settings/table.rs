@@ -56,6 +56,7 @@ table! {
         // Shardwell's own
         /// Zero asks for one per available core; `launch::prepare` puts the count in its place.
         shards: usize = "0", int(0, MAX_SHARDS as i128), [Fixed];
+        shard_by: ShardBy = "tag", ShardBy::parse, [Fixed];
         pin_threads: bool = "auto", pinning, [Fixed];
         spread_connections: bool = "no", yes_no, [Fixed];
         io_uring: bool = "yes", yes_no, [Fixed];

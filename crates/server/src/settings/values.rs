@@ -39,6 +39,7 @@ choice!(LogLevel {
     Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing"
 });
 choice!(EndpointType { Ip = "ip", Hostname = "hostname", Unknown = "unknown-endpoint" });
+choice!(ShardBy { Tag = "tag", Key = "key" });
 choice!(LogFormat { Legacy = "legacy", Logfmt = "logfmt", Json = "json" });
 choice!(TimestampFormat { Legacy = "legacy", Iso8601 = "iso8601", Milliseconds = "milliseconds" });
 choice!(OomScoreAdj { No = "no", Yes = "yes", Relative = "relative", Absolute = "absolute" });
