@@ -223,7 +223,7 @@ fn names(list: &Value) -> BTreeSet<String> {
 #[test]
 #[ignore = "needs a peer"]
 fn categories_hold_the_same_commands_as_in_redis() {
-    let (ours, redis) = (start(""), Peer::Redis74.start(""));
+    let (ours, redis) = (start(""), Peer::Redis88.start(""));
     let (mut ours, mut redis) = (ours.client(), redis.client());
     let all = |client: &mut Client| {
         &names(&client.call("ACL CAT fast")) | &names(&client.call("ACL CAT slow"))
@@ -243,7 +243,7 @@ fn categories_hold_the_same_commands_as_in_redis() {
 #[test]
 #[ignore = "needs a peer"]
 fn generated_commands_need_the_same_key_rights_as_in_redis() {
-    let (ours, redis) = (start(""), Peer::Redis74.start(""));
+    let (ours, redis) = (start(""), Peer::Redis88.start(""));
     let (mut ours, mut redis) = (ours.client(), redis.client());
     let commands =
         shardwell_rig::Generator::new(7).blocking(true).random(true).scripts(true).batch(20_000);

@@ -9,6 +9,7 @@ use crate::data::notify::Class;
 use crate::data::value::Type;
 use crate::state::client::Is;
 use crate::state::globals::{Globals, Outbox};
+use crate::state::shard::access;
 use crate::state::side_effects::{EffectMark, Event, EventKind, Targets};
 
 impl Keyspace<'_> {
@@ -17,6 +18,16 @@ impl Keyspace<'_> {
     pub(super) fn changed(&mut self, key: Key, now_holds: Option<Type>, count: usize) {
         self.mark_changed(count);
         self.signal(key, now_holds);
+        if self.held.rules.policy.is_lrm() {
+            self.note_modification(key);
+        }
+    }
+
+    #[inline(never)]
+    fn note_modification(&mut self, key: Key) {
+        if let Some((_, mut entry)) = self.table(key).lookup(key) {
+            entry.set_access(access::initial(self.held.rules.policy, self.held.stamp.now_seconds));
+        }
     }
 
     /// The running command made `count` changes, so it is logged.

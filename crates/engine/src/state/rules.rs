@@ -81,23 +81,27 @@ pub enum Policy {
     VolatileLfu,
     VolatileRandom,
     VolatileTtl,
+    VolatileLrm,
     AllKeysLru,
     AllKeysLfu,
     AllKeysRandom,
+    AllKeysLrm,
     #[default]
     NoEviction,
     AllKeysS3Fifo,
 }
 
 impl Policy {
-    pub const NAMES: [(&str, Self); 9] = [
+    pub const NAMES: [(&str, Self); 11] = [
         ("volatile-lru", Self::VolatileLru),
         ("volatile-lfu", Self::VolatileLfu),
         ("volatile-random", Self::VolatileRandom),
         ("volatile-ttl", Self::VolatileTtl),
+        ("volatile-lrm", Self::VolatileLrm),
         ("allkeys-lru", Self::AllKeysLru),
         ("allkeys-lfu", Self::AllKeysLfu),
         ("allkeys-random", Self::AllKeysRandom),
+        ("allkeys-lrm", Self::AllKeysLrm),
         ("noeviction", Self::NoEviction),
         ("allkeys-s3fifo", Self::AllKeysS3Fifo),
     ];
@@ -112,10 +116,19 @@ impl Policy {
         self == Self::NoEviction || self.is_volatile()
     }
 
+    #[inline]
+    pub(crate) fn is_lrm(self) -> bool {
+        matches!(self, Self::VolatileLrm | Self::AllKeysLrm)
+    }
+
     pub(crate) fn is_volatile(self) -> bool {
         matches!(
             self,
-            Self::VolatileLru | Self::VolatileLfu | Self::VolatileRandom | Self::VolatileTtl
+            Self::VolatileLru
+                | Self::VolatileLfu
+                | Self::VolatileRandom
+                | Self::VolatileTtl
+                | Self::VolatileLrm
         )
     }
 }

@@ -141,3 +141,16 @@ fn one_huge_write_leaves_most_of_its_evictions_to_later_steps_but_a_second_does_
     ["second", "third", "fourth"].into_iter().for_each(|name| drop(cli.call(huge(name))));
     assert!(cli.task(|db| db.used_memory()) < limit + 270_000);
 }
+
+#[test]
+fn under_lrm_only_a_change_makes_a_key_young() {
+    let mut cli = limited(Policy::AllKeysLrm);
+    cli.call("SADD k a");
+    cli.advance(Duration::from_secs(30));
+    for unchanging in ["SMEMBERS k", "SADD k a", "SREM k b", "SET k v NX"] {
+        cli.call(unchanging);
+        assert_eq!(cli.call("OBJECT IDLETIME k"), "(integer) 30", "{unchanging}");
+    }
+    cli.call("SADD k b");
+    assert_eq!(cli.call("OBJECT IDLETIME k"), "(integer) 0");
+}

@@ -57,7 +57,7 @@ fn count(args: &mut Args) -> Result<usize> {
     Ok(positive(args, MAX_COUNT, "ERR COUNT must be between 1 and 64")? as usize)
 }
 
-fn parse_plan(args: &mut Args) -> Result<Plan> {
+fn parse_plan(server: &Server, args: &mut Args) -> Result<Plan> {
     if args.remaining() < 2 || !args.eat("METRICS") {
         return Err(Error::fixed("ERR METRICS parameter is required"));
     }
@@ -99,6 +99,11 @@ fn parse_plan(args: &mut Args) -> Result<Plan> {
                 plan.sample_ratio =
                     positive(args, i32::MAX as u64, "ERR SAMPLE ratio must be positive")?
             }
+            b"SLOTS" if server.cluster.is_some() => {
+                return Err(Error::fixed(
+                    "ERR SLOTS is not supported: a session covers every slot",
+                ));
+            }
             b"SLOTS" if args.remaining() > 0 => {
                 return Err(Error::fixed("ERR SLOTS parameter cannot be used in non-cluster mode"));
             }
@@ -116,7 +121,7 @@ fn start(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
     if running(server).is_some() {
         return Err(Error::fixed("ERR hotkey tracking session already in progress"));
     }
-    let session = Session::new(parse_plan(args)?);
+    let session = Session::new(parse_plan(server, args)?);
     server.observer.recorders.forget_costs();
     server.observer.set_hot_keys(db, Some(session));
     reply.ok();

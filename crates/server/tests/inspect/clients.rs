@@ -127,7 +127,7 @@ fn replies_can_be_skipped_or_switched_off() {
 #[test]
 #[ignore = "needs a peer"]
 fn odd_requests_get_the_replies_of_redis() {
-    let servers = [start(""), Peer::Redis74.start("--enable-debug-command yes")];
+    let servers = [start(""), Peer::Redis88.start("--enable-debug-command yes")];
     let lines = include_str!("requests.txt").lines();
     let mut differences = Vec::new();
     for hello in ["HELLO 2", "HELLO 3"] {

@@ -55,7 +55,7 @@ fn the_manual_lists_exactly_the_commands_of_the_server() {
 #[test]
 #[ignore = "needs a peer"]
 fn arity_flags_keys_and_categories_are_those_of_redis() {
-    let (server, redis) = (start(""), Peer::Redis74.start(""));
+    let (server, redis) = (start(""), Peer::Redis88.start(""));
     let ours = entries(&mut server.client().resp3());
     let mut differences = Vec::new();
     for (name, theirs) in entries(&mut redis.client().resp3()) {

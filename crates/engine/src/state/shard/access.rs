@@ -4,6 +4,7 @@
 //! |---|---|
 //! | LFU | the minute of the last decay, then an 8-bit logarithmic counter |
 //! | S3-FIFO | the second of the last use, whether the key is on probation, then a 2-bit counter |
+//! | LRM | the second of the last change |
 //! | others | the second of the last use |
 
 use crate::data::store::ACCESS_BITS;
@@ -67,6 +68,7 @@ pub fn touched(access: u32, rules: &Rules, now_seconds: u32, rng: &mut fastrand:
         policy @ Policy::AllKeysS3Fifo => {
             clock(policy, now_seconds) | access & ON_PROBATION | USES.min((access & USES) + 1)
         }
+        Policy::VolatileLrm | Policy::AllKeysLrm => access,
         _ => clock(Policy::AllKeysLru, now_seconds),
     }
 }
