@@ -7,10 +7,10 @@ pub struct Category(&'static str);
 
 impl Category {
     #[rustfmt::skip]
-    const NAMES: [&str; 21] = [
-        "keyspace", "read", "write", "set", "sortedset", "list", "hash", "string", "bitmap",
-        "hyperloglog", "geo", "stream", "pubsub", "admin", "fast", "slow", "blocking", "dangerous",
-        "connection", "transaction", "scripting",
+    const NAMES: [&str; 22] = [
+        "keyspace", "read", "write", "set", "sortedset", "list", "hash", "string", "array",
+        "bitmap", "hyperloglog", "geo", "stream", "pubsub", "admin", "fast", "slow", "blocking",
+        "dangerous", "connection", "transaction", "scripting",
     ];
 
     /// In Redis's order.
@@ -51,7 +51,9 @@ fn subjects(command: &Command) -> &'static [&'static str] {
     let container = command.name.split('|').next().unwrap_or_default();
     match (container, command.group) {
         ("sort" | "sort_ro", _) => &["set", "sortedset", "list"],
-        ("dbsize" | "flushall" | "flushdb" | "swapdb" | "restore-asking", _) => &["keyspace"],
+        ("dbsize" | "flushall" | "flushdb" | "swapdb" | "restore-asking" | "trimslots", _) => {
+            &["keyspace"]
+        }
         ("command" | "wait" | "waitaof" | "asking" | "readonly" | "readwrite", _) => {
             &["connection"]
         }

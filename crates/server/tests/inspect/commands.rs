@@ -58,7 +58,10 @@ fn arity_flags_keys_and_categories_are_those_of_redis() {
     let (server, redis) = (start(""), Peer::Redis88.start(""));
     let ours = entries(&mut server.client().resp3());
     let mut differences = Vec::new();
-    for (name, theirs) in entries(&mut redis.client().resp3()) {
+    let mut core = entries(&mut redis.client().resp3());
+    // Names in capitals are those of its built-in module, and Valkey gives SCRIPT DEBUG one more argument.
+    core.retain(|name, _| !name.starts_with('V') && name != "script|debug");
+    for (name, theirs) in core {
         let Some(ours) = ours.get(&name) else {
             differences.push(format!("{name} is missing"));
             continue;
