@@ -35,6 +35,7 @@ use shardwell_repl::LinkState;
 use socket2::Socket;
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 pub const BUS_PORT_OFFSET: u16 = 10000;
@@ -57,6 +58,8 @@ pub struct Cluster {
     waker: Waker,
     /// Local clients' messages, on their way to the bus.
     publications: (Sender<Publication>, Receiver<Publication>),
+    /// Whether the bus has been woken for them.
+    has_publications: AtomicBool,
 }
 
 fn bus_port(settings: &Settings) -> Result<u16, String> {
@@ -154,6 +157,7 @@ impl Cluster {
             unstarted: Some((poll, listeners)).into(),
             waker,
             publications: crossbeam_channel::unbounded(),
+            has_publications: false.into(),
         })
     }
 
@@ -163,7 +167,9 @@ impl Cluster {
             let publication =
                 Publication { sharded, channel: channel.into(), payload: payload.into() };
             self.publications.0.send(publication).expect("the cluster keeps the receiver");
-            self.wake();
+            if !self.has_publications.swap(true, SeqCst) {
+                self.wake();
+            }
         };
         engine.slots.as_ref().map(|slots| slots.relay.get_or_init(|| Box::new(relay)));
         self.loops.run(Reach::Barrier, |db| self.change(db, |_, _| ()));

@@ -113,25 +113,24 @@ fn a_network_that_hides_new_claims_is_caught() {
     });
 }
 
-/// `cargo test --release -p shardwell-cluster -- --ignored --nocapture`
+/// Run it in release mode with `NODES=1000` and `--nocapture` for a large cluster's figures.
 #[test]
-#[ignore = "a measurement that takes minutes"]
-fn traffic_and_failover_time_of_a_thousand_nodes() {
-    const SIZE: usize = 1000;
+fn traffic_is_modest_and_a_failover_takes_little_more_than_the_timeout() {
+    let size: usize = std::env::var("NODES").map_or(60, |count| count.parse().unwrap());
     const QUIET_SECS: u64 = 30;
     let mut random = fastrand::Rng::with_seed(1);
-    let ids: Vec<_> = (0..SIZE).map(|_| NodeId::random(&mut random)).collect();
+    let ids: Vec<_> = (0..size).map(|_| NodeId::random(&mut random)).collect();
     let line = |index: usize, reader: usize| {
         let (id, port, myself) =
             (ids[index], 7000 + index, if index == reader { "myself," } else { "" });
-        let role = match index.checked_sub(SIZE / 2) {
-            None => format!("master - 0 0 {} connected{}", index + 1, share(index, SIZE / 2)),
+        let role = match index.checked_sub(size / 2) {
+            None => format!("master - 0 0 {} connected{}", index + 1, share(index, size / 2)),
             Some(primary) => format!("slave {} 0 0 0 connected", ids[primary]),
         };
         format!("{id} 127.0.0.1:{port}@{} {myself}{role}\n", port + 10000)
     };
     let disks =
-        (0..SIZE).map(|reader| (0..SIZE).map(|index| line(index, reader)).collect()).collect();
+        (0..size).map(|reader| (0..size).map(|index| line(index, reader)).collect()).collect();
     let mut world = World::from_disks(random, disks, 15_000);
     world.durable = false;
     world.settle().unwrap();
@@ -139,18 +138,22 @@ fn traffic_and_failover_time_of_a_thousand_nodes() {
 
     (world.messages, world.bytes) = (0, 0);
     world.run(QUIET_SECS * 1000).unwrap();
-    let rate = |total: u64| total as f64 / (SIZE as u64 * QUIET_SECS) as f64;
+    let rate = |total: u64| total as f64 / (size as u64 * QUIET_SECS) as f64;
     println!(
         "each node sends {:.0} messages/s, {:.0} kB/s",
         rate(world.messages),
         rate(world.bytes) / 1e3
     );
 
+    // A ping and a pong for each node in half a timeout is the most that it could take.
+    assert!(rate(world.messages) < 2.0 * size as f64 / 7.5);
+
     world.crash(0);
     let elected =
-        world.run_until(|world| world.node(SIZE / 2).view().myself().is_primary()).unwrap();
+        world.run_until(|world| world.node(size / 2).view().myself().is_primary()).unwrap();
     let known = elected + world.settle().unwrap();
     println!(
         "with a node timeout of 15 s: elected after {elected} ms, known to all after {known} ms"
     );
+    assert!(known < 2 * world.timeout);
 }

@@ -16,6 +16,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 pub const WAKE: Token = Token(usize::MAX);
@@ -96,6 +97,7 @@ impl Bus {
             self.accept(&mut state.node);
         }
         self.read(&mut state.node);
+        cluster.has_publications.store(false, SeqCst);
         let publications = &cluster.publications.1;
         publications.try_iter().take(publications.len()).for_each(|it| state.node.publish(it));
         if is_tick {

@@ -20,6 +20,7 @@ const UINT: i128 = u32::MAX as i128;
 const LONG: i128 = i64::MAX as i128;
 const ULONG: i128 = u64::MAX as i128;
 const MIB: i128 = 1 << 20;
+const ONE_ADDRESS: &str = "a cluster node has one address: use cluster-announce-ip or -hostname";
 
 fn number(min: i128, max: i128) -> impl Fn(&[u8]) -> Parsed<i64> {
     int(min, max)
@@ -315,13 +316,13 @@ table! {
 
         // Valkey
         active_defrag_cycle_us = "500", bytes, [Hidden];
-        cluster_announce_client_ipv4 = "", bytes, [Hidden];
-        cluster_announce_client_ipv6 = "", bytes, [Hidden];
-        cluster_announce_client_port = "0", bytes, [Hidden];
-        cluster_announce_client_tls_port = "0", bytes, [Hidden];
+        cluster_announce_client_ipv4 = "", only("", ONE_ADDRESS), [Hidden];
+        cluster_announce_client_ipv6 = "", only("", ONE_ADDRESS), [Hidden];
+        cluster_announce_client_port = "0", only("0", ONE_ADDRESS), [Hidden];
+        cluster_announce_client_tls_port = "0", only("0", ONE_ADDRESS), [Hidden];
         cluster_blacklist_ttl = "60", bytes, [Hidden];
         cluster_config_save_behavior = "sync", bytes, [Hidden];
-        cluster_databases = "1", bytes, [Hidden];
+        cluster_databases = "1", only("1", "a cluster node has one database"), [Hidden];
         cluster_manual_failover_timeout = "5000", bytes, [Hidden];
         cluster_message_gossip_perc = "10", number(1, 100), [Hidden];
         cluster_slot_migration_log_max_len = "1000", bytes, [Hidden];
