@@ -190,6 +190,8 @@ impl Cluster {
         let replication = self.replication.lock();
         let heard = replication.following().and_then(|following| match following.state {
             LinkState::Streaming => Some(following.heard),
+            // Its old data may be gone already, so it must not win an election.
+            LinkState::Loading { .. } => None,
             _ => following.down_since,
         });
         let follows_as_told = state.node.view().myself().primary() == state.applied.primary_id;

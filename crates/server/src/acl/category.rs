@@ -54,6 +54,7 @@ fn subjects(command: &Command) -> &'static [&'static str] {
         ("dbsize" | "flushall" | "flushdb" | "swapdb" | "restore-asking" | "trimslots", _) => {
             &["keyspace"]
         }
+        ("clusterscan", _) => &["keyspace"],
         ("command" | "wait" | "waitaof" | "asking" | "readonly" | "readwrite", _) => {
             &["connection"]
         }
