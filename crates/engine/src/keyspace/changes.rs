@@ -104,10 +104,10 @@ impl Keyspace<'_> {
         }
     }
 
-    /// The globals, with a way to send letters from this place in the order.
+    /// The globals, with a way to send pushes from this place in the order.
     pub(crate) fn globals_and_outbox(&mut self) -> (&mut Globals, Outbox<'_>) {
         let globals =
-            self.held.globals.as_deref_mut().expect("the command's scope includes the hub");
+            self.held.globals.as_deref_mut().expect("the command's scope includes the globals");
         (
             globals,
             Outbox {

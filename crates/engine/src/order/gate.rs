@@ -1,13 +1,13 @@
-//! Keeps planners out while a barrier changes what planning relies on.
+//! Keeps workers out while a barrier changes what planning relies on.
 //!
-//! Invariant: from the moment `close` returns true until `open`, no other planner is between
+//! Invariant: from the moment `close` returns true until `open`, no other worker is between
 //! `enter` and `leave`. So every batch planned under the old rules is stamped before the barrier.
 
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-/// Set while its planner is planning. It has a cache line to itself.
+/// Set while its worker is planning. It has a cache line to itself.
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Presence(AtomicBool);
@@ -21,14 +21,14 @@ impl Presence {
 #[derive(Default)]
 pub(super) struct Gate {
     closed: AtomicBool,
-    planners: Mutex<Vec<Arc<Presence>>>,
+    workers: Mutex<Vec<Arc<Presence>>>,
 }
 
 impl Gate {
     pub(super) fn register(&self) -> Arc<Presence> {
-        let (presence, mut planners) = (Arc::<Presence>::default(), self.planners.lock());
-        planners.retain(|other| Arc::strong_count(other) > 1);
-        planners.push(Arc::clone(&presence));
+        let (presence, mut workers) = (Arc::<Presence>::default(), self.workers.lock());
+        workers.retain(|other| Arc::strong_count(other) > 1);
+        workers.push(Arc::clone(&presence));
         presence
     }
 
@@ -41,13 +41,13 @@ impl Gate {
         is_open
     }
 
-    /// Returns false if another barrier has closed it. The wait is short: a planner only reads and
+    /// Returns false if another barrier has closed it. The wait is short: a worker only reads and
     /// parses, and runs nothing that can take long.
     pub(super) fn close(&self) -> bool {
         if self.closed.swap(true, SeqCst) {
             return false;
         }
-        while self.planners.lock().iter().any(|presence| presence.0.load(SeqCst)) {
+        while self.workers.lock().iter().any(|presence| presence.0.load(SeqCst)) {
             std::thread::yield_now();
         }
         true

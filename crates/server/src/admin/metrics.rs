@@ -97,17 +97,20 @@ fn read_head(stream: &mut TcpStream) -> io::Result<String> {
     }
 }
 
-/// Runs a task on every shard, unless they are held up for too long.
+/// Runs a task once for each reach, unless the shards are held up for too long.
 fn ask<T: Send + 'static>(
     server: &Server,
-    task: impl FnOnce(&mut Executor) -> T + Send + 'static,
-) -> Option<T> {
+    reaches: &[Reach],
+    task: impl FnOnce(&mut Executor) -> T + Copy + Send + 'static,
+) -> Option<Vec<T>> {
     if server.engine.is_busy() {
         return None;
     }
-    let (sender, answer) = crossbeam_channel::bounded(1);
-    server.loops.submit(Reach::Everything, Box::new(move |db| drop(sender.send(task(db)))));
-    answer.recv_timeout(PATIENCE).ok()
+    let ((sender, answers), deadline) = (crossbeam_channel::unbounded(), Instant::now() + PATIENCE);
+    for (reach, sender) in reaches.iter().zip(std::iter::repeat(sender)) {
+        server.loops.submit(*reach, Box::new(move |db| drop(sender.send(task(db)))));
+    }
+    reaches.iter().map(|_| answers.recv_deadline(deadline).ok()).collect()
 }
 
 fn unavailable(cause: &str) -> Response {
@@ -115,10 +118,11 @@ fn unavailable(cause: &str) -> Response {
 }
 
 fn metrics(server: &'static Server) -> Response {
-    match ask(server, |db| info::sections(server, db, &[b"default", b"commandstats"])) {
+    let sections = |db: &mut Executor| info::sections(server, db, &[b"default", b"commandstats"]);
+    match ask(server, &[Reach::Everything], sections) {
         Some(sections) => {
             let mut fields: Vec<_> =
-                sections.into_iter().flat_map(|(_, section)| section.fields).collect();
+                sections.into_iter().flatten().flat_map(|(_, section)| section.fields).collect();
             fields.extend(server.cluster.into_iter().flat_map(|cluster| cluster.lock().fields()));
             ("200 OK", exposition::render(&fields))
         }
@@ -145,7 +149,8 @@ fn health(server: &'static Server) -> Response {
             info::sections(server, db, &[b"replication"]).into_iter().flat_map(|it| it.1.fields);
         fields.any(|(name, value)| name == "master_link_down_since_seconds" && value == "-1")
     };
-    match ask(server, never_synced) {
+    let each_shard: Vec<_> = (0..server.engine.shards).map(Reach::Shard).collect();
+    match ask(server, &each_shard, never_synced).map(|answers| answers[0]) {
         None => unavailable("busy"),
         Some(true) => unavailable("unsynced replica"),
         Some(false) => ("200 OK", "ok\n".into()),
