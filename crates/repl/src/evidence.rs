@@ -59,7 +59,9 @@ impl Evidence {
     /// What a replica that resumes from `offset` is known to be, unless it would be stopped again.
     pub fn on_resume(&mut self, address: String, said: Dialect, offset: u64) -> Option<Dialect> {
         let dialect = match said {
-            Dialect::Redis(said) => Dialect::Redis(self.record(address).shown.unwrap_or(said)),
+            Dialect::Redis(said) => {
+                Dialect::Redis(self.record(address).shown.unwrap_or(said).max(said))
+            }
             other => other,
         };
         let is_clear = |(needs, end): &(Needs, u64)| *end <= offset || dialect.meets(*needs);

@@ -65,6 +65,7 @@ impl Settings {
     pub fn apply_to(&self, rules: &mut Rules) {
         rules.limits = self.limits();
         rules.maxmemory = self.maxmemory as usize;
+        rules.replica_evicts = !self.replica_ignore_maxmemory;
         rules.policy = self.maxmemory_policy;
         rules.maxmemory_samples = self.maxmemory_samples;
         rules.lfu_log_factor = self.lfu_log_factor;

@@ -155,6 +155,45 @@ impl Keyspace<'_> {
         true
     }
 
+    /// Whether the running command is a write by one of a replica's own clients.
+    #[inline]
+    pub(crate) fn is_own_write(&self) -> bool {
+        self.held.rules.replica && self.running.changed && !self.is_replay()
+    }
+
+    /// Has a replica see to the deadline that a key has now, if any.
+    pub(crate) fn adopt_deadline(&mut self, key: Key) {
+        let (db, deadline) = (self.mode.db(), self.next_deadline(key));
+        self.shard(key).own_deadlines.set(db, key.bytes, deadline);
+    }
+
+    fn next_deadline(&mut self, key: Key) -> Option<i64> {
+        self.table(key).lookup(key)?.1.next_deadline()
+    }
+
+    /// Expires one of a replica's own keys. Returns false if none is due.
+    pub(super) fn sweep_own_key(&mut self) -> bool {
+        let (now, rules) = (self.expiry_time(), &*self.held.rules);
+        if rules.paused || !rules.active_expiry {
+            return false;
+        }
+        let Some((deadline, (db, key))) = self.held.shards[0].own_deadlines.take_before(now) else {
+            return false;
+        };
+        self.unit += 1;
+        self.in_db(db, |view| {
+            let key = view.key(&key);
+            // With another deadline, it is the primary's by now.
+            if view.next_deadline(key) == Some(deadline)
+                && let Some(place) = view.locate(key, Purpose::Write)
+            {
+                view.expire_fields(key, place);
+                view.adopt_deadline(key);
+            }
+        });
+        true
+    }
+
     fn sweep_key(&mut self, key: Key) {
         let Some(place) = self.locate(key, Purpose::Read) else { return };
         if self.hash_at(key, place).is_some_and(|hash| hash.len() < hash.stored_len()) {

@@ -24,9 +24,10 @@ impl Keyspace<'_> {
             watchers.purge();
         }
         self.ring_alarms();
-        let chores: [fn(&mut Self) -> bool; 4] = [
+        let chores: [fn(&mut Self) -> bool; 5] = [
             |view| view.evict(CATCH_UP_BYTES, usize::MAX),
             Self::sweep,
+            Self::sweep_own_key,
             |view| view.held.shards[0].has_abandoned_snapshot() && !view.save_some(64 << 10),
             |view| view.held.shards[0].compact(TOLERATED_IDLE),
         ];
@@ -73,12 +74,17 @@ impl Keyspace<'_> {
         }
     }
 
+    fn may_evict(&self) -> bool {
+        let rules = &*self.held.rules;
+        !rules.paused && if rules.replica { rules.replica_evicts } else { !self.is_replay() }
+    }
+
     /// Evicts towards the limit, but not much over `most_bytes`. Returns whether to go on.
     fn evict(&mut self, most_bytes: usize, most_victims: usize) -> bool {
         let (limit, policy, common) =
             (self.held.rules.maxmemory, self.held.rules.policy, self.held.common);
         let excess = self.used_memory().saturating_sub(limit);
-        if limit == 0 || excess == 0 || self.is_frozen() || self.is_replay() {
+        if limit == 0 || excess == 0 || !self.may_evict() {
             return false;
         }
         // A shard alone evicts only while it has its share of the keys. Otherwise a hot shard would

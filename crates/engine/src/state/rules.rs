@@ -30,6 +30,8 @@ pub struct Rules {
     pub logging: bool,
     /// A replica hides expired keys, but leaves deleting them to its primary.
     pub replica: bool,
+    /// Whether a replica evicts by itself, and not only as its primary says.
+    pub replica_evicts: bool,
     /// While writes are paused, nothing is deleted for expiry or evicted.
     pub paused: bool,
     pub active_expiry: bool,
@@ -57,6 +59,7 @@ impl Default for Rules {
             busy_reply_threshold_ms: 5000,
             logging: false,
             replica: false,
+            replica_evicts: false,
             paused: false,
             active_expiry: true,
             tracking: false,

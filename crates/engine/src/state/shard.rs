@@ -4,6 +4,7 @@
 
 pub(crate) mod access;
 mod databases;
+mod own_deadlines;
 mod s3fifo;
 pub(crate) mod snapshot;
 mod usage;
@@ -37,6 +38,7 @@ pub(crate) struct Shard {
     pub garbage: Vec<Box<dyn Send>>,
     pub victims: victims::Victims,
     pub queues: s3fifo::Queues,
+    pub own_deadlines: own_deadlines::OwnDeadlines,
     /// Where the sampler goes on: a database and a hash.
     pub sweep: (usize, u64),
     /// The due keys that the running sweep has found, and that the last whole one found.
@@ -70,6 +72,7 @@ impl Shard {
             garbage: Vec::new(),
             victims: victims::Victims::default(),
             queues: s3fifo::Queues::default(),
+            own_deadlines: Default::default(),
             sweep: (0, 0),
             found_due: (0, 0),
             published: usage::Usage::default(),

@@ -154,3 +154,17 @@ fn under_lrm_only_a_change_makes_a_key_young() {
     cli.call("SADD k b");
     assert_eq!(cli.call("OBJECT IDLETIME k"), "(integer) 0");
 }
+
+#[test]
+fn a_replica_evicts_only_if_told_to_mind_its_limit() {
+    for evicts in [false, true] {
+        let mut cli = Cli::replaying();
+        cli.configure(move |rules| {
+            (rules.maxmemory, rules.policy) = (LIMIT, Policy::AllKeysLru);
+            (rules.replica, rules.replica_evicts) = (true, evicts);
+        });
+        (0..3000).for_each(|i| assert_eq!(set(&mut cli, &format!("key:{i}"), ""), "OK"));
+        cli.upkeep();
+        assert_eq!(cli.task(|db| db.used_memory()) < LIMIT * 102 / 100, evicts);
+    }
+}

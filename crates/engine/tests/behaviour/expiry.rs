@@ -177,3 +177,34 @@ fn randomkey_settles_for_an_expired_key_only_if_it_may_not_remove_them() {
         assert_eq!(cli.call("RANDOMKEY"), "(nil)");
     }
 }
+
+#[test]
+fn a_replica_reclaims_what_its_own_clients_gave_a_deadline_and_nothing_else() {
+    let mut cli = Cli::new();
+    cli.call("MSET source v persisted v");
+    cli.call("PEXPIRE source 5");
+    cli.configure(|rules| rules.replica = true);
+    let fields: Vec<_> = (0..100).map(|field| field.to_string()).collect();
+    fields.iter().for_each(|field| _ = cli.call(format!("HSET h {field} v kept v")));
+    cli.call(format!("HPEXPIRE h 5 FIELDS 100 {}", fields.join(" ")));
+    for line in [
+        "SET own v PX 5",
+        "COPY source copied",
+        "SET later v PX 5",
+        "PEXPIRE later 5000",
+        "PEXPIRE persisted 5",
+        "PERSIST persisted",
+    ] {
+        cli.call(line);
+    }
+    cli.advance(Duration::from_secs(1));
+    cli.upkeep();
+    assert_eq!(cli.call("DBSIZE"), "(integer) 4");
+    cli.advance(Duration::from_secs(5));
+    cli.upkeep();
+    assert_eq!(cli.call("DBSIZE"), "(integer) 3");
+    cli.configure(|rules| rules.replica = false);
+    cli.effects();
+    cli.upkeep();
+    assert_eq!(cli.effects(), ["DEL source"]);
+}

@@ -189,6 +189,7 @@ table! {
         masteruser: Option<Vec<u8>> = "", optional(bytes), [Sensitive], "primaryuser";
         replica_read_only: bool = "yes", yes_no, [], "slave-read-only";
         replica_serve_stale_data: bool = "yes", yes_no, [], "slave-serve-stale-data";
+        replica_ignore_maxmemory: bool = "yes", yes_no, [], "slave-ignore-maxmemory";
         replica_priority: u32 = "100", int(0, INT), [], "slave-priority";
         replica_announced: bool = "yes", yes_no;
         replica_announce_ip: Option<String> = "", optional(text), [], "slave-announce-ip";
@@ -284,7 +285,6 @@ table! {
         repl_diskless_sync_delay = "5", number(0, INT);
         repl_diskless_sync_max_replicas = "0", number(0, INT);
         replica_ignore_disk_write_errors = "no", yes_no;
-        replica_ignore_maxmemory = "yes", yes_no, [], "slave-ignore-maxmemory";
         replica_lazy_flush = "no", yes_no, [], "slave-lazy-flush";
         sanitize_dump_payload = "no", one_of(&["no", "yes", "clients"]);
         set_proc_title = "yes", yes_no, [Immutable];

@@ -279,6 +279,13 @@ impl Executor<'_> {
     #[inline(never)]
     fn record(&mut self, command: &Command, args: &Args) {
         self.log_verbatim(args);
+        if self.is_own_write() && command.has(Flag::Write) {
+            command.find_keys(args, |at, access| {
+                if access.writes() {
+                    self.adopt_deadline(args.key_from(&args[at]));
+                }
+            });
+        }
         if self.mode().is(Is::Tracking)
             && command.has(Flag::ReadOnly)
             && command.group != Group::Scripting

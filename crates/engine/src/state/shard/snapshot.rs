@@ -317,6 +317,7 @@ impl Shard {
     /// Puts `table`, whose entries bear this shard's epoch, in the place of a database.
     pub fn replace_db(&mut self, db: usize, table: Table) {
         let old = std::mem::replace(&mut self.dbs[db], table);
+        self.own_deadlines.forget_db(db);
         self.settled_bytes = self.bytes();
         match &mut self.snapshot {
             Some(Snapshot { saver, walks, flushed })

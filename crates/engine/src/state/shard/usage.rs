@@ -62,7 +62,7 @@ impl MemoryUsage {
     /// Whether the shards, each evicting for itself, have let memory get well past the limit.
     pub(crate) fn is_overrun(&self, rules: &Rules) -> bool {
         rules.maxmemory > 0
-            && !rules.replica
+            && (!rules.replica || rules.replica_evicts)
             && self.bytes() > Self::overrun_from(rules)
             && self.evictable() > 0
     }

@@ -96,7 +96,7 @@ impl Stream {
                 break;
             }
         }
-        let checked = run.check(self.replies.flatten(), false);
+        let checked = run.check(self.replies.flatten(), replication.engine.rules().replica_evicts);
         self.replies.clear(KEEP_REPLY_BYTES);
         checked.map_err(|error| self.diverge(error))?;
         if !rest.is_empty() {
