@@ -102,8 +102,16 @@ fn never_generated(server: &Server) -> Vec<String> {
         missing.extend(names.items().iter().map(Value::text));
     }
     assert!(missing.len() > 150, "too few commands are listed: {missing:?}");
+    // These need a second server, an LFU policy or a look at internals, or hold no data.
+    let elsewhere = ["migrate", "restore-asking", "object|freq", "pfdebug", "function|", "lolwut"];
+    // These belong to Redis's vector sets, to a cluster, or to no peer.
+    let foreign = ["v", "trimslots", "sflush", "memory|ttl-report", "hotkeys|sampled"];
+    missing.retain(|name| !elsewhere.iter().chain(&foreign).any(|it| name.starts_with(it)));
     let mut generator = Generator::new(1).blocking(true).scripts(true).later_commands();
-    for _ in 0..300 {
+    for _ in 0..2000 {
+        if missing.is_empty() {
+            break;
+        }
         let commands = generator.batch(200);
         for (command, reply) in commands.iter().zip(client.commands(&commands)) {
             if !reply.is_error("") && reply != "QUEUED" {
@@ -115,12 +123,6 @@ fn never_generated(server: &Server) -> Vec<String> {
         }
         client.must("FLUSHALL");
     }
-    // These need a second server, an LFU policy or a look at internals, or hold no data.
-    let elsewhere = ["migrate", "restore-asking", "object|freq", "pfdebug", "function|", "lolwut"];
-    missing.retain(|name| !elsewhere.iter().any(|prefix| name.starts_with(prefix)));
-    // These are a module's, a cluster's, and one that no peer has.
-    missing.retain(|name| !name.starts_with('v'));
-    missing.retain(|name| !["trimslots", "sflush", "memory|ttl-report"].contains(&&**name));
     missing.into_iter().collect()
 }
 

@@ -45,6 +45,7 @@ pub const SUBJECTS: &[Subject] = &[
         is_timed: true,
         ..subject("timed-hash", "HSETEX big EX 1000 FIELDS 1 field:# $", "HDEL big field:#")
     },
+    subject("array", "ARSET big # #$", "ARDEL big #"),
     subject("zset", "ZADD big # #$", "ZINCRBY big 1000 #$"),
     Subject {
         setup: "XGROUP CREATE big group 0 MKSTREAM",

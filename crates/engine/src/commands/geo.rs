@@ -103,18 +103,10 @@ fn parse_unit(args: &mut Args) -> Result<f64> {
     }
 }
 
-/// Coordinates have 17 decimals, less any trailing zeros.
 fn write_point(reply: &mut Reply, point: Point) {
     reply.array(2);
-    for degrees in [point.longitude, point.latitude] {
-        let text = format!("{degrees:.17}");
-        let text = text.trim_end_matches('0').trim_end_matches('.');
-        if reply.is_resp3() {
-            reply.raw(format!(",{text}\r\n").as_bytes())
-        } else {
-            reply.bulk(text)
-        }
-    }
+    reply.double(point.longitude);
+    reply.double(point.latitude);
 }
 
 /// A distance is a string with four decimals, in RESP3 too.

@@ -141,6 +141,8 @@ struct Options<'a> {
     is_descending: bool,
     is_alphabetic: bool,
     target: Option<Key<'a>>,
+    /// Whether a weight has turned out to have a NUL.
+    has_padded_weight: bool,
 }
 
 impl<'a> Options<'a> {
@@ -208,11 +210,16 @@ enum Weight {
     None,
 }
 
-/// Reads a number as C does: up to any NUL, with any leading spaces, and nothing at all as zero.
-fn parse_score(text: &[u8]) -> Result<f64> {
-    let text = &text[..memchr(0, text).unwrap_or(text.len())];
-    let score = if text.is_empty() { Some(0.0) } else { parse_float(text.trim_ascii_start()) };
-    let score = score.filter(|score| !score.is_subnormal());
+/// Reads a number up to any NUL, as Redis 7.4 does. From such a primary it may also have leading
+/// spaces, and nothing at all is zero.
+fn parse_score(text: &[u8], is_replay: bool, is_padded: &mut bool) -> Result<f64> {
+    let end = memchr(0, text);
+    *is_padded |= end.is_some();
+    let score = match &text[..end.unwrap_or(text.len())] {
+        [] if is_replay => Some(0.0),
+        text if is_replay => parse_float(text.trim_ascii_start()),
+        text => parse_float(text),
+    };
     score.ok_or(Error::fixed("ERR One or more scores can't be converted into double"))
 }
 
@@ -253,17 +260,19 @@ fn select(db: &mut Keyspace, key: Key, options: &mut Options) -> Result<Vec<Vec<
 fn arrange(
     db: &mut Keyspace,
     elements: Vec<Vec<u8>>,
-    options: &Options,
+    options: &mut Options,
     is_set: bool,
 ) -> Result<Vec<Vec<u8>>> {
+    let is_replay = db.is_replay();
     let mut rows = Vec::with_capacity(elements.len());
     for (index, element) in elements.into_iter().enumerate() {
+        let mut score = |text: &[u8]| parse_score(text, is_replay, &mut options.has_padded_weight);
         let weight = match (options.is_alphabetic, options.by) {
             (true, None) => Weight::None,
             (true, Some(by)) => Weight::Text(by.look_up(db, &element, <[u8]>::to_vec)),
-            (false, None) => Weight::Number(parse_score(&element)?),
+            (false, None) => Weight::Number(score(&element)?),
             (false, Some(by)) => {
-                Weight::Number(by.look_up(db, &element, parse_score).unwrap_or(Ok(0.0))?)
+                Weight::Number(by.look_up(db, &element, score).unwrap_or(Ok(0.0))?)
             }
         };
         rows.push((weight, element, index));
@@ -309,9 +318,10 @@ fn sort(db: &mut Executor, args: &mut Args, reply: &mut Reply, may_store: bool) 
         get.look_up(db, element, &mut push).unwrap_or_else(|| push(b""));
     }
     // Replicas are sent the result where theirs could differ: Redis leaves ties between texts to
-    // chance, and they still see the due fields that a hash hides here.
+    // chance, Redis 8 refuses padded weights, and they still see the due fields that a hash hides.
     let mut patterns = options.by.iter().chain(&options.gets);
     let may_differ = options.is_alphabetic && options.by.is_some()
+        || options.has_padded_weight
         || patterns.any(|pattern| matches!(pattern, Pattern::Key { field: Some(_), .. }));
     let logged = (count > 0 && may_differ && db.is_logging()).then(|| list.clone());
     db.store(target, list, "sortstore");

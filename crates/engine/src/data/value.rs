@@ -144,11 +144,11 @@ macro_rules! define_handles {
                 }
             }
 
-            /// What OBJECT ENCODING reports.
-            pub fn encoding(self) -> &'static str {
+            /// What OBJECT ENCODING reports. Redis embeds a string that fits a cache line with its key.
+            pub fn encoding(self, key: &[u8]) -> &'static str {
                 match self {
                     Self::Int(_) => "int",
-                    Self::Text(text) => if text.len() <= 44 { "embstr" } else { "raw" },
+                    Self::Text(text) => if key.len() + text.len() <= 41 { "embstr" } else { "raw" },
                     $(Self::$variant(handle) => handle.encoding()),*
                 }
             }

@@ -50,7 +50,10 @@ impl Keyspace<'_> {
     pub fn key_stats(&mut self, key: Key) -> Option<KeyStats> {
         let place = self.locate(key, Purpose::Read)?;
         let entry = self.table(key).entry(place);
-        Some(KeyStats { bytes: entry.bytes() + SLOT_BYTES, encoding: entry.value().encoding() })
+        Some(KeyStats {
+            bytes: entry.bytes() + SLOT_BYTES,
+            encoding: entry.value().encoding(entry.key()),
+        })
     }
 
     /// Visits about `count` random keys of the selected database, or all if it has no more, each

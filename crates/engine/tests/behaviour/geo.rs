@@ -11,7 +11,7 @@ fn places_have_the_scores_and_distances_that_redis_gives_them() {
         > ZRANGE ports 0 -1 WITHSCORES
         ["santiago", "861179307100346", "oslo", "3684363714920782", "corner", "13510798882111488"]
         > GEOPOS ports santiago nowhere corner
-        [["-70.66930085420608521", "-33.44889901208546945"], (nil array), ["180", "85.0511287799999991"]]
+        [["-70.66930085420609", "-33.44889901208547"], (nil array), ["180", "85.05112878"]]
         > GEOHASH ports oslo nowhere
         ["u4xsudvxb20", (nil)]
         > GEODIST ports oslo santiago mi

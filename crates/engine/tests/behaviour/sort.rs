@@ -112,4 +112,16 @@ fn a_weight_is_read_up_to_its_first_nul() {
     cli.call("RPUSH l a b");
     cli.call(r#"MSET w:a "2\x00\x00" w:b "1\x00junk""#);
     assert_eq!(cli.call("SORT l BY w:*"), r#"["b", "a"]"#);
+    cli.effects();
+    cli.call("SORT l BY w:* STORE sorted");
+    assert_eq!(cli.effects(), ["DEL sorted", "RPUSH sorted b a"]);
+}
+
+#[test]
+fn only_a_primary_may_sort_by_a_blank_weight() {
+    for (mut cli, expected) in [(Cli::new(), "(error) ERR One"), (Cli::replaying(), "(integer) 2")]
+    {
+        cli.call("RPUSH l ' 1' ''");
+        assert!(cli.call("SORT l STORE sorted").starts_with(expected));
+    }
 }

@@ -138,7 +138,7 @@ fn a_set_may_depend_on_the_old_string_and_is_logged_without_its_condition() {
         OK
         > SET k d IFDEQ short GET
         (error) ERR must be exactly 16 hexadecimal characters
-        > SET k d IFEQ c XX
+        > SET k d XX IFEQ c
         (error) ERR syntax error
         > SET k d IFEQ c PXAT 1
         OK

@@ -32,7 +32,7 @@ const THRESHOLDS: [(&str, i32, i32); 10] = [
 
 /// Where Redis moves to a roomier encoding that the data does not need, and Shardwell does not: the
 /// commands, and the two encodings afterwards. `docs/compatibility.md` lists these differences.
-const NEEDLESS_CONVERSIONS: [(&[&str], &str, &str); 4] = [
+const NEEDLESS_CONVERSIONS: [(&[&str], &str, &str); 5] = [
     (&["SORT", "SORT_RO"], "skiplist", "listpack"),
     (
         &["HEXPIRE", "HPEXPIRE", "HEXPIREAT", "HPEXPIREAT", "HGETEX", "HSETEX"],
@@ -40,6 +40,7 @@ const NEEDLESS_CONVERSIONS: [(&[&str], &str, &str); 4] = [
         "listpack",
     ),
     (&["LINSERT", "LSET"], "quicklist", "listpack"),
+    (&["RENAME", "RENAMENX", "COPY"], "raw", "embstr"),
     (&["SDIFFSTORE"], "hashtable", "listpack"),
 ];
 
@@ -59,7 +60,10 @@ pub struct Mismatch {
 
 impl Episode {
     pub fn new(seed: u64, families: &[&str]) -> Episode {
-        let commands = Generator::new(seed).families(families).blocking(true).batch(LENGTH);
+        let mut commands = Generator::new(seed).families(families).blocking(true).batch(LENGTH);
+        // Spoiling can leave a start without an end, which only Valkey takes.
+        let is_of_valkey = |it: &Command| it.len() == 3 && it[0].eq_ignore_ascii_case(b"BITCOUNT");
+        commands.retain(|command| families.contains(&"valkey9") || !is_of_valkey(command));
         let [resp3, low_thresholds, notifications] = [1, 2, 4].map(|bit| seed & bit != 0);
         Episode { resp3, low_thresholds, notifications, commands }
     }

@@ -75,15 +75,13 @@ impl<'a> Options<'a> {
                 (b"KEEPTTL", _) if time.is_none() => options.ttl = Ttl::Keep,
                 (word, _)
                     if let Some(comparison) = Comparison::of_option(word)
+                        && options.must_exist.is_none()
                         && options.comparison.is_none_or(|(earlier, _)| earlier == comparison) =>
                 {
                     options.comparison = Some((comparison, args.bytes()?));
                 }
                 _ => return Err(Error::SYNTAX),
             }
-        }
-        if options.must_exist.is_some() && options.comparison.is_some() {
-            return Err(Error::SYNTAX);
         }
         if let Some((unit, time)) = time {
             options.ttl = Ttl::At(deadline(unit, time, db.now(), args)?);
@@ -117,14 +115,12 @@ fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
         return Ok(());
     }
     let options = Options::parse(args, db)?;
-    let applies = match options.comparison {
-        // A primary passes a comparison on only if it held.
-        Some((comparison, operand)) if !db.is_replay() => {
-            let holds = db.string(key)?.map(|string| comparison.holds(&string, operand));
-            holds.unwrap_or(Ok(!comparison.wants_equal))?
-        }
-        _ => options.must_exist.is_none_or(|must_exist| db.exists(key) == must_exist),
-    };
+    let mut applies = options.must_exist.is_none_or(|must_exist| db.exists(key) == must_exist);
+    // A primary passes a comparison on only if it held.
+    if let Some((comparison, operand)) = options.comparison.filter(|_| applies && !db.is_replay()) {
+        let holds = db.string(key)?.map(|string| comparison.holds(&string, operand));
+        applies = holds.unwrap_or(Ok(!comparison.wants_equal))?;
+    }
     if options.get {
         db.count_lookups(true);
         Str::reply(db.string(key)?, reply);
