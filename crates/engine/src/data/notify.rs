@@ -45,7 +45,7 @@ impl EventClasses {
 
     #[inline]
     pub(crate) fn are_published(self) -> bool {
-        self.has(Class::Keyspace) || self.has(Class::Keyevent)
+        self.has(Class::Keyspace) || self.has(Class::Keyevent) || self.name_fields()
     }
 
     /// Whether any channel that names a hash's fields is on.

@@ -72,3 +72,19 @@ fn overwrites_and_the_fields_of_a_hash_have_notifications_of_their_own() {
         "#,
     );
 }
+
+#[test]
+fn a_channel_of_fields_needs_none_of_keys() {
+    let mut cli = Cli::new();
+    cli.configure(|rules| rules.events = "Sh".parse().unwrap());
+    cli.check(
+        r#"
+        one> PSUBSCRIBE *
+        ["psubscribe", "*", (integer) 1]
+        > HSET h f 1
+        (integer) 1
+        one>
+        ["pmessage", "*", "__subkeyspace@0__:h", "hset|1:f"]
+        "#,
+    );
+}
