@@ -63,6 +63,7 @@ pub(crate) const MUCH_BYTES: usize = 16 << 10;
 pub(crate) struct Running {
     pub command_id: usize,
     caller: Caller,
+    writes: bool,
     changed: bool,
     logged: bool,
     pub blocked: bool,
@@ -83,6 +84,7 @@ impl Running {
         Self {
             command_id,
             caller,
+            writes,
             changed: false,
             logged: false,
             blocked: false,

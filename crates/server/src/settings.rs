@@ -64,6 +64,7 @@ impl Settings {
     /// Sets those of the engine's rules that settings decide.
     pub fn apply_to(&self, rules: &mut Rules) {
         rules.limits = self.limits();
+        rules.importing = self.import_mode;
         rules.maxmemory = self.maxmemory as usize;
         rules.replica_evicts = !self.replica_ignore_maxmemory;
         rules.policy = self.maxmemory_policy;

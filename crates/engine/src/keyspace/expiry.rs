@@ -12,6 +12,7 @@ use crate::data::store::{Entry, Footprint, Place};
 use crate::data::types::Collection;
 use crate::data::types::hash::Hash;
 use crate::data::value::Stored;
+use crate::state::rules::Rules;
 
 /// A command leaves more due fields than this to the sampler.
 const MAX_FIELDS_ON_ACCESS: usize = 16;
@@ -32,9 +33,12 @@ impl Keyspace<'_> {
     /// Deals with an entry that has a deadline before now. Returns its place if it is still there.
     #[cold]
     pub(super) fn expire(&mut self, key: Key, place: Place, purpose: Purpose) -> Option<Place> {
-        let (now, is_replay) = (self.expiry_time(), self.is_replay());
-        let may_remove = purpose == Purpose::Write || !self.is_frozen();
-        if !is_replay && self.table(key).entry(place).deadline().is_some_and(|at| at < now) {
+        let (now, sees_expired) = (self.expiry_time(), self.ignores_deadlines());
+        // In an import, what a write found missing must be gone for the log and the replicas too.
+        let Rules { importing, replica, paused, .. } = *self.held.rules;
+        let is_logged_read = importing && self.running.writes && !replica && !paused;
+        let may_remove = purpose == Purpose::Write || !self.is_frozen() || is_logged_read;
+        if !sees_expired && self.table(key).entry(place).deadline().is_some_and(|at| at < now) {
             if may_remove {
                 self.held.stats.expired_keys.add(1);
                 self.drop_key(key, place, Class::Expired, "expired");
@@ -42,7 +46,7 @@ impl Keyspace<'_> {
             return None;
         }
         let Some(hash) = self.hash_at(key, place) else { return Some(place) };
-        hash.hide_before(if is_replay { i64::MIN } else { now });
+        hash.hide_before(if sees_expired { i64::MIN } else { now });
         let (live, due) = (hash.len(), hash.stored_len() - hash.len());
         if live == 0 && !may_remove {
             // A command with an earlier time must not find a hash without fields.
@@ -99,7 +103,7 @@ impl Keyspace<'_> {
     /// A hash may hide what is not due for this command, if an earlier one ran at a later time.
     #[inline]
     pub(super) fn before_hash_edit(&mut self, key: Key, place: Place) {
-        let now = if self.is_replay() { i64::MIN } else { self.expiry_time() };
+        let now = if self.ignores_deadlines() { i64::MIN } else { self.expiry_time() };
         if let Some(hash) = self.hash_at(key, place).filter(|hash| hash.len() < hash.stored_len()) {
             hash.hide_before(now);
         }

@@ -226,12 +226,18 @@ impl Keyspace<'_> {
     /// Whether this server must not delete keys of its own accord.
     #[inline]
     pub(super) fn is_frozen(&self) -> bool {
-        self.held.rules.replica || self.held.rules.paused
+        self.held.rules.replica | self.held.rules.paused | self.held.rules.importing
     }
 
-    /// Whether setting this deadline deletes at once. A replay leaves that to a later DEL.
+    /// Whether the client sees keys and fields that are past their deadlines.
+    #[inline]
+    pub(super) fn ignores_deadlines(&self) -> bool {
+        self.is_replay() || self.held.rules.importing && self.mode.is(Is::ImportSource)
+    }
+
+    /// Whether setting this deadline deletes at once. A replay or an import leaves that to a later DEL.
     #[inline]
     pub(crate) fn is_past(&self, deadline: i64) -> bool {
-        deadline <= self.now() && !self.is_replay()
+        deadline <= self.now() && !self.is_replay() && !self.held.rules.importing
     }
 }

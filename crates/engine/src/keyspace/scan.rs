@@ -36,7 +36,7 @@ impl Keyspace<'_> {
         mut visit: impl FnMut(Met),
     ) -> u64 {
         let (db, keys_in_view) = (self.mode.db(), self.db_size().max(1) as u64);
-        let now = if self.is_replay() { i64::MIN } else { self.expiry_time() };
+        let now = if self.ignores_deadlines() { i64::MIN } else { self.expiry_time() };
         let (mut step, mut expired) = (Vec::<(Key, Entry)>::new(), OwnedArgs::default());
         let (mut from, mut next) = ((cursor >> CURSOR_BITS == 0).then_some(cursor << SHIFT), 0);
         while let Some(first) = from.filter(|_| next == 0) {

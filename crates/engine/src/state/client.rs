@@ -30,6 +30,8 @@ pub enum Is {
     /// CLIENT CACHING was sent, for the next command or transaction.
     Caching,
     NoTouch,
+    /// It copies data from another server: in import mode no key is expired for it.
+    ImportSource,
     RepliesOff,
     /// CLIENT REPLY SKIP was the last command.
     SkippingReply,

@@ -34,6 +34,8 @@ pub struct Rules {
     pub replica_evicts: bool,
     /// While writes are paused, nothing is deleted for expiry or evicted.
     pub paused: bool,
+    /// The same holds in import mode, in which a full server refuses writes.
+    pub importing: bool,
     pub active_expiry: bool,
     /// Whether any client tracks keys, or monitors commands. The engine sets these.
     pub tracking: bool,
@@ -61,6 +63,7 @@ impl Default for Rules {
             replica: false,
             replica_evicts: false,
             paused: false,
+            importing: false,
             active_expiry: true,
             tracking: false,
             monitoring: false,

@@ -208,3 +208,16 @@ fn a_replica_reclaims_what_its_own_clients_gave_a_deadline_and_nothing_else() {
     cli.upkeep();
     assert_eq!(cli.effects(), ["DEL source"]);
 }
+
+#[test]
+fn an_import_keeps_expired_keys_until_a_write_depends_on_their_absence() {
+    let mut cli = Cli::new();
+    cli.configure(|rules| rules.importing = true);
+    cli.call("SADD source a");
+    cli.call("PEXPIREAT source 1");
+    cli.upkeep();
+    assert_eq!([cli.call("EXISTS source"), cli.call("DBSIZE")], ["(integer) 0", "(integer) 1"]);
+    cli.effects();
+    assert_eq!(cli.call("SUNIONSTORE copy source"), "(integer) 0");
+    assert_eq!(cli.effects(), ["DEL source"]);
+}

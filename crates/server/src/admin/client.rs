@@ -64,6 +64,9 @@ pub const CLIENT: AdminCommand = Command::container(
             "Gives the id of the client that invalidations are sent to.",
         ),
         entry("client|id", 2, Scope::Connection, id).doc("5.0.0", "", "Gives the connection's id."),
+        entry("client|import-source", 3, Scope::Connection, import_source)
+            .flags(&[AltersMode])
+            .doc("8.1.0", "ON|OFF", "Lets the connection see expired keys, in import mode."),
         entry("client|info", 2, Scope::Globals, list::info).doc(
             "6.2.0",
             "",
@@ -202,6 +205,21 @@ fn set_capabilities(
     if args.any(|name| name.eq_ignore_ascii_case(b"redirect")) {
         Peer::of(db.client()).follows_redirects.store(true, Relaxed);
     }
+    reply.ok();
+    Ok(())
+}
+
+fn import_source(
+    server: &Server,
+    db: &mut Executor,
+    args: &mut Args,
+    reply: &mut Reply,
+) -> Result<()> {
+    let is_on = on_or_off(args)?;
+    if is_on && !server.settings.get().import_mode {
+        return Err(Error::fixed("ERR Server is not in import mode"));
+    }
+    db.set_mode(db.mode().with(Is::ImportSource, is_on));
     reply.ok();
     Ok(())
 }

@@ -138,6 +138,7 @@ table! {
         hash_seed: Option<Vec<u8>> = "", optional(bytes), [Immutable, Hidden, Sensitive];
         maxmemory: u64 = "0", memory_or_share;
         maxmemory_policy: Policy = "noeviction", from_str;
+        import_mode: bool = "no", yes_no;
         maxmemory_samples: usize = "5", int(1, 64);
         maxmemory_clients: ClientMemory = "0", ClientMemory::parse;
         disable_thp: bool = "yes", yes_no, [Immutable];
@@ -331,7 +332,6 @@ table! {
         enable_debug_assert = "no", yes_no, [Hidden, Immutable];
         events_per_io_thread = "2", bytes, [Hidden];
         extended_redis_compatibility = "no", yes_no, [Hidden];
-        import_mode = "no", only("no", "Shardwell has no import mode"), [Hidden];
         io_threads_always_active = "no", yes_no, [Hidden];
         min_io_threads_avoid_copy_reply = "7", number(0, INT), [Hidden];
         min_string_size_avoid_copy_reply = "16384", number(0, INT), [Hidden];

@@ -209,3 +209,18 @@ fn a_replica_redirects_the_clients_that_ask_for_it() {
     plain.must("REPLICAOF NO ONE");
     capable.must("SET k v");
 }
+
+#[test]
+fn only_an_import_source_sees_expired_keys() {
+    let server = start("");
+    let (mut source, mut other) = (server.client(), server.client());
+    assert!(source.call("CLIENT IMPORT-SOURCE ON").is_error("ERR Server is not in import mode"));
+    source.must("CONFIG SET import-mode yes");
+    source.must("CLIENT IMPORT-SOURCE ON");
+    source.pipeline(["SET k 1 PXAT 1", "HSET h a 1 b 2", "HPEXPIREAT h 1 FIELDS 1 a"]);
+    assert!(other.call("GET k").is_null() && other.call("HLEN h") == 1);
+    assert!(source.call("INCR k") == 2 && source.call("HLEN h") == 2);
+    assert_eq!(source.call("KEYS k"), ["k"]);
+    source.must("CONFIG SET import-mode no");
+    wait_until("the key expires", || other.call("DBSIZE") == 1);
+}

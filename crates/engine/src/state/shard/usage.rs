@@ -52,7 +52,7 @@ impl MemoryUsage {
     pub(crate) fn is_exhausted(&self, rules: &Rules) -> bool {
         rules.maxmemory > 0
             && self.bytes().max(SMALLEST_ENTRY_BYTES) > rules.maxmemory
-            && self.evictable() == 0
+            && (self.evictable() == 0 || rules.importing)
     }
 
     pub(crate) fn overrun_from(rules: &Rules) -> usize {
@@ -63,6 +63,7 @@ impl MemoryUsage {
     pub(crate) fn is_overrun(&self, rules: &Rules) -> bool {
         rules.maxmemory > 0
             && (!rules.replica || rules.replica_evicts)
+            && !rules.importing
             && self.bytes() > Self::overrun_from(rules)
             && self.evictable() > 0
     }

@@ -40,6 +40,7 @@ pub fn flags(client: &Client, globals: Option<&Globals>) -> String {
         ('U', peer.address.ends_with(":0")),
         ('r', mode.is(Is::ReadOnly)),
         ('e', peer.no_evict.load(Relaxed)),
+        ('I', mode.is(Is::ImportSource)),
         ('T', mode.is(Is::NoTouch)),
     ];
     let flags: String = flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).collect();
