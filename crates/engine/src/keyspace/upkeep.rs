@@ -76,7 +76,9 @@ impl Keyspace<'_> {
 
     fn may_evict(&self) -> bool {
         let rules = &*self.held.rules;
-        !rules.paused && if rules.replica { rules.replica_evicts } else { !self.is_replay() }
+        !rules.paused
+            && !rules.importing
+            && if rules.replica { rules.replica_evicts } else { !self.is_replay() }
     }
 
     /// Evicts towards the limit, but not much over `most_bytes`. Returns whether to go on.
