@@ -20,7 +20,7 @@ pub type Command = Vec<Vec<u8>>;
 const JUNK: [&str; 7] = ["", "junk", "-1", "-1.5", "nan", "1 ", "99999999999999999999x"];
 
 /// The families of commands that Redis 7.4 lacks, which are made only on request.
-const LATER_FAMILIES: [&str; 3] = ["redis8", "array", "valkey9"];
+const LATER_FAMILIES: [&str; 4] = ["redis8", "array", "valkey9", "shardwell"];
 
 /// Its commands break the invariant for replies, so it too is made only on request.
 const SESSION_FAMILY: &str = "session";
@@ -69,7 +69,8 @@ impl Generator {
         names.filter(|name| !LATER_FAMILIES.contains(name) && *name != SESSION_FAMILY).collect()
     }
 
-    /// Keeps to these families: any of [`Generator::family_names`], `redis8`, `array` and `valkey9`.
+    /// Keeps to these families: any of [`Generator::family_names`], `redis8`, `array`, `valkey9`
+    /// and `shardwell`.
     #[track_caller]
     pub fn families(mut self, names: &[&str]) -> Generator {
         let known = [&Generator::family_names()[..], &LATER_FAMILIES].concat();
@@ -80,7 +81,7 @@ impl Generator {
         self
     }
 
-    /// Adds the commands that Shardwell takes from Redis 8 and Valkey 9.
+    /// Adds the commands that Shardwell takes from Redis 8 and Valkey 9, and its own.
     pub fn later_commands(mut self) -> Generator {
         self.families.extend(find_families(&LATER_FAMILIES));
         self

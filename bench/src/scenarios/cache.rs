@@ -1,10 +1,10 @@
-//! Expiry and eviction.
+//! Expiry, invalidation and eviction.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use shardwell_rig::Server;
+use shardwell_rig::{Client, Server, words};
 
 use super::{Figure, ONE_CORE, Scenario, lower, per_cpu_second};
 use crate::load::{Keys, Load, Request, only, set_line};
@@ -16,6 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("expiry-rare", Layout::Shared, rare),
         Scenario::new("expiry-100k", ONE_CORE, |trial| all_due(trial, MILLION / 10)),
         Scenario::new("expiry-1m", ONE_CORE, |trial| all_due(trial, MILLION)).long(),
+        Scenario::new("unlink-pattern", Layout::Shared, unlink_pattern).long(),
         Scenario::new("evicting", ONE_CORE, evicting),
         Scenario::new("misses-lru", Layout::Shared, |trial| misses(trial, "allkeys-lru")).long(),
         Scenario::new("misses-best-policy", Layout::Shared, |trial| {
@@ -82,6 +83,48 @@ fn all_due(trial: &Trial, keys: u64) -> Result<Vec<Figure>> {
         lower("ms until all are gone", gone_ms),
         lower("another client's p99.9, ms", probe.stop()?.latency_ms(99.9)),
     ])
+}
+
+/// A million of five million keys go, by UNLINKMATCH or by the quickest loop that a peer allows.
+fn unlink_pattern(trial: &Trial) -> Result<Vec<Figure>> {
+    let (server, doomed) = (trial.start(""), trial.scaled(MILLION));
+    trial.fill(&server, 4 * doomed, "")?;
+    trial.sweep(only("SET old:{n} {value}", VALUE_BYTES), 0, doomed).run(server.port())?;
+    let mut client = server.client();
+
+    let probe = trial.probe(only("GET other", 0), 10_000.0).start(server.port())?;
+    let start = Instant::now();
+    let removed = if trial.contender.is_peer {
+        scan_and_unlink(&mut client, "old:*")
+    } else {
+        client.must("UNLINKMATCH old:*").int()
+    };
+    let (took, report) = (start.elapsed(), probe.stop()?);
+    ensure!(removed == doomed as i64, "{removed} keys were removed");
+    Ok(vec![
+        lower("ms to remove 1M of 5M keys", took.as_secs_f64() * 1e3),
+        lower("another client's p99.9, ms", report.latency_ms(99.9)),
+    ])
+}
+
+/// Each page's UNLINK goes out together with the next SCAN.
+fn scan_and_unlink(client: &mut Client, pattern: &str) -> i64 {
+    let scan = |cursor: &str| words(&format!("SCAN {cursor} MATCH {pattern} COUNT 1000"));
+    let (mut removed, mut next) = (0, vec![scan("0")]);
+    while !next.is_empty() {
+        for reply in client.commands(&std::mem::take(&mut next)) {
+            let Some([cursor, keys]) = reply.as_items() else {
+                removed += reply.int();
+                continue;
+            };
+            if !keys.items().is_empty() {
+                let keys = keys.items().iter().map(|key| key.bytes().to_vec());
+                next.push([b"UNLINK".to_vec()].into_iter().chain(keys).collect());
+            }
+            next.extend((*cursor != "0").then(|| scan(&cursor.text())));
+        }
+    }
+    removed
 }
 
 fn evicting(trial: &Trial) -> Result<Vec<Figure>> {

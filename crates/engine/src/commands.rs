@@ -19,10 +19,11 @@ mod sort;
 mod stream;
 mod string;
 mod transaction;
+mod unlink_match;
 mod zset;
 
 use crate::exec::command::Family;
-use crate::exec::executor::Handlers;
+use crate::exec::executor::{BoundHandler, Handlers};
 use crate::exec::table::CommandTable;
 use crate::script::Scripts;
 use std::sync::Arc;
@@ -47,13 +48,17 @@ const FAMILIES: &[Family] = &[
     zset::FAMILY,
 ];
 
+/// Those that run other commands, or ask the host what their client may do.
+const BOUND_FAMILIES: &[Family<BoundHandler<()>>] =
+    &[sort::FAMILY, transaction::FAMILY, unlink_match::FAMILY];
+
 /// The engine's commands.
 pub fn command_table() -> CommandTable {
-    CommandTable::of(FAMILIES).with(&[sort::FAMILY, transaction::FAMILY]).with(&[script::FAMILY])
+    CommandTable::of(FAMILIES).with(BOUND_FAMILIES).with(&[script::FAMILY])
 }
 
 pub(crate) fn bind(handlers: &Handlers, scripts: &Arc<Scripts>) {
-    handlers.bind(&[sort::FAMILY, transaction::FAMILY], &());
+    handlers.bind(BOUND_FAMILIES, &());
     handlers.bind(&[script::FAMILY], Arc::clone(scripts));
 }
 

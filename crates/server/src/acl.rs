@@ -226,6 +226,11 @@ impl Acl {
         self.as_user(login, |user| user.may_read_all_keys(command, args, db))
     }
 
+    /// The patterns of the keys that such a command may change, unless that is all of them.
+    pub fn writable_keys(&self, login: &Login, call: &Call) -> Option<Vec<Vec<u8>>> {
+        self.as_user(login, |user| user.writable_keys(call.command, call.args, call.mode.db()))
+    }
+
     #[inline(never)]
     fn as_user<T>(&self, login: &Login, ask: impl FnOnce(&User) -> T) -> T {
         let epoch = self.epoch.load(Acquire);

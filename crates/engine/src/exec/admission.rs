@@ -19,6 +19,10 @@ pub trait AccessPolicy {
     /// Whether the client's ACL user may read every key.
     fn may_read_all_keys(&self, call: &Call) -> bool;
 
+    /// The patterns of the keys that the client's ACL user may change with a command that finds its
+    /// keys as it runs, unless that is all of them.
+    fn writable_keys(&self, call: &Call) -> Option<Vec<Vec<u8>>>;
+
     /// Whether it is a replica that refuses to serve data while its link is down.
     fn is_stale(&self) -> bool;
 
@@ -40,6 +44,10 @@ impl AccessPolicy for Unrestricted {
 
     fn may_read_all_keys(&self, _: &Call) -> bool {
         true
+    }
+
+    fn writable_keys(&self, _: &Call) -> Option<Vec<Vec<u8>>> {
+        None
     }
 
     fn is_stale(&self) -> bool {

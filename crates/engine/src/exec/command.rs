@@ -64,6 +64,9 @@ pub enum Scope {
     Script,
     /// Every shard, but one at a time: see [`Command::by_shard`].
     EachShard(ByShard),
+    /// Every shard, each by itself and in slices, with other commands between. Inside a transaction
+    /// or a script it has everything, and runs to its end. Its reply is a count.
+    Slices,
     /// Only its connection. It runs as soon as it is planned.
     Connection,
     /// Only the globals: subscriptions, tracking, scripts.

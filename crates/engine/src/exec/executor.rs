@@ -2,8 +2,11 @@
 
 mod dispatch;
 mod redirects;
+mod slices;
 mod split;
 mod waiters;
+
+pub(crate) use slices::SLICE_NANOS;
 
 use super::admission::Call;
 use super::command::{Command, Family, Scope};
@@ -99,6 +102,12 @@ impl<'a> Executor<'a> {
     pub(crate) fn may_read_all_keys(&self, args: &Args) -> bool {
         let command = self.commands().all()[self.running.command_id];
         self.host.policy.may_read_all_keys(&self.describe(command, args, self.caller()))
+    }
+
+    /// See [`AccessPolicy::writable_keys`](crate::AccessPolicy::writable_keys).
+    pub(crate) fn writable_keys(&self, args: &Args) -> Option<Vec<Vec<u8>>> {
+        let command = self.commands().all()[self.running.command_id];
+        self.host.policy.writable_keys(&self.describe(command, args, self.caller()))
     }
 
     /// Does about `budget_nanos` of upkeep on the shard in view. Returns whether more is due.

@@ -68,6 +68,26 @@ impl Keyspace<'_> {
         next
     }
 
+    /// Lists the `wanted` keys from the hash `first` on, in the order of their hashes, as far as one
+    /// segment of each table in view goes. Returns the hash at which to go on.
+    pub(crate) fn next_keys(
+        &self,
+        first: u64,
+        wanted: impl Fn(&[u8]) -> bool,
+        found: &mut OwnedArgs,
+    ) -> Option<u64> {
+        let tables = || self.held.shards.iter().map(|shard| &shard.dbs[self.mode.db()]);
+        let (last, mut keys) = (tables().map(|table| table.segment_end(first)).min()?, Vec::new());
+        for table in tables() {
+            let entries = table.places_in_segment(first, false).map(|place| table.entry(place));
+            let matches = entries.filter(|entry| wanted(entry.key())).map(|it| table.key_of(it));
+            keys.extend(matches.filter(|key| (first..=last).contains(&key.hash)));
+        }
+        keys.sort_by_key(|key| (key.hash, key.bytes));
+        keys.iter().for_each(|key| found.push(key.bytes));
+        last.checked_add(1)
+    }
+
     /// Whether expired keys that may not be removed could be all that the database has in view.
     pub(crate) fn may_have_only_hidden_keys(&self) -> bool {
         let mut tables = self.held.shards.iter().map(|shard| &shard.dbs[self.mode.db()]);

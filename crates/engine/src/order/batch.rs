@@ -66,7 +66,7 @@ pub(super) enum Keep {
     /// Its 0 or 1 is added to a sum, which the last addend sends.
     Addend,
     LastAddend,
-    /// One shard's share of a reply, which the last of them merges.
+    /// One shard's share of a reply, which the last of them merges. A slice has an empty one.
     Share,
     LastShare,
 }
@@ -206,6 +206,7 @@ pub struct Batch {
     pub(super) lends: Vec<Lend>,
     pub(super) arrivals: Vec<Mutex<Arrivals>>,
     pub(super) has_wide_ops: bool,
+    pub(super) has_slices: bool,
     /// Where each op stands in the order, if that is not as planned.
     pub(super) ranks: Vec<u32>,
     pub(super) uses_globals: bool,
@@ -344,7 +345,7 @@ impl Batch {
         self.lends.clear();
         self.arrivals.clear();
         self.ranks.clear();
-        self.has_output_limits = false;
+        (self.has_output_limits, self.has_slices) = (false, false);
         self.other_writes.clear();
         self.other_writes.shrink_to(KEEP_BYTES / 16);
         self.merged_effects.clear();

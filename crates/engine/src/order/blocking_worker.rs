@@ -65,6 +65,7 @@ impl BlockingWorker {
             self.worker.recycle(batch);
             match planned.stop {
                 Stop::Barrier if planned.end == 0 => is_barrier = true,
+                Stop::Unfinished if planned.end == 0 => {}
                 Stop::Drained if planned.end == 0 && may_run && window < input.len() => window *= 4,
                 _ => return progress,
             }

@@ -57,7 +57,7 @@ impl Batch {
         let header = |count: usize| count.ilog10() as usize + ARRAY_OF_ONE;
         for pieces in self.ops[ops].chunk_by(|_, next| next.command.is_some() && !next.counts) {
             let (first, sum): (_, usize) = (&pieces[0], lengths.by_ref().take(pieces.len()).sum());
-            let Some(command) = first.command else { continue };
+            let Some(command) = first.command.filter(|_| first.counts) else { continue };
             let reply_bytes = match first.keep {
                 Keep::Element => header(pieces.len()) + sum - pieces.len() * ARRAY_OF_ONE,
                 Keep::Share => sum,

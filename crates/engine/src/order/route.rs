@@ -9,10 +9,11 @@ use super::footprint::{Footprint, FoundKey};
 use crate::data::key::{first_hash_of, shard_of};
 use crate::data::slot::slot_of;
 use crate::exec::command::{Command, Flag, Join, Scope};
-use crate::state::client::{Context, Is, SharedUnit};
+use crate::state::client::{Context, Is, SharedUnit, Walk};
 use crate::state::slot_map::SlotMap;
 use shardwell_resp::Reply;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A command with more keys than this runs as one, so that it is timed and shows in the slow log.
 const MAX_SPLIT_KEYS: usize = 1024;
@@ -239,12 +240,28 @@ impl Batch {
         let first_op = self.ops.len();
         for shard in 0..self.shards {
             let keep = if shard + 1 == self.shards { Keep::LastShare } else { Keep::Share };
-            self.push_op(request.command, request.spans.clone(), None, shard, keep);
-            let steps = &mut self.parts[shard].get_mut().steps;
-            steps.last_mut().expect("it was just added").hash = first_hash_of(shard, self.shards);
-            self.ops[first_op + shard].counts = shard == 0;
+            self.push_share(request, shard, keep, shard == 0);
         }
         self.join_unit(first_op);
+    }
+
+    /// Adds one op for each shard that a walk has yet to finish. Only its first op counts as a call.
+    pub(super) fn route_slices(&mut self, request: &Request, walk: &Arc<Walk>, is_first: bool) {
+        let outer = self.contexts.last().expect("a segment starts with one");
+        let context = Context::new(&outer.client, outer.mode);
+        self.contexts.push(Context { walk: Some(Arc::clone(walk)), ..context });
+        for shard in walk.unfinished_shards() {
+            self.push_share(request, shard, Keep::Share, is_first && shard == 0);
+        }
+        // However little the other threads have to do, each should take its shard's slice.
+        (self.has_slices, self.is_alone) = (true, false);
+    }
+
+    fn push_share(&mut self, request: &Request, shard: usize, keep: Keep, counts: bool) {
+        self.push_op(request.command, request.spans.clone(), None, shard, keep);
+        let (steps, last) = (&mut self.parts[shard].get_mut().steps, self.ops.len() - 1);
+        steps.last_mut().expect("it was just added").hash = first_hash_of(shard, self.shards);
+        self.ops[last].counts = counts;
     }
 
     /// Adds one op for each key, with the command's name, that key and the arguments after it.

@@ -6,7 +6,7 @@
 use super::batch::{Batch, Part};
 use super::engine::Engine;
 use super::ops::run_ops;
-use crate::exec::executor::Executor;
+use crate::exec::executor::{Executor, SLICE_NANOS};
 use crate::exec::host::Host;
 use crate::keyspace::{Holdings, Keyspace};
 use crate::state::client::{Position, Push};
@@ -26,6 +26,9 @@ pub(super) struct Runner<'a> {
 impl Runner<'_> {
     /// How long [`Runner::run_part`] should take, going by the shard's recent commands.
     pub fn expected_nanos(&self, batch: &Batch, shard: &Shard) -> u64 {
+        if batch.has_slices {
+            return SLICE_NANOS;
+        }
         let part = batch.parts[shard.number].lock();
         (part.steps_before(batch.next_lend_op(shard.number, &part)) - part.done) as u64
             * shard.nanos_per_step

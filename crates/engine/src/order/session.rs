@@ -7,7 +7,7 @@ use super::batch::{Awaited, Task};
 use super::engine::Engine;
 use super::shard_set::ShardSet;
 use crate::data::key::shard_of;
-use crate::state::client::{Client, Is, Mode, Position, Transaction, Wait, Watch};
+use crate::state::client::{Client, Is, Mode, Position, Transaction, Wait, Walk, Watch};
 use hashbrown::HashSet;
 use shardwell_resp::Reply;
 use std::sync::Arc;
@@ -33,6 +33,8 @@ pub struct Session {
     pub(super) has_overflowed: bool,
     /// The keys that the sequencer counts as awaited for its blocking command.
     pub(super) awaits: Vec<Awaited>,
+    /// Present while its next request has run in part.
+    pub(super) walk: Option<Arc<Walk>>,
 }
 
 impl Session {
@@ -47,6 +49,7 @@ impl Session {
             output_limit: 0,
             has_overflowed: false,
             awaits: Vec::new(),
+            walk: None,
         }
     }
 

@@ -52,6 +52,8 @@ pub enum Stop {
     Barrier,
     /// The next request must wait for a pause, or a busy script, to end.
     Held,
+    /// A slice of the next request was planned. Offer it again once the connection is idle.
+    Unfinished,
 }
 
 pub struct Planned {
@@ -255,6 +257,10 @@ impl Worker {
             let has_earlier_ops = batch.ops.len() > first_op;
             match self.admit(batch, session, spans, has_earlier_ops, host) {
                 Err(stop) => break stop,
+                Ok(admitted) if session.walk.is_some() => {
+                    last_command = admitted.command;
+                    break Stop::Unfinished;
+                }
                 Ok(admitted) => {
                     requests += 1;
                     (at, last_command, may_wait) =

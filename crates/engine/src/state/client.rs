@@ -3,12 +3,14 @@
 mod context;
 mod pushes;
 mod waiter;
+mod walk;
 mod watch;
 
 pub use context::Caller;
 pub(crate) use context::{Context, SharedUnit, Transaction};
 pub(crate) use pushes::{Position, Push, PushQueue};
 pub(crate) use waiter::{Waiter, Waiters};
+pub(crate) use walk::{Progress, Walk};
 pub(crate) use watch::Watch;
 
 use parking_lot::Mutex;

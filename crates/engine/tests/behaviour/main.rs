@@ -21,4 +21,5 @@ mod sort;
 mod stream;
 mod string;
 mod transaction;
+mod unlink_match;
 mod zset;

@@ -75,7 +75,7 @@ fn a_ttl_counts_from_when_its_command_runs() {
     let mut world = World::new(3, 1, 1, Rules::default(), 1);
     let lines = ["SET lock 1 PX 700", "PTTL lock", "MULTI", "PSETEX a 9 1", "PSETEX b 9 1", "EXEC"];
     world.stamp(0, 10_000, &Step::of(&[(0, &lines)]));
-    world.clock.nanos += 1_000_000_000;
+    *world.clock.nanos.get_mut() += 1_000_000_000;
     world.run_to_the_end();
     assert!(world.take_output(0).starts_with("+OK :700 "));
     assert_eq!(world.call(0, 11_001, &["PTTL lock", "PTTL a", "PTTL b"]), ":699 :8 :8");

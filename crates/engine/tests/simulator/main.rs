@@ -4,6 +4,7 @@
 mod lends;
 mod limits;
 mod schedules;
+mod slices;
 mod world;
 
 use fastrand::Rng;
@@ -51,7 +52,10 @@ fn requests(seed: u64, scenario: Scenario) -> Vec<VecDeque<Vec<u8>>> {
             let name = String::from_utf8_lossy(&command[0]).to_uppercase();
             in_transaction =
                 name == "MULTI" || in_transaction && name != "EXEC" && name != "DISCARD";
-            !(in_transaction && (name.contains("RAND") || name == "SPOP"))
+            // Outside one, each shard removes its own keys, so they are notified shard by shard.
+            let is_sliced = !in_transaction && name == "UNLINKMATCH";
+            !(in_transaction && (name.contains("RAND") || name == "SPOP")
+                || is_sliced && scenario.notifies)
         };
         generator
             .batch(COMMANDS_EACH)

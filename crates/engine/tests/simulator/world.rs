@@ -7,6 +7,7 @@ use shardwell_engine::{
 };
 use shardwell_resp::Reply;
 use shardwell_rig::{encode, words};
+use std::cell::Cell;
 use std::sync::{Arc, LazyLock, Mutex};
 
 static COMMANDS: LazyLock<CommandTable> = LazyLock::new(command_table);
@@ -37,7 +38,9 @@ impl Step {
 #[derive(Default)]
 pub struct Time {
     now_ms: i64,
-    pub nanos: u64,
+    pub nanos: Cell<u64>,
+    /// How far each reading moves it on.
+    pub tick_nanos: u64,
 }
 
 impl Clock for Time {
@@ -46,7 +49,7 @@ impl Clock for Time {
     }
 
     fn nanos(&self) -> u64 {
-        self.nanos
+        self.nanos.replace(self.nanos.get() + self.tick_nanos)
     }
 }
 

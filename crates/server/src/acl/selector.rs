@@ -238,6 +238,11 @@ impl Selector {
         self.any_key_pattern(|pattern| pattern.read && pattern.glob == b"*")
     }
 
+    pub(super) fn writable_keys(&self) -> Option<Vec<Vec<u8>>> {
+        let patterns = self.keys.as_ref()?.iter().filter(|pattern| pattern.write);
+        Some(patterns.map(|pattern| pattern.glob.clone()).collect())
+    }
+
     fn any_key_pattern(&self, suits: impl Fn(&KeyPattern) -> bool) -> bool {
         self.keys.as_ref().is_none_or(|patterns| patterns.iter().any(suits))
     }

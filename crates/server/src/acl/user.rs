@@ -182,6 +182,16 @@ impl User {
         })
     }
 
+    pub(super) fn writable_keys(
+        &self,
+        command: &Command,
+        args: &Args,
+        db: usize,
+    ) -> Option<Vec<Vec<u8>>> {
+        let selectors = self.selectors.iter().filter(|it| it.check(command, args, db).is_ok());
+        Some(selectors.map(Selector::writable_keys).collect::<Option<Vec<_>>>()?.concat())
+    }
+
     pub fn allows_channel(&self, channel: &[u8], is_pattern: bool) -> bool {
         self.selectors.iter().any(|selector| selector.allows_channel(channel, is_pattern))
     }

@@ -56,6 +56,13 @@ impl AccessPolicy for Runtime {
             )
     }
 
+    fn writable_keys(&self, call: &Call) -> Option<Vec<Vec<u8>>> {
+        if call.mode.is(Is::Primary) {
+            return None;
+        }
+        self.acl.writable_keys(&Peer::of(call.client).login, call)
+    }
+
     fn is_stale(&self) -> bool {
         self.replication.is_stale()
     }

@@ -33,9 +33,14 @@ impl Executor<'_> {
         shard: usize,
         counts: bool,
     ) {
+        // The share that counts as the call is timed as one.
+        let began = (!counts && !command.has(Flag::Fast)).then(|| self.host.clock.nanos());
         self.only_shard = Some(shard);
         self.execute_op(command, args, reply, counts);
         self.only_shard = None;
+        if let Some(began) = began {
+            self.stats().commands[command.id].nanos.add(self.host.clock.nanos() - began);
+        }
     }
 
     pub(super) fn run_by_shard(

@@ -11,7 +11,7 @@ use crate::keyspace::{Holdings, Keyspace};
 use crate::order::batch::{Batch, Op};
 use crate::order::route::Request;
 use crate::order::session::Session;
-use crate::state::client::{Caller, Is};
+use crate::state::client::{Caller, Is, Walk};
 use crate::state::slot_map::Service;
 use crate::state::stamp::Stamp;
 use std::ops::Range;
@@ -38,7 +38,8 @@ impl From<Error> for Refusal {
 }
 
 impl Worker {
-    /// On `Err` nothing has changed, and the request must be planned again later.
+    /// On `Err` nothing has changed, and the request must be planned again later. So must one that
+    /// runs in slices, each of which is checked as a command is.
     pub(super) fn admit(
         &mut self,
         batch: &mut Batch,
@@ -55,11 +56,14 @@ impl Worker {
             commands.lookup(&args)
         };
         let command = found.as_ref().ok().copied();
+        let finished = session.walk.take_if(|walk| walk.is_finished());
         let checked = found.map_err(Refusal::from).and_then(|command| {
             let is_silent = is_silent(session) && !command.has(Flag::AlwaysReplies);
             let request = Request { command, spans, is_silent };
-            let is_moving = self.check(batch, session, &request, has_earlier_ops, host)?;
-            batch.rules.checks_slots |= is_moving;
+            if finished.is_none() {
+                let is_moving = self.check(batch, session, &request, has_earlier_ops, host)?;
+                batch.rules.checks_slots |= is_moving;
+            }
             Ok(request)
         });
         let was_skipping = session.mode.is(Is::SkippingReply);
@@ -73,9 +77,16 @@ impl Worker {
                 self.redirect(batch, session, command, &error);
                 Admitted::default()
             }
+            Ok(request) if let Some(walk) = finished => {
+                batch.answer(request.is_silent, |reply| reply.count(walk.count()));
+                Admitted::default()
+            }
             Ok(request) => self.dispatch(batch, session, &request, host),
         };
         admitted.command = command;
+        if session.walk.is_some() {
+            return Ok(admitted);
+        }
 
         // CLIENT REPLY SKIP, CLIENT CACHING and ASKING are for the next command only.
         let is_client_command = command.is_some_and(|command| command.name.starts_with("client|"));
@@ -177,7 +188,7 @@ impl Worker {
                         Control::Multi | Control::Discard | Control::Unwatch | Control::Quit
                     )
             );
-            if !command.has(Flag::AllowBusy) && !mode.is(Is::Primary) {
+            if !command.has(Flag::AllowBusy) && !mode.is(Is::Primary) && session.walk.is_none() {
                 return Err(busy.clone().into());
             } else if !is_local || mode.is(Is::Primary) {
                 return Err(Refusal::NotYet(Stop::Held));
@@ -230,6 +241,7 @@ impl Worker {
         } else if let Some(queue) = &mut session.transaction {
             queue.is_aborted = true;
         }
+        session.walk = None;
         self.stats.reject(command.map(|command| command.id), error);
         batch.answer(is_silent(session), |reply| reply.error(error.as_bytes()));
     }
@@ -258,7 +270,12 @@ impl Worker {
                 ends_segment |= self.control(batch, session, request, control)
             }
             Scope::Globals => batch.route_to_globals(request),
-            Scope::Everything | Scope::Barrier => batch.route_everywhere(request),
+            Scope::Slices if !session.mode.is(Is::Primary) => {
+                let is_first = session.walk.is_none();
+                let walk = session.walk.get_or_insert_with(|| Walk::new(batch.shards).into());
+                batch.route_slices(request, walk, is_first);
+            }
+            Scope::Slices | Scope::Everything | Scope::Barrier => batch.route_everywhere(request),
             scope => {
                 let awaited = batch.awaits.len();
                 batch.route_by_keys(request, scope, &self.engine, &mut self.footprint);

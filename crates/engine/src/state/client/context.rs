@@ -1,5 +1,6 @@
 //! What a running command knows of its connection.
 
+use super::walk::Walk;
 use super::watch::Watch;
 use super::{Client, Mode};
 use crate::data::args::OwnedArgs;
@@ -50,10 +51,13 @@ pub(crate) struct Context {
     /// For an EXEC, its commands.
     pub transaction: Option<Box<Transaction>>,
     pub unit: Option<SharedUnit>,
+    /// For a slice of a command, that command's progress.
+    pub walk: Option<Arc<Walk>>,
 }
 
 impl Context {
     pub fn new(client: &Arc<Client>, mode: Mode) -> Self {
-        Self { client: Arc::clone(client), mode, watch: None, transaction: None, unit: None }
+        let client = Arc::clone(client);
+        Self { client, mode, watch: None, transaction: None, unit: None, walk: None }
     }
 }

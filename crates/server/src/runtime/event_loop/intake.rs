@@ -149,7 +149,7 @@ impl EventLoop {
                     connection.peer().is_held.store(true, Relaxed);
                     self.held.push(token);
                 }
-                Stop::Drained | Stop::Yielded => {}
+                Stop::Drained | Stop::Yielded | Stop::Unfinished => {}
             }
         } else if connection.input.is_readable() {
             // A client may write all its requests before it reads any reply, or hang up while blocked.
