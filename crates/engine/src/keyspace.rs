@@ -22,6 +22,7 @@ mod write;
 pub(crate) use blocking::Block;
 pub(crate) use edit::Edit;
 pub(crate) use scan::{CURSOR_BITS, Met};
+pub(crate) use stats::Survey;
 pub use stats::{DbStats, ShardStats};
 pub(crate) use write::Ttl;
 
@@ -37,6 +38,7 @@ use crate::state::shard::Shard;
 use crate::state::side_effects::{SideEffects, Targets};
 use crate::state::stamp::Stamp;
 use crate::state::stats::Stats;
+use parking_lot::Mutex;
 use shardwell_resp::Shared;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -50,6 +52,7 @@ pub(crate) struct Holdings<'a> {
     pub shards: &'a mut [Box<Shard>],
     pub globals: Option<&'a mut Globals>,
     pub side_effects: &'a mut SideEffects,
+    pub survey: &'a Mutex<Survey>,
     pub stamp: Stamp,
     /// An argument that may be stored without a copy.
     pub long_argument: Option<&'a Shared>,
@@ -177,11 +180,20 @@ impl<'a> Keyspace<'a> {
 
     /// The same view at the same place, for another client. What it leaves unsettled must be absorbed.
     pub(crate) fn for_context<'b>(&'b mut self, context: &'b Context) -> Keyspace<'b> {
-        let Holdings { common, stats, rules, shards, globals, side_effects, stamp, .. } =
+        let Holdings { common, stats, rules, shards, globals, side_effects, survey, stamp, .. } =
             &mut self.held;
         let (globals, stamp, long_argument) = (globals.as_deref_mut(), *stamp, None);
-        let held =
-            Holdings { common, stats, rules, shards, globals, side_effects, stamp, long_argument };
+        let held = Holdings {
+            common,
+            stats,
+            rules,
+            shards,
+            globals,
+            side_effects,
+            survey,
+            stamp,
+            long_argument,
+        };
         Keyspace {
             place: self.place,
             unit: self.unit,

@@ -71,6 +71,8 @@ pub enum Scope {
     Connection,
     /// Only the globals: subscriptions, tracking, scripts.
     Globals,
+    /// The globals, and the statistics of every shard, which each gathers by itself at one instant.
+    Survey,
     /// Every shard and the globals.
     Everything,
     /// Everything, while no other command is being planned: for changing what planning relies on.

@@ -4,7 +4,8 @@ use super::{Keyspace, Met, Purpose};
 use crate::data::key::Key;
 use crate::data::store::{Sizes, Table};
 use crate::state::shard::Shard;
-use std::collections::BTreeSet;
+use parking_lot::MutexGuard;
+use std::collections::BTreeMap;
 
 /// What a key takes in its table.
 const SLOT_BYTES: usize = 8;
@@ -17,7 +18,12 @@ pub struct DbStats {
     /// The memory of the hash tables themselves.
     pub index_bytes: usize,
     pub sizes: Sizes,
+    deadline_sum: i128,
 }
+
+/// By shard, what a batch's shards have gathered for a command that runs with the globals alone.
+#[derive(Default)]
+pub(crate) struct Survey(BTreeMap<usize, (ShardStats, Vec<(usize, DbStats)>)>);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ShardStats {
@@ -45,6 +51,29 @@ pub struct KeyStats {
     pub encoding: &'static str,
 }
 
+impl DbStats {
+    fn of(table: &Table) -> Self {
+        Self {
+            keys: table.len(),
+            expires: table.volatile(),
+            average_ttl_ms: 0,
+            index_bytes: table.index_bytes(),
+            sizes: table.sizes().clone(),
+            deadline_sum: table.deadline_sum(),
+        }
+    }
+
+    fn add(&mut self, other: &Self, now: i64) {
+        self.keys += other.keys;
+        self.expires += other.expires;
+        self.index_bytes += other.index_bytes;
+        self.sizes = std::mem::take(&mut self.sizes).and(&other.sizes);
+        self.deadline_sum += other.deadline_sum;
+        let average_deadline = self.deadline_sum / self.expires.max(1) as i128;
+        self.average_ttl_ms = (average_deadline as i64).saturating_sub(now).max(0);
+    }
+}
+
 impl Keyspace<'_> {
     /// This is not a use of the key, and counts no hit.
     pub fn key_stats(&mut self, key: Key) -> Option<KeyStats> {
@@ -68,28 +97,33 @@ impl Keyspace<'_> {
         self.db_size() as f64 / seen.max(1) as f64
     }
 
-    /// The databases that have keys, by index.
-    pub fn databases_in_use(&self) -> Vec<(usize, DbStats)> {
-        let used = self.held.shards.iter().flat_map(|shard| shard.dbs.in_use_from(0));
-        let all = BTreeSet::from_iter(used).into_iter().map(|db| (db, self.db_stats(db)));
-        all.filter(|(_, stats)| stats.keys > 0).collect()
+    /// Adds the one shard in view to the batch's survey.
+    pub(crate) fn add_to_survey(&self) {
+        let gathered = (self.shard_stats()[0], self.databases_in_use());
+        self.held.survey.lock().0.insert(self.held.shards[0].number, gathered);
     }
 
-    pub fn db_stats(&self, db: usize) -> DbStats {
-        let tables = || self.held.shards.iter().map(|shard| &shard.dbs[db]);
-        let expires: usize = tables().map(Table::volatile).sum();
-        let average_deadline =
-            tables().map(Table::deadline_sum).sum::<i128>() / expires.max(1) as i128;
-        DbStats {
-            keys: tables().map(Table::len).sum(),
-            expires,
-            average_ttl_ms: (average_deadline as i64).saturating_sub(self.now()).max(0),
-            index_bytes: tables().map(Table::index_bytes).sum(),
-            sizes: tables().map(Table::sizes).fold(Sizes::default(), Sizes::and),
+    fn survey(&self) -> Option<MutexGuard<'_, Survey>> {
+        self.held.shards.is_empty().then(|| self.held.survey.lock())
+    }
+
+    /// The databases that have keys, by index.
+    pub fn databases_in_use(&self) -> Vec<(usize, DbStats)> {
+        let mut all = BTreeMap::<usize, DbStats>::new();
+        let mut add = |db: usize, part: &DbStats| all.entry(db).or_default().add(part, self.now());
+        if let Some(survey) = self.survey() {
+            survey.0.values().flat_map(|(_, dbs)| dbs).for_each(|(db, part)| add(*db, part));
         }
+        for shard in self.held.shards.iter() {
+            shard.dbs.in_use_from(0).for_each(|db| add(db, &DbStats::of(&shard.dbs[db])));
+        }
+        all.into_iter().filter(|(_, stats)| stats.keys > 0).collect()
     }
 
     pub fn shard_stats(&self) -> Vec<ShardStats> {
+        if let Some(survey) = self.survey() {
+            return survey.0.values().map(|(stats, _)| *stats).collect();
+        }
         let stats = |shard: &Shard| ShardStats {
             keys: shard.keys(),
             expires: shard.dbs.totals().volatile,

@@ -8,6 +8,7 @@ use crate::data::args::Args;
 use crate::data::key::KeyHasher;
 use crate::exec::command::Command;
 use crate::exec::executor::Executor;
+use crate::keyspace::Survey;
 use crate::state::client::Context;
 use crate::state::globals::Globals;
 use crate::state::rules::Rules;
@@ -66,7 +67,7 @@ pub(super) enum Keep {
     /// Its 0 or 1 is added to a sum, which the last addend sends.
     Addend,
     LastAddend,
-    /// One shard's share of a reply, which the last of them merges. A slice has an empty one.
+    /// One shard's share of a reply, which the last of them merges. Those of slices and surveys are empty.
     Share,
     LastShare,
 }
@@ -219,6 +220,7 @@ pub struct Batch {
     /// Scratch space.
     pub(super) spare_ops: Vec<Op>,
     pub(super) merged_effects: Effects,
+    pub(super) survey: Mutex<Survey>,
     pub(super) task: Mutex<Option<Task>>,
     pub(super) rules: Rules,
     pub(super) stamp: Stamp,

@@ -60,7 +60,7 @@ impl Batch {
             let Some(command) = first.command.filter(|_| first.counts) else { continue };
             let reply_bytes = match first.keep {
                 Keep::Element => header(pieces.len()) + sum - pieces.len() * ARRAY_OF_ONE,
-                Keep::Share => sum,
+                _ if pieces.iter().any(|piece| piece.keep == Keep::Share) => sum,
                 _ => sum / pieces.len(),
             };
             // Each shard's share has all the arguments.

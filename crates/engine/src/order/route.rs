@@ -257,6 +257,14 @@ impl Batch {
         (self.has_slices, self.is_alone) = (true, false);
     }
 
+    /// Adds an op for the globals, and one for each shard, which it will find to have run.
+    pub(super) fn route_survey(&mut self, request: &Request) {
+        let first_op = self.ops.len();
+        self.route_to_globals(request);
+        (0..self.shards).for_each(|shard| self.push_share(request, shard, Keep::Share, false));
+        self.join_unit(first_op);
+    }
+
     fn push_share(&mut self, request: &Request, shard: usize, keep: Keep, counts: bool) {
         self.push_op(request.command, request.spans.clone(), None, shard, keep);
         let (steps, last) = (&mut self.parts[shard].get_mut().steps, self.ops.len() - 1);

@@ -111,6 +111,7 @@ impl Runner<'_> {
             shards,
             globals,
             side_effects,
+            survey: &batch.survey,
             stamp: batch.stamp,
             long_argument: batch.long_argument.as_ref(),
         };

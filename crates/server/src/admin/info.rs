@@ -1,7 +1,7 @@
 //! INFO. The metrics port serves the same figures.
 //!
-//! Invariant: it runs with every shard, so its figures are those of one instant, and a field is
-//! one line whatever text went into it.
+//! Invariant: what it says of keys and their memory is of one instant, and a field is one line
+//! whatever text went into it.
 
 mod activity;
 mod keys;
@@ -27,7 +27,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub const INFO: AdminCommand = Command::bound("info", -1, info)
     .flags(&[Loading, Stale, Dangerous])
-    .scope(Scope::Everything)
+    .scope(Scope::Survey)
     .doc("1.0.0", "[section [section ...]]", "Reports the server's state and statistics.");
 
 /// Fields by name, in order.
@@ -78,7 +78,7 @@ const SECTIONS: &[(&str, bool, Fill)] = &[
     ("Keysizes", true, keys::sizes),
 ];
 
-/// The sections that any of `names` asks for, with their titles. Needs everything.
+/// The sections that any of `names` asks for, with their titles. Needs everything, or a survey.
 pub fn sections(
     server: &Server,
     db: &mut Executor,

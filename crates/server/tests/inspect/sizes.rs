@@ -65,4 +65,18 @@ fn info_names_the_commands_that_hold_more_than_one_shard() {
     assert_eq!(client.info("held_sort").unwrap(), "several=0,all=1");
     assert_eq!(client.info("held_rename"), None);
     assert!(client.info_int("commands_on_one_shard") >= 2);
+    assert_eq!(client.info("held_info"), None);
+}
+
+#[test]
+fn info_sees_the_keys_at_its_own_place_in_a_pipeline() {
+    let server = start("");
+    let info = "INFO keyspace keysizes";
+    let lines = ["MSET a 1 b 22 c 3 d 4", "RPUSH e x", "COPY e e DB 2", info, "FLUSHDB", info];
+    let replies = server.client().pipeline(lines.into_iter().chain(["MULTI", info, "EXEC"]));
+    let text = replies[3].text();
+    assert!(text.contains("db0:keys=5,") && text.contains("db2:keys=1,"), "{text}");
+    assert!(text.contains("db0_distrib_strings_sizes:1=3,2=1\r\n"), "{text}");
+    assert!(!replies[5].text().contains("db0"));
+    assert_eq!(replies[5], replies[8][0]);
 }

@@ -6,7 +6,7 @@
 use super::Executor;
 use crate::data::args::Args;
 use crate::data::error::{Error, Result};
-use crate::exec::command::{ByShard, Command, Flag};
+use crate::exec::command::{ByShard, Command, Flag, Scope};
 use shardwell_resp::Reply;
 
 impl ByShard {
@@ -33,6 +33,9 @@ impl Executor<'_> {
         shard: usize,
         counts: bool,
     ) {
+        if matches!(command.scope, Scope::Survey) {
+            return self.db.on_shard(shard, |db| db.add_to_survey());
+        }
         // The share that counts as the call is timed as one.
         let began = (!counts && !command.has(Flag::Fast)).then(|| self.host.clock.nanos());
         self.only_shard = Some(shard);

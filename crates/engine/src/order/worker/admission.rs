@@ -275,7 +275,14 @@ impl Worker {
                 let walk = session.walk.get_or_insert_with(|| Walk::new(batch.shards).into());
                 batch.route_slices(request, walk, is_first);
             }
-            Scope::Slices | Scope::Everything | Scope::Barrier => batch.route_everywhere(request),
+            Scope::Survey if batch.may_split() => {
+                // It runs after all of the batch's parts, and must not count later commands.
+                ends_segment = true;
+                batch.route_survey(request);
+            }
+            Scope::Slices | Scope::Survey | Scope::Everything | Scope::Barrier => {
+                batch.route_everywhere(request)
+            }
             scope => {
                 let awaited = batch.awaits.len();
                 batch.route_by_keys(request, scope, &self.engine, &mut self.footprint);
@@ -303,6 +310,7 @@ impl Worker {
             shards: &mut [],
             globals: None,
             side_effects: &mut local.side_effects,
+            survey: &batch.survey,
             stamp,
         };
         let args = batch.args(request.spans.clone(), &engine.hasher);

@@ -26,11 +26,12 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Needs everything.
+    /// Needs everything, or a survey.
     pub fn of(server: &Server, db: &mut Executor) -> Self {
-        let (used, lua) = (db.used_memory(), server.engine.scripts.stats());
+        let (shards, lua) = (db.shard_stats(), server.engine.scripts.stats());
         let tables: usize = db.databases_in_use().iter().map(|(_, it)| it.index_bytes).sum();
         let backlog = server.engine.memory.overhead();
+        let used = backlog + shards.iter().map(|shard| shard.bytes).sum::<usize>();
         Self {
             used,
             peak: server.observer.peak_memory(used),
@@ -40,7 +41,7 @@ impl Usage {
             scripts: lua.script_vm_bytes,
             functions: lua.function_vm_bytes,
             resident_at_start: server.observer.resident_at_start,
-            idle: db.shard_stats().iter().map(|shard| shard.idle_bytes).sum(),
+            idle: shards.iter().map(|shard| shard.idle_bytes).sum(),
             resident: process::resident_bytes(),
         }
     }
