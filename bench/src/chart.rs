@@ -1,31 +1,10 @@
 //! Draws a table's ratios as bars on a logarithmic axis, so that a loss looks as large as a win.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use argh::FromArgs;
+use anyhow::{Result, ensure};
 
 use crate::table::advantages;
-
-/// Print an SVG chart of the result tables in a Markdown file.
-#[derive(FromArgs)]
-#[argh(subcommand, name = "chart")]
-pub struct Chart {
-    #[argh(positional)]
-    markdown: PathBuf,
-}
-
-impl Chart {
-    pub fn run(self) -> Result<()> {
-        let text = std::fs::read_to_string(&self.markdown);
-        print!(
-            "{}",
-            draw(&text.with_context(|| format!("cannot read {}", self.markdown.display()))?)?
-        );
-        Ok(())
-    }
-}
 
 const WIDTH: usize = 900;
 const ROW_HEIGHT: usize = 18;

@@ -12,11 +12,11 @@ use argh::FromArgs;
 use shardwell_rig::Peer;
 
 use crate::options::{count, positive, seconds, server_binary};
-use crate::scenarios::{self, Figure, Scenario};
+use crate::scenarios::{self, Figure, Rivals, Scenario};
 use crate::table::{self, Row};
 use crate::trial::{Contender, Trial};
 
-/// Measure Shardwell beside Redis 8.8 and Valkey 9.1, and print a Markdown table.
+/// Measure Shardwell beside Redis 8.8 and Valkey 9.1, or memcached, and print a Markdown table.
 #[derive(FromArgs)]
 #[argh(subcommand, name = "compare")]
 pub struct Compare {
@@ -59,18 +59,16 @@ impl Compare {
         }
         ensure!(cores.len() >= 2, "the scenarios need two cores");
         ensure!(self.server.is_file(), "{} is missing", self.server.display());
-        let contenders = [
-            Contender { name: "Shardwell", binary: self.server.clone(), is_peer: false },
-            Contender { name: "Redis 8.8", binary: Peer::Redis88.binary(), is_peer: true },
-            Contender { name: "Valkey 9.1", binary: Peer::Valkey91.binary(), is_peer: true },
-        ];
-
-        let mut text = table::header(&contenders.each_ref().map(|contender| contender.name));
-        print!("{text}");
+        let (mut text, mut last_rivals) = (String::new(), None);
         let (start, mut failed) = (Instant::now(), Vec::new());
         for (index, scenario) in chosen.iter().enumerate() {
             let elapsed = start.elapsed().as_secs();
             eprintln!("[{}/{}, {elapsed} s] {}", index + 1, chosen.len(), scenario.name);
+            let contenders = self.contenders(scenario.rivals);
+            if last_rivals.replace(scenario.rivals) != Some(scenario.rivals) {
+                let names: Vec<_> = contenders.iter().map(|contender| contender.name).collect();
+                print!("{}{}", if index > 0 { "\n" } else { "" }, table::header(&names));
+            }
             let trial = Trial {
                 contender: &contenders[0],
                 peers: &contenders[1..],
@@ -96,6 +94,19 @@ impl Compare {
         }
         ensure!(failed.is_empty(), "these scenarios failed: {}", failed.join(", "));
         Ok(())
+    }
+
+    fn contenders(&self, rivals: Rivals) -> Vec<Contender> {
+        let ours = Contender { name: "Shardwell", binary: self.server.clone(), is_peer: false };
+        let peer = |name, binary| Contender { name, binary, is_peer: true };
+        match rivals {
+            Rivals::RedisAndValkey => vec![
+                ours,
+                peer("Redis 8.8", Peer::Redis88.binary()),
+                peer("Valkey 9.1", Peer::Valkey91.binary()),
+            ],
+            Rivals::Memcached => vec![ours, peer("memcached", "memcached".into())],
+        }
     }
 
     fn choose(&self, mut all: Vec<Scenario>) -> Result<Vec<Scenario>> {

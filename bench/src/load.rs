@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Load {
     /// Requests and their weights.
     pub mix: Vec<(usize, Request)>,
+    /// What a connection asks first, to see that it is served.
+    pub greeting: Request,
     pub keys: Keys,
     pub connections: usize,
     pub pipeline: usize,
@@ -48,6 +50,7 @@ impl Default for Load {
     fn default() -> Load {
         Load {
             mix: Vec::new(),
+            greeting: Request::new("PING", 0),
             keys: Keys::Uniform(1),
             connections: 50,
             pipeline: 1,
@@ -152,7 +155,7 @@ pub struct Report {
     pub operations: u64,
     /// Null replies: misses, for GET.
     pub nulls: u64,
-    /// OOM errors.
+    /// OOM errors and redirects.
     pub refusals: u64,
     pub elapsed: Duration,
     latency_ns: Histogram<u64>,

@@ -4,6 +4,7 @@ mod chart;
 mod compare;
 mod load;
 mod options;
+mod refresh;
 mod scenarios;
 mod single;
 mod soak;
@@ -25,7 +26,7 @@ struct Arguments {
 #[argh(subcommand)]
 enum Action {
     Compare(compare::Compare),
-    Chart(chart::Chart),
+    Refresh(refresh::Refresh),
     Load(single::Single),
     Soak(soak::Soak),
 }
@@ -33,7 +34,7 @@ enum Action {
 fn main() -> ExitCode {
     let outcome = match argh::from_env::<Arguments>().action {
         Action::Compare(compare) => compare.run(),
-        Action::Chart(chart) => chart.run(),
+        Action::Refresh(refresh) => refresh.run(),
         Action::Load(load) => load.run(),
         Action::Soak(soak) => soak.run(),
     };

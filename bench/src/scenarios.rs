@@ -4,6 +4,7 @@ mod cache;
 mod cluster;
 mod commands;
 mod latency;
+mod memcached;
 mod memory;
 mod persistence;
 mod replication;
@@ -22,7 +23,15 @@ pub struct Scenario {
     pub layout: Layout,
     /// Takes many seconds whatever `--seconds` says.
     pub is_long: bool,
+    pub rivals: Rivals,
     pub measure: Measure,
+}
+
+/// Whom Shardwell is compared with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rivals {
+    RedisAndValkey,
+    Memcached,
 }
 
 impl Scenario {
@@ -36,6 +45,7 @@ impl Scenario {
             name: name.into(),
             layout,
             is_long: false,
+            rivals: Rivals::RedisAndValkey,
             measure: Box::new(measure),
         }
     }
@@ -78,6 +88,7 @@ pub fn all(cores: usize) -> Vec<Scenario> {
         ("persistence", persistence::scenarios()),
         ("replication", replication::scenarios()),
         ("cluster", cluster::scenarios()),
+        ("memcached", memcached::scenarios()),
         ("scaling", throughput::scaling(cores)),
     ];
     let label = |(group, scenarios): (_, Vec<Scenario>)| {

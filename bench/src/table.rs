@@ -58,7 +58,10 @@ impl fmt::Display for Row<'_> {
             }
             f.write_str(" |")?;
         }
-        writeln!(f, " {:.2}x |", self.ratio())
+        let ratio = format!("{:.2}", self.ratio());
+        let is_loss = ratio != "1.00" && (self.ratio() < 1.0) == self.higher_is_better;
+        let bold = if is_loss { "**" } else { "" };
+        writeln!(f, " {bold}{ratio}x{bold} |")
     }
 }
 
@@ -88,6 +91,8 @@ fn the_ratio_is_to_the_better_peer_round_by_round() {
 
     let row = Row { higher_is_better: false, values: vec![vec![0.5], vec![9.0], vec![2.0]], ..row };
     assert_eq!(row.to_string(), "| get | ops | lower | 0.500 | 9.00 | 2.00 | 0.25x |\n");
+    let loss = Row { values: vec![vec![3.0], vec![2.0]], ..row };
+    assert_eq!(loss.to_string(), "| get | ops | lower | 3.00 | 2.00 | **1.50x** |\n");
     let table = format!("{}{text}{row}", header(&["a", "b", "c"]));
     assert_eq!(advantages(&table), [("get: ops".into(), 2.0), ("get: ops".into(), 4.0)]);
 }

@@ -14,6 +14,9 @@ pub const MILLION: u64 = 1_000_000;
 /// The size of a value, unless a scenario says otherwise. Keys take 14 bytes.
 pub const VALUE_BYTES: usize = 100;
 
+/// All the servers trim their buffers after about two idle seconds.
+pub const REST: Duration = Duration::from_millis(2500);
+
 pub struct Contender {
     pub name: &'static str,
     pub binary: PathBuf,
@@ -54,7 +57,7 @@ impl Trial<'_> {
     }
 
     pub fn start(&self, flags: &str) -> Server {
-        self.start_on(self.split_cores().0, flags)
+        self.start_on(self.server_cores(), flags)
     }
 
     /// A second server, which keeps off the first one's cores if the layout has others.
@@ -63,11 +66,14 @@ impl Trial<'_> {
         self.start_on(if loads.is_empty() { servers } else { loads }, flags)
     }
 
+    pub fn server_cores(&self) -> &[CoreId] {
+        self.split_cores().0
+    }
+
     fn start_on(&self, cores: &[CoreId], flags: &str) -> Server {
-        let list: Vec<_> = cores.iter().map(|core| core.id.to_string()).collect();
         let shards = format!("--shards {}", cores.len());
         Launch::new(&self.contender.binary)
-            .wrapper(&format!("taskset -c {}", list.join(",")))
+            .wrapper(&format!("taskset -c {}", core_list(cores)))
             .flags(if self.contender.is_peer { "" } else { &shards })
             .flags(flags)
             .start()
@@ -112,6 +118,11 @@ impl Trial<'_> {
     }
 }
 
+/// As `taskset -c` takes them.
+pub fn core_list(cores: &[CoreId]) -> String {
+    cores.iter().map(|core| core.id.to_string()).collect::<Vec<_>>().join(",")
+}
+
 impl Load {
     pub fn untimed(self) -> Load {
         Load { duration: Load::default().duration, ..self }
@@ -132,9 +143,8 @@ pub fn efficiency_of(server: &Server, running: Running) -> Result<(f64, Report)>
     Ok((served as f64 / cpu_seconds, report))
 }
 
-/// Resident bytes at rest. All the servers trim their buffers after about two idle seconds.
 pub fn resting_bytes(server: &Server) -> f64 {
-    sleep(Duration::from_millis(2500));
+    sleep(REST);
     server.resident_bytes() as f64
 }
 

@@ -23,6 +23,7 @@ pub use content::{Connection, Content, Entry, contrast};
 pub use generator::{Command, Generator, keys_of, show};
 pub use peer::Peer;
 pub use port::free_port;
+pub use process::{cpu_seconds, resident_bytes};
 pub use server::{Launch, Server};
 pub use value::Value;
 pub use wait::{wait_until, wait_within};

@@ -36,7 +36,8 @@ fn family(pid: u32) -> Vec<u32> {
     pids
 }
 
-pub(crate) fn cpu_seconds(pid: u32) -> f64 {
+/// User and system time.
+pub fn cpu_seconds(pid: u32) -> f64 {
     const TICKS_PER_SECOND: f64 = 100.0; // USER_HZ, fixed by the kernel's ABI.
     let ticks = |pid| -> Option<u64> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
@@ -47,7 +48,8 @@ pub(crate) fn cpu_seconds(pid: u32) -> f64 {
     family(pid).into_iter().filter_map(ticks).sum::<u64>() as f64 / TICKS_PER_SECOND
 }
 
-pub(crate) fn resident_bytes(pid: u32) -> u64 {
+/// Shared pages are counted once.
+pub fn resident_bytes(pid: u32) -> u64 {
     let read = |pid, file, field| -> Option<u64> {
         let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
         Some(text.split_once(field)?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)

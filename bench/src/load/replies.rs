@@ -1,6 +1,9 @@
-//! Counts RESP2 replies as they stream by, copying nothing and skipping the bodies of strings.
+//! Counts replies in RESP2 or memcached's text protocol as they stream by, copying nothing and
+//! skipping the bodies of strings.
 
 use anyhow::{Result, bail};
+
+const REFUSALS: [&str; 5] = ["-OOM ", "-MOVED ", "-ASK ", "-TRYAGAIN ", "-UNBLOCKED "];
 
 #[derive(Default)]
 pub struct ReplyCounter {
@@ -11,7 +14,7 @@ pub struct ReplyCounter {
     /// Values still to come of the current reply; zero between replies.
     owed: usize,
     pub nulls: u64,
-    /// OOM errors. Any other error ends the load, since it would measure the wrong thing.
+    /// OOM errors and redirects. Any other error ends the load, since it would measure the wrong thing.
     pub refusals: u64,
 }
 
@@ -48,13 +51,22 @@ impl ReplyCounter {
         let length = |digits: &[u8]| {
             digits.iter().fold(0, |length, digit| length * 10 + usize::from(digit & 0x0f))
         };
+        let is_first = self.owed == 0;
         self.owed = self.owed.saturating_sub(1);
         match line {
             [b'+' | b':', ..] => {}
             [b'$' | b'*', b'-', ..] => self.nulls += 1,
             [b'$', digits @ .., b'\r'] => self.skip = length(digits) + 2,
             [b'*', digits @ .., b'\r'] => self.owed += length(digits),
-            [b'-', b'O', b'O', b'M', ..] => self.refusals += 1,
+            _ if line.starts_with(b"VALUE ") => {
+                let digits = line.trim_ascii_end().rsplit(|byte| *byte == b' ').next();
+                (self.skip, self.owed) = (length(digits.unwrap_or_default()) + 2, 1);
+            }
+            b"END\r" => self.nulls += u64::from(is_first),
+            _ if line == b"STORED\r" || line.starts_with(b"VERSION ") => {}
+            _ if REFUSALS.iter().any(|code| line.starts_with(code.as_bytes())) => {
+                self.refusals += 1
+            }
             _ => bail!("the server answered {}", line.trim_ascii().escape_ascii()),
         }
         Ok(())
@@ -64,6 +76,13 @@ impl ReplyCounter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_value_from_memcached_and_its_end_are_one_reply() {
+        let mut counter = ReplyCounter::default();
+        let wire = b"STORED\r\nVALUE k 0 5\r\nEND\r\n\r\nEND\r\nEND\r\n";
+        assert_eq!((counter.feed(wire).unwrap(), counter.nulls), (3, 1));
+    }
 
     #[test]
     fn the_count_is_the_same_however_the_bytes_are_cut() {

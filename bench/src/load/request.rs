@@ -24,20 +24,41 @@ struct Slot {
     repeats: Option<usize>,
 }
 
+const MARKS: [&str; 3] = ["{n}", "{1}", "{2}"];
+
+fn with_room_for_numbers(line: &str) -> String {
+    let padded = |mark: &str| format!("{mark:_<DIGITS$}");
+    MARKS.iter().fold(line.to_owned(), |line, mark| line.replace(mark, &padded(mark)))
+}
+
+/// Letters at random, so that a snapshot cannot compress them away.
+fn value(bytes: usize) -> String {
+    let mut rng = Rng::with_seed(0);
+    (0..bytes).map(|_| rng.alphabetic()).collect()
+}
+
+fn slots_of(wire: &[u8]) -> Vec<Slot> {
+    let (mut slots, mut fresh) = (Vec::new(), Vec::new());
+    for (at, window) in wire.windows(MARKS[0].len()).enumerate() {
+        match MARKS.iter().position(|mark| mark.as_bytes() == window) {
+            Some(0) => {
+                fresh.push(at);
+                slots.push(Slot { at, repeats: None });
+            }
+            Some(nth) => slots.push(Slot { at, repeats: Some(fresh[nth - 1]) }),
+            None => {}
+        }
+    }
+    slots
+}
+
 impl Request {
     /// Reads a line such as `SET key:{n} {value}`.
     ///
     /// `{n}` is a new key number, and `{1}` and `{2}` repeat the first and second. `;` separates
     /// commands, and `;;` also waits for the replies so far.
     pub fn new(line: &str, value_bytes: usize) -> Request {
-        const MARKS: [&str; 3] = ["{n}", "{1}", "{2}"];
-        let padded = |mark: &str| format!("{mark:_<DIGITS$}");
-        let line =
-            MARKS.iter().fold(line.to_owned(), |line, mark| line.replace(mark, &padded(mark)));
-        // Letters at random, so that a snapshot cannot compress them away.
-        let mut rng = Rng::with_seed(0);
-        let value: Vec<_> = (0..value_bytes).map(|_| rng.alphabetic() as u8).collect();
-
+        let (line, value) = (with_room_for_numbers(line), value(value_bytes).into_bytes());
         let (mut wire, mut replies, mut first_trip) = (Vec::new(), 0, None);
         for command in line.split(';') {
             let mut args = words(command);
@@ -50,25 +71,15 @@ impl Request {
             replies += 1;
         }
 
-        let (mut slots, mut fresh) = (Vec::new(), Vec::new());
-        for (at, window) in wire.windows(MARKS[0].len()).enumerate() {
-            match MARKS.iter().position(|mark| mark.as_bytes() == window) {
-                Some(0) => {
-                    fresh.push(at);
-                    slots.push(Slot { at, repeats: None });
-                }
-                Some(nth) => slots.push(Slot { at, repeats: Some(fresh[nth - 1]) }),
-                None => {}
-            }
-        }
         let second_trip = first_trip.map(|(bytes, count)| (wire.len() - bytes, replies - count));
-        Request { wire, slots, replies, second_trip }
+        Request { slots: slots_of(&wire), wire, replies, second_trip }
     }
 
-    /// A command as typed into telnet.
-    pub fn inline(line: &str) -> Request {
-        let wire = format!("{line}\r\n").into();
-        Request { wire, slots: Vec::new(), replies: 1, second_trip: None }
+    /// One command as typed into telnet, with the same marks.
+    pub fn inline(line: &str, value_bytes: usize) -> Request {
+        let line = with_room_for_numbers(line).replace("{value}", &value(value_bytes));
+        let wire = format!("{line}\r\n").into_bytes();
+        Request { slots: slots_of(&wire), wire, replies: 1, second_trip: None }
     }
 
     pub fn write(&self, out: &mut Vec<u8>, mut next_key: impl FnMut() -> u64) {

@@ -105,7 +105,7 @@ impl Worker {
 
     /// Waits until the server has taken every connection on, so that the timed part has no set-up.
     fn greet(&mut self) -> Result<()> {
-        let greetings = ["PING", "SUBSCRIBE channel"].map(|line| Request::new(line, 0));
+        let greetings = [self.load.greeting.clone(), Request::new("SUBSCRIBE channel", 0)];
         for (index, connection) in self.connections.iter_mut().enumerate() {
             greetings[usize::from(index >= self.senders)].write(&mut connection.out, || 0);
             connection.flush()?;

@@ -25,7 +25,7 @@ pub fn redis_benchmark() -> Vec<Scenario> {
         })
     };
     vec![
-        command("ping-inline", "PING", Request::inline("PING")),
+        command("ping-inline", "PING", Request::inline("PING", 0)),
         test("ping", "PING", "PING"),
         test("set", "PING", &set),
         test("get", &set, &format!("GET key:{RAND}")),
