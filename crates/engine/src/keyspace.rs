@@ -319,7 +319,7 @@ impl<'a> Keyspace<'a> {
 
     /// Only for commands whose scope includes the globals.
     pub fn globals(&mut self) -> &mut Globals {
-        self.held.globals.as_deref_mut().expect("the command's scope includes the hub")
+        self.held.globals.as_deref_mut().expect("the command's scope includes the globals")
     }
 
     /// Hashes a key that is not among the arguments.

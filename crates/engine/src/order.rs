@@ -15,6 +15,7 @@ mod footprint;
 mod gate;
 mod local_turns;
 mod ops;
+mod pushes;
 mod replies;
 mod route;
 mod run;

@@ -8,7 +8,6 @@ use crate::data::error::Error;
 use crate::data::key::Key;
 use crate::data::value::Type;
 use crate::state::client::{Caller, Client, Context, Is, Position, Wait, Waiter};
-use crate::state::side_effects::OutgoingPush;
 use shardwell_resp::Reply;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
@@ -73,8 +72,8 @@ impl Keyspace<'_> {
         if client.wait.lock().take_if(|wait| matches!(wait, Wait::Server)).is_some() {
             let (mode, outgoing) = (client.mode(), &mut self.held.side_effects.outgoing);
             let heard = |reply: &mut Reply| _ = (!mode.is(Is::RepliesOff)).then(|| write(reply));
-            let bytes = outgoing.compose(mode.is(Is::Resp3), heard);
-            outgoing.list.push(OutgoingPush { client, place: self.place, bytes, resumes: true });
+            let message = outgoing.compose(self.place, mode.is(Is::Resp3), heard);
+            outgoing.resume(&client, message);
         }
     }
 
@@ -191,8 +190,8 @@ impl Keyspace<'_> {
         *client.wait.lock() = None;
         let heard = if waiter.context.mode.is(Is::RepliesOff) { 0 } else { reply.position() };
         let outgoing = &mut self.held.side_effects.outgoing;
-        let bytes = outgoing.compose(false, |out| out.append(reply, 0..heard));
-        outgoing.list.push(OutgoingPush { client, place: self.place, bytes, resumes: true });
+        let message = outgoing.compose(self.place, false, |out| out.append(reply, 0..heard));
+        outgoing.resume(&client, message);
     }
 
     /// Ends a client's wait for keys, with an error or as a timeout. Returns whether it was waiting,

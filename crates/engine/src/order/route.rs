@@ -169,6 +169,12 @@ impl Batch {
         let shard = footprint.first_shard().unwrap_or(client.id as usize % self.shards);
         let (spans, keep) = (request.spans.clone(), request.keep(Keep::Whole));
         self.push_op(request.command, spans, footprint.first_argument, shard, keep);
+        // The first key is searched for ahead wherever it stands, as a script's does.
+        if let (Some(step), Some(key)) =
+            (self.parts[shard].get_mut().steps.last_mut(), footprint.keys.first())
+        {
+            step.hash = key.hash;
+        }
         self.ops[op as usize].is_wide = footprint.is_wide;
         self.has_wide_ops |= footprint.is_wide;
         if footprint.is_everything {

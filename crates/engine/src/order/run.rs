@@ -9,13 +9,10 @@ use super::ops::run_ops;
 use crate::exec::executor::{Executor, SLICE_NANOS};
 use crate::exec::host::Host;
 use crate::keyspace::{Holdings, Keyspace};
-use crate::state::client::{Position, Push};
 use crate::state::globals::{Globals, Outbox};
 use crate::state::shard::Shard;
 use crate::state::side_effects::Commit;
 use crate::state::stats::Stats;
-use hashbrown::HashMap;
-use parking_lot::Mutex;
 
 pub(super) struct Runner<'a> {
     pub engine: &'a Engine,
@@ -186,45 +183,5 @@ impl Runner<'_> {
         }
         batch.log_position = self.host.sink.commit(&commit);
         (batch.parts, batch.merged_effects) = (parts, merged);
-    }
-}
-
-impl Batch {
-    /// Puts the batch's pushes into their clients' queues.
-    pub(super) fn deliver_pushes(&mut self) {
-        let others = self.global_part()..self.lend_part(self.lends.len());
-        if self
-            .touched
-            .ones()
-            .chain(others)
-            .all(|part| self.parts[part].get_mut().side_effects.outgoing.list.is_empty())
-        {
-            return;
-        }
-        let sources =
-            self.parts.iter_mut().map(Mutex::get_mut).map(|part| &part.side_effects.outgoing);
-        // Each client's pushes go in together, under one lock.
-        let (mut groups, mut group_of) = (Vec::<Vec<_>>::new(), HashMap::new());
-        for outgoing in sources {
-            for post in &outgoing.list {
-                let group = *group_of.entry(post.client.id).or_insert_with(|| {
-                    groups.push(Vec::new());
-                    groups.len() - 1
-                });
-                groups[group].push((post, &outgoing.bytes));
-            }
-        }
-        for mut outgoing in groups {
-            // A woken command's reply comes before the pushes that it caused.
-            outgoing.sort_by_key(|(post, _)| (post.place, !post.resumes));
-            outgoing[0].0.client.post(outgoing.iter().map(|(post, bytes)| {
-                let position = Position { batch: self.stamp.number, place: post.place };
-                (
-                    Push { position, log_position: self.log_position, resumes: post.resumes },
-                    *bytes,
-                    post.bytes.clone(),
-                )
-            }));
-        }
     }
 }

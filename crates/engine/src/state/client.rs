@@ -80,7 +80,7 @@ impl Mode {
 
 /// The server's side of a client.
 pub trait Line: Any + Send + Sync {
-    /// The client has mail. It is not called again until that is collected.
+    /// The client has pushes. It is not called again until they are collected.
     fn ring(&self);
 
     fn uses_tls(&self) -> bool;

@@ -42,12 +42,12 @@ impl Outbox<'_> {
         let (mut encoded, mut count) = ([None, None], 0);
         for client in clients.into_iter().filter(|client| !client.is_closed()) {
             let resp3 = client.mode().is(Is::Resp3);
-            let bytes = encoded[usize::from(resp3)]
-                .get_or_insert_with(|| self.outgoing.compose(resp3, &write));
-            self.outgoing.push(client, self.place, bytes.clone());
+            let message = *encoded[usize::from(resp3)]
+                .get_or_insert_with(|| self.outgoing.compose(self.place, resp3, &write));
+            let bytes = self.outgoing.push(client, message);
             count += 1;
             let limit = self.rules.output_limits[usize::from(client.mode().is(Is::Subscribed))];
-            if limit > 0 && self.outgoing.reaches(client, limit as usize) {
+            if limit > 0 && bytes >= limit as usize {
                 client.overflow();
             }
         }

@@ -4,9 +4,12 @@
 //! Invariant: each carries its place in the batch, so that the side effects of a batch's parts merge into
 //! the order in which one thread would have produced them.
 
+mod outgoing;
+
+pub(crate) use outgoing::Outgoing;
+
 use crate::state::client::Client;
-use hashbrown::HashMap;
-use shardwell_resp::{Reply, write_command};
+use shardwell_resp::write_command;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -27,15 +30,10 @@ impl SideEffects {
     pub fn clear(&mut self) {
         self.effects.clear();
         self.events.clear();
-        self.outgoing.list.clear();
-        if std::mem::take(&mut self.outgoing.counted) > 0 {
-            self.outgoing.client_bytes = HashMap::new();
-        }
-        self.outgoing.bytes.clear(KEEP_BYTES);
+        self.outgoing.clear();
         self.event_keys.clear();
         self.event_keys.shrink_to(KEEP_BYTES);
         self.events.shrink_to(KEEP_BYTES / 64);
-        self.outgoing.list.shrink_to(KEEP_BYTES / 16);
     }
 }
 
@@ -60,49 +58,6 @@ pub(crate) enum EventKind {
     Read {
         caching: bool,
     },
-}
-
-/// Pushes, which are posted when the batch has committed.
-#[derive(Default)]
-pub(crate) struct Outgoing {
-    pub bytes: Reply,
-    pub list: Vec<OutgoingPush>,
-    /// What the first `counted` of the list take, by client id. It is kept only on demand.
-    client_bytes: HashMap<u64, usize>,
-    counted: usize,
-}
-
-pub(crate) struct OutgoingPush {
-    pub client: Arc<Client>,
-    pub place: u32,
-    pub bytes: Range<usize>,
-    pub resumes: bool,
-}
-
-impl Outgoing {
-    /// Encodes a message, which [`Outgoing::push`] can then send to many clients.
-    pub fn compose(&mut self, resp3: bool, write: impl FnOnce(&mut Reply)) -> Range<usize> {
-        let start = self.bytes.position();
-        self.bytes.set_resp3(resp3);
-        write(&mut self.bytes);
-        start..self.bytes.position()
-    }
-
-    /// Whether the pushes for a client take this many bytes or more.
-    #[inline]
-    pub fn reaches(&mut self, client: &Client, bytes: usize) -> bool {
-        if self.bytes.position() < bytes {
-            return false;
-        }
-        for push in &self.list[std::mem::replace(&mut self.counted, self.list.len())..] {
-            *self.client_bytes.entry(push.client.id).or_default() += push.bytes.len();
-        }
-        self.client_bytes.get(&client.id).is_some_and(|own| *own >= bytes)
-    }
-
-    pub fn push(&mut self, client: &Arc<Client>, place: u32, bytes: Range<usize>) {
-        self.list.push(OutgoingPush { client: Arc::clone(client), place, bytes, resumes: false });
-    }
 }
 
 /// Which logs an effect goes to.

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-/// An emptied pushes keeps no more memory than this.
+/// An emptied queue keeps no more memory than this.
 const KEEP_BYTES: usize = 16 << 10;
 
 /// A point in the one order of all commands.
