@@ -105,7 +105,7 @@ fn never_generated(server: &Server) -> Vec<String> {
     // These need a second server, an LFU policy or a look at internals, or hold no data.
     let elsewhere = ["migrate", "restore-asking", "object|freq", "pfdebug", "function|", "lolwut"];
     // These belong to Redis's vector sets, to a cluster, or to no peer.
-    let foreign = ["v", "trimslots", "sflush", "memory|ttl-report", "hotkeys|sampled"];
+    let foreign = ["v", "cluster", "trimslots", "sflush", "memory|ttl-report", "hotkeys|sampled"];
     missing.retain(|name| !elsewhere.iter().chain(&foreign).any(|it| name.starts_with(it)));
     let mut generator = Generator::new(1).blocking(true).scripts(true).later_commands();
     for _ in 0..2000 {
