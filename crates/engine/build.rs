@@ -1,14 +1,21 @@
-//! Compiles Lua 5.1 from the source in the `lua-src` crate, with one change.
-//!
-//! Lua interns every string, by a hash of at most 32 of its bytes. Documents of one length that
-//! differ only in between would all collide, and reading them would take quadratic time.
+//! Compiles Lua 5.1 from the source in the `lua-src` crate, with one change and one addition.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+/// Lua interns every string, by a hash of at most 32 of its bytes. Documents of one length that
+/// differ only in between would all collide, and reading them would take quadratic time.
 const SAMPLING_STEP: &str = "size_t step = (l>>5)+1;";
 const FULL_STEP: &str = "size_t step = 1;";
+
+/// Lua's interface can tell what a table holds only by a walk, which costs as much as a new table.
+const IS_BARE_ARRAY: &str = "
+int lua_isbarearray(lua_State *L, int index, int len) {
+  const TValue *value = index2adr(L, index);
+  return ttistable(value) && hvalue(value)->sizearray == len
+    && hvalue(value)->node == dummynode && hvalue(value)->metatable == NULL;
+}";
 
 /// Without the libraries for files, packages and debugging.
 const UNITS: &str = "lapi lcode ldebug ldo ldump lfunc lgc llex lmem lobject lopcodes lparser \
@@ -24,7 +31,8 @@ fn main() {
     }
     assert_eq!(whole.matches(SAMPLING_STEP).count(), 1, "Lua's string hash has changed");
     let file = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("lua.c");
-    fs::write(&file, whole.replace(SAMPLING_STEP, FULL_STEP)).expect("OUT_DIR is writable");
+    fs::write(&file, whole.replace(SAMPLING_STEP, FULL_STEP) + IS_BARE_ARRAY)
+        .expect("OUT_DIR is writable");
 
     // As one unit, so that the compiler inlines across Lua's files.
     let mut build = cc::Build::new();

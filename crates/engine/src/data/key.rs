@@ -3,7 +3,7 @@
 //! Invariant: the low 16 bits of a hash pick the shard, and the high bits the segment and the tag,
 //! so the keys of one shard spread evenly over its table. Only the low bits follow the [`Placement`].
 
-use super::slot::{key_slot, slot_bits, tag_of};
+use super::slot::{key_slot, slot_bits, surely_has_no_tag, tag_of};
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
 use hashbrown::HashTable;
@@ -63,15 +63,21 @@ impl KeyHasher {
         self.seed
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
         let hash = self.hash(bytes);
+        let is_placed_whole = self.placement == Placement::WholeKey
+            || self.placement == Placement::Tag && surely_has_no_tag(bytes);
+        Key { bytes, hash: if is_placed_whole { hash } else { self.place(bytes, hash) } }
+    }
+
+    #[inline(never)]
+    fn place(&self, bytes: &[u8], hash: u64) -> u64 {
         let shard_bits = match self.placement {
-            Placement::Tag => tag_of(bytes).map_or(hash, |tag| self.hash(tag)),
-            Placement::WholeKey => hash,
             Placement::Slot => slot_bits(key_slot(bytes)),
+            _ => tag_of(bytes).map_or(hash, |tag| self.hash(tag)),
         };
-        Key { bytes, hash: hash & !SHARD_BITS | shard_bits & SHARD_BITS }
+        hash & !SHARD_BITS | shard_bits & SHARD_BITS
     }
 
     #[inline(always)]

@@ -16,22 +16,24 @@ pub fn key_slot(key: &[u8]) -> u16 {
 /// The text between the first `{` and the next `}`, unless that is empty.
 #[inline]
 pub(crate) fn tag_of(key: &[u8]) -> Option<&[u8]> {
-    let rest = &key[find_brace(key)? + 1..];
+    if surely_has_no_tag(key) {
+        return None;
+    }
+    let rest = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
     Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
 }
 
 /// Most keys are short and have no tag, which two or three words show sooner than a call would.
 #[inline(always)]
-fn find_brace(key: &[u8]) -> Option<usize> {
+pub(crate) fn surely_has_no_tag(key: &[u8]) -> bool {
     const ONES: u64 = u64::MAX / 255;
     let has_brace = |word: &[u8; 8]| {
         let difference = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'{'));
         difference.wrapping_sub(ONES) & !difference & ONES << 7 != 0
     };
-    match key.last_chunk() {
-        Some(last) if !key.as_chunks().0.iter().any(has_brace) && !has_brace(last) => None,
-        _ => key.iter().position(|byte| *byte == b'{'),
-    }
+    let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) else { return false };
+    !(has_brace(first) | has_brace(last))
+        && (key.len() <= 16 || !key[8..].as_chunks().0.iter().any(has_brace))
 }
 
 /// The low 16 bits of the hashes of a slot's keys, on a cluster node.

@@ -103,13 +103,15 @@ fn run_fetches(
 #[inline(never)]
 fn search(db: &Keyspace, steps: &[Step], hints: &mut [Hint]) {
     let steps = steps.iter().map(|step| (usize::from(step.db), step.hash));
+    let in_table = |(number, hash)| (&db.shards()[db.index_of(hash)].dbs[number], hash);
     match db.shards() {
-        [] => {}
-        [shard] => search_ahead(steps.map(|(db, hash)| (&shard.dbs[db], hash)), hints),
-        shards => search_ahead(
-            steps.map(|(number, hash)| (&shards[db.index_of(hash)].dbs[number], hash)),
-            hints,
-        ),
+        [] => return,
+        [shard] => search_ahead(steps.clone().map(|(db, hash)| (&shard.dbs[db], hash)), hints),
+        _ => search_ahead(steps.clone().map(in_table), hints),
+    }
+    let mut tables = steps.map(in_table).map(|(table, _)| table).peekable();
+    if tables.peek().is_some_and(|first| first.has_long_entries()) {
+        tables.zip(&*hints).for_each(|(table, hint)| table.prefetch_rest(hint));
     }
 }
 

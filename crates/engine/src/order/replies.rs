@@ -132,6 +132,9 @@ impl Batch {
         }
 
         let (mut sum, mut unit, mut ops) = (0, None, ops);
+        if !has_pushes {
+            ops.start += self.append_whole_replies(ops.clone(), out);
+        }
         while let Some(index) = ops.next() {
             let Op { keep, unit: op_unit, .. } = self.ops[index];
             if has_pushes && unit.replace(op_unit) != Some(op_unit) {
@@ -163,6 +166,20 @@ impl Batch {
             }
         }
         None
+    }
+
+    /// Adds the replies of the first ops, as long as they need only be copied. Returns how many.
+    #[inline(never)]
+    fn append_whole_replies(&mut self, ops: Range<usize>, out: &mut Reply) -> usize {
+        let mut count = 0;
+        for op in self.ops[ops].iter().take_while(|op| op.keep == Keep::Whole) {
+            // The local part is not among these.
+            let Some(part) = self.parts.get_mut(usize::from(op.part)) else { break };
+            let part = part.get_mut();
+            out.append(&part.reply, part.reply_range(op.step as usize));
+            count += 1;
+        }
+        count
     }
 
     /// Whether an op is the EXEC of a spread transaction for which memory ran out.

@@ -153,24 +153,33 @@ pub struct Index<T> {
     by_source: HashMap<Arc<[u8]>, usize>,
     /// At this length, evicted scripts are dropped.
     purge_len: usize,
+    /// The position found last. Calls of one script come in runs, which need no hashing.
+    latest: usize,
 }
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
         let (by_digest, by_source) = Default::default();
-        Self { entries: Vec::new(), by_digest, by_source, purge_len: 0 }
+        Self { entries: Vec::new(), by_digest, by_source, purge_len: 0, latest: 0 }
     }
 }
 
 impl<T> Index<T> {
     /// The position of a script that is known and cached.
     #[inline]
-    pub fn find(&self, name: Name) -> Option<usize> {
-        let position = *match name {
-            Name::Source(source) => self.by_source.get(source),
-            Name::Digest(digest) => self.by_digest.get(digest),
-        }?;
-        self.entries[position].0.is_cached.load(Relaxed).then_some(position)
+    pub fn find(&mut self, name: Name) -> Option<usize> {
+        let is_cached = |(script, _): &(Arc<Script>, T)| script.is_cached.load(Relaxed);
+        let is_latest = self.entries.get(self.latest).is_some_and(|entry| {
+            matches!(name, Name::Digest(digest) if *digest == entry.0.digest) && is_cached(entry)
+        });
+        if !is_latest {
+            let position = match name {
+                Name::Source(source) => self.by_source.get(source),
+                Name::Digest(digest) => self.by_digest.get(digest),
+            };
+            self.latest = *position.filter(|position| is_cached(&self.entries[**position]))?;
+        }
+        Some(self.latest)
     }
 
     #[inline]

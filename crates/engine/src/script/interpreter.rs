@@ -28,12 +28,50 @@ impl<'a> Inputs<'a> {
     /// Pushes the array of keys, and then that of the other arguments.
     pub fn push(&self, lua: &mut Stack) -> Result<()> {
         let mut args = self.args.clone();
-        for len in [self.key_count, args.remaining() - self.key_count] {
+        self.lengths().into_iter().try_for_each(|len| {
             let table = lua.push_table(len, 0)?;
-            for (index, bytes) in (1..=len).zip(&mut args) {
-                lua.push_bytes(bytes)?;
-                lua.set_item(table, index)?;
+            fill(lua, table, len, &mut args)
+        })
+    }
+
+    #[inline]
+    fn lengths(&self) -> [usize; 2] {
+        [self.key_count, self.args.remaining() - self.key_count]
+    }
+}
+
+#[inline]
+fn fill(lua: &mut Stack, table: Slot, len: usize, args: &mut Args) -> Result<()> {
+    (1..=len).zip(args).try_for_each(|(index, bytes)| {
+        lua.push_bytes(bytes)?;
+        lua.set_item(table, index)
+    })
+}
+
+/// The globals `KEYS` and `ARGV`. A script cannot keep either, so their tables are used again if
+/// they fit, and leave no garbage.
+pub struct InputGlobals([Pin; 2]);
+
+impl InputGlobals {
+    pub fn new(lua: &mut Stack) -> Result<Self> {
+        let mut pin = || lua.push_bool(false).and_then(|()| lua.pin());
+        Ok(Self([pin()?, pin()?]))
+    }
+
+    #[inline]
+    pub fn set(&self, lua: &mut Stack, globals: &Pin, inputs: &Inputs) -> Result<()> {
+        let mut args = inputs.args.clone();
+        for ((pin, name), len) in self.0.iter().zip(["KEYS", "ARGV"]).zip(inputs.lengths()) {
+            let mut table = lua.push_pinned(pin)?;
+            if !lua.is_bare_array(table, len) {
+                let globals = lua.push_pinned(globals)?;
+                table = lua.push_table(len, 0)?;
+                lua.push_copy(table)?;
+                lua.set_field(globals, name)?;
+                lua.push_copy(table)?;
+                lua.repin(pin);
             }
+            fill(lua, table, len, &mut args)?;
         }
         Ok(())
     }

@@ -6,13 +6,14 @@ use super::cache::{Cache, Index, Name, Script};
 use super::common::CommonState;
 use super::confinement::{self, MAX_BYTECODE_BYTES};
 use super::flags;
-use super::interpreter::{self, Connection, Inputs, Interpreter};
+use super::interpreter::{self, Connection, InputGlobals, Inputs, Interpreter};
 use super::vm::{Pin, Stack};
 use crate::exec::table::CommandTable;
 use shardwell_resp::Reply;
 
 pub struct Runner {
     interpreter: Interpreter,
+    inputs: InputGlobals,
     compiled: Index<Pin>,
 }
 
@@ -21,12 +22,15 @@ pub struct Compiled<'a> {
     pub script: &'a Script,
     function: &'a Pin,
     interpreter: &'a mut Interpreter,
+    inputs: &'a InputGlobals,
 }
 
 impl Runner {
     pub fn new(common: CommonState) -> Self {
-        let interpreter = Interpreter::new(Use::Eval, interpreter::MEMORY_LIMIT_BYTES, common);
-        Self { interpreter, compiled: Index::default() }
+        let mut interpreter = Interpreter::new(Use::Eval, interpreter::MEMORY_LIMIT_BYTES, common);
+        let inputs = interpreter.vm.with_stack(InputGlobals::new);
+        let inputs = inputs.expect("two values fit in the memory limit");
+        Self { interpreter, inputs, compiled: Index::default() }
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -48,7 +52,7 @@ impl Runner {
         };
         Ok(position.map(|position| {
             let (script, function) = self.compiled.at(position);
-            Compiled { script, function, interpreter: &mut self.interpreter }
+            Compiled { script, function, interpreter: &mut self.interpreter, inputs: &self.inputs }
         }))
     }
 
@@ -92,10 +96,7 @@ impl Compiled<'_> {
     ) -> Result<(), ScriptError> {
         let Interpreter { vm, globals } = self.interpreter;
         let prepare = |lua: &mut Stack| {
-            let globals = lua.push_pinned(globals)?;
-            inputs.push(lua)?;
-            lua.set_field(globals, "ARGV")?;
-            lua.set_field(globals, "KEYS")?;
+            self.inputs.set(lua, globals, inputs)?;
             lua.push_pinned(self.function)
         };
         vm.with_stack(|lua| interpreter::run(lua, prepare, &self.script.digest, caller, reply))

@@ -107,10 +107,22 @@ fn set_access(args: &Args) -> Access {
     }
 }
 
+/// The usual SETs have no option, or a good EX or PX, and are spared the search for keywords.
+#[inline(always)]
+fn sole_ttl(args: &Args, now: i64) -> Option<Ttl> {
+    let unit = match (args.remaining(), args.peek()) {
+        (0, _) => return Some(Ttl::Clear),
+        (2, Some(b"EX" | b"ex")) => TimeUnit::Seconds,
+        (2, Some(b"PX" | b"px")) => TimeUnit::Millis,
+        _ => return None,
+    };
+    unit.deadline(parse_int(&args[4]).filter(|time| *time > 0)?, now).map(Ttl::At)
+}
+
 fn set(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let (key, value) = (args.key()?, args.bytes()?);
-    if args.remaining() == 0 {
-        write(db, key, value, Ttl::Clear);
+    if let Some(ttl) = sole_ttl(args, db.now()) {
+        write(db, key, value, ttl);
         reply.ok();
         return Ok(());
     }

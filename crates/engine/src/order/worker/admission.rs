@@ -57,6 +57,11 @@ impl Worker {
         };
         let command = found.as_ref().ok().copied();
         let finished = session.walk.take_if(|walk| walk.is_finished());
+        if let Some(command) = command.filter(|it| self.needs_no_check(session, it, args.total())) {
+            let request = Request { command, spans, is_silent: false };
+            let admitted = self.dispatch(batch, session, &request, host);
+            return Ok(Admitted { command: Some(command), ..admitted });
+        }
         let checked = found.map_err(Refusal::from).and_then(|command| {
             let is_silent = is_silent(session) && !command.has(Flag::AlwaysReplies);
             let request = Request { command, spans, is_silent };
@@ -104,6 +109,15 @@ impl Worker {
             push_context(batch, session);
         }
         Ok(admitted)
+    }
+
+    /// Whether nothing can refuse or hold a command, and it leaves the session as it is.
+    #[inline]
+    fn needs_no_check(&self, session: &Session, command: &Command, arguments: usize) -> bool {
+        matches!(command.scope, Scope::Keys | Scope::EachKey(_) | Scope::Script | Scope::Globals)
+            && command.takes(arguments)
+            && self.engine.slots.is_none()
+            && self.is_ordinary(session)
     }
 
     /// Returns whether the command is for a slot that is moving, so that its keys decide where it runs.

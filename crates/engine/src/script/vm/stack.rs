@@ -293,6 +293,12 @@ impl Stack<'_> {
         Ok(self.top)
     }
 
+    /// Pops a value and keeps it in place of the pin's.
+    pub fn repin(&mut self, pin: &Pin) {
+        self.shrink(1);
+        api!(self.lua_rawseti_(ffi::LUA_REGISTRYINDEX, pin.0));
+    }
+
     pub fn unpin(&mut self, pin: Pin) {
         assert!(self.top < self.room);
         api!(self.luaL_unref(ffi::LUA_REGISTRYINDEX, pin.0));
@@ -301,6 +307,17 @@ impl Stack<'_> {
     #[inline]
     fn assert_table(&self, slot: Slot) {
         assert!((1..=self.top).contains(&slot) && api!(self.lua_type(slot)) == ffi::LUA_TTABLE);
+    }
+
+    /// Whether a value is a table that has room for the items 1 to `len`, and nothing else.
+    #[inline]
+    pub fn is_bare_array(&self, slot: Slot, len: usize) -> bool {
+        unsafe extern "C" {
+            fn lua_isbarearray(state: *mut lua_State, index: c_int, len: c_int) -> c_int;
+        }
+        assert!((1..=self.top).contains(&slot));
+        // SAFETY: it only reads the value in that slot.
+        c_int::try_from(len).is_ok_and(|len| unsafe { lua_isbarearray(self.state, slot, len) != 0 })
     }
 
     pub fn len(&self, table: Slot) -> usize {

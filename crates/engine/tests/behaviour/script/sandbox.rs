@@ -22,6 +22,26 @@ fn nothing_leads_to_files_processes_or_environments() {
 }
 
 #[test]
+fn what_a_script_does_to_its_keys_and_arguments_ends_with_it() {
+    let mut cli = Cli::new();
+    let look = r#"EVAL "local seen = {} for _, t in ipairs{KEYS, ARGV} do
+        for k, v in pairs(t) do seen[#seen + 1] = k .. '=' .. v end
+        seen[#seen + 1] = tostring(getmetatable(t)) end return table.concat(seen, ' ')" 1 k x y"#;
+    for change in [
+        "return",
+        "KEYS[1] = nil ARGV[1] = nil",
+        "KEYS[2] = 'more' table.insert(ARGV, 'more')",
+        "KEYS.name = 1 ARGV[100] = 1",
+        "setmetatable(KEYS, {}) setmetatable(ARGV, {})",
+    ] {
+        for inputs in ["1 a b c", "0", "2 a b c d e"] {
+            assert_eq!(cli.call(format!(r#"EVAL "{change}" {inputs}"#)), "(nil)");
+            assert_eq!(cli.call(look.replace('\n', " ")), r#""1=k nil 1=x 2=y nil""#, "{change}");
+        }
+    }
+}
+
+#[test]
 fn a_script_cannot_change_what_the_next_one_sees() {
     let mut cli = Cli::new();
     for attempt in [

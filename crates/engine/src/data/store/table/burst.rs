@@ -18,6 +18,10 @@ pub const BURST_KEYS: usize = 64;
 /// These offsets reach every cache line of an entry's first 120 bytes.
 const ENTRY_LINES: [usize; 3] = [0, 64, 119];
 
+const LONG_ENTRY_BYTES: usize = 256;
+/// The processor follows a longer copy by itself.
+const MOST_PREFETCHED_BYTES: usize = 2 << 10;
+
 /// Where a key probably lies.
 #[derive(Clone, Copy)]
 pub struct Hint {
@@ -87,16 +91,32 @@ impl Table {
     /// As [`Table::lookup`]. With the right hint, no load waits for another.
     #[inline(always)]
     pub fn lookup_with(&self, key: Key, hint: &Hint) -> Option<(Place, Entry<'_>)> {
-        let Hint { place, slot, .. } = *hint;
-        if !slot.is_empty()
-            && let Some(segment) = self.segments.get(place.segment as usize)
-            && segment.slots.get(place.index as usize) == Some(&slot)
-            && let entry = self.entry_in(slot)
-            && is_same(entry.key(), key.bytes)
-        {
-            return Some((place, entry));
+        match self.hinted(hint) {
+            Some(entry) if is_same(entry.key(), key.bytes) => Some((hint.place, entry)),
+            _ => self.search(key).map(|place| (place, self.entry(place))),
         }
-        self.search(key).map(|place| (place, self.entry(place)))
+    }
+
+    #[inline(always)]
+    fn hinted(&self, &Hint { place, slot, .. }: &Hint) -> Option<Entry<'_>> {
+        let is_true = !slot.is_empty()
+            && self.segments.get(place.segment as usize)?.slots.get(place.index as usize)? == &slot;
+        is_true.then(|| self.entry_in(slot))
+    }
+
+    /// Whether [`Table::prefetch_rest`] is worth its wait for each entry's header.
+    #[inline]
+    pub fn has_long_entries(&self) -> bool {
+        self.slab.live_bytes() > self.len * LONG_ENTRY_BYTES
+    }
+
+    /// Starts loading what [`search_ahead`] leaves of a long entry.
+    #[inline]
+    pub fn prefetch_rest(&self, hint: &Hint) {
+        let bytes = self.hinted(hint).map_or(0, |entry| entry.layout().size());
+        for offset in (128..bytes.min(MOST_PREFETCHED_BYTES) + 63).step_by(64) {
+            prefetch(hint.slot.address().wrapping_add(offset));
+        }
     }
 
     #[inline(never)]
