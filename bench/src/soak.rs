@@ -45,7 +45,8 @@ impl Soak {
         let mut nodes = Vec::new();
         if self.cluster {
             nodes = Node::form(&servers, 1);
-            servers.push(start(PRIMARY));
+            // It stays a primary whenever it gives its only slot back.
+            servers.push(start(&format!("{PRIMARY} --cluster-allow-replica-migration no")));
             let mut second = Node::of(&servers[2]);
             second.meet(&mut nodes[0]);
             nodes.push(second);
