@@ -65,6 +65,7 @@ impl Settings {
     pub fn apply_to(&self, rules: &mut Rules) {
         rules.limits = self.limits();
         rules.importing = self.import_mode;
+        rules.tries_any_version = self.rdb_version_check == VersionCheck::Relaxed;
         rules.maxmemory = self.maxmemory as usize;
         rules.replica_evicts = !self.replica_ignore_maxmemory;
         rules.policy = self.maxmemory_policy;

@@ -70,7 +70,7 @@ fn restore(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
         ms if options.is_absolute => Some(ms),
         ms => Some(ms.saturating_add(db.now())),
     };
-    let (data, version) = rdb::unseal(payload)
+    let (data, version) = rdb::unseal(payload, db.rules().tries_any_version)
         .ok_or(Error::fixed("ERR DUMP payload version or checksum are wrong"))?;
     let value = rdb::undump(data, version, &db.limits()).map_err(|error| match error {
         rdb::Error::Unsupported(_) => Error::new(format!("ERR Bad data format: {error}")),

@@ -37,6 +37,8 @@ pub struct Rules {
     /// The same holds in import mode, in which a full server refuses writes.
     pub importing: bool,
     pub active_expiry: bool,
+    /// Whether RESTORE tries payloads of unknown versions.
+    pub tries_any_version: bool,
     /// Whether any client tracks keys, or monitors commands. The engine sets these.
     pub tracking: bool,
     pub monitoring: bool,
@@ -65,6 +67,7 @@ impl Default for Rules {
             paused: false,
             importing: false,
             active_expiry: true,
+            tries_any_version: false,
             tracking: false,
             monitoring: false,
             checks_slots: false,

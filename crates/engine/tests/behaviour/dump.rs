@@ -86,3 +86,13 @@ fn a_far_field_deadline_from_a_primary_is_kept_exactly() {
     assert_eq!(other.call("HPEXPIRETIME h FIELDS 1 f"), "[(integer) 9223372036854775807]");
     assert_eq!(other.call("HEXPIRETIME h FIELDS 1 f"), "[(integer) 9223372036854776]");
 }
+
+#[test]
+fn a_payload_of_an_unknown_version_is_tried_only_on_request() {
+    let (mut cli, restore) =
+        (Cli::new(), r#"RESTORE k 0 "\x00\x03bar\x32\x00\x00\x00\x00\x00\x00\x00\x00\x00""#);
+    assert!(cli.call(restore).contains("version or checksum are wrong"));
+    cli.configure(|rules| rules.tries_any_version = true);
+    assert_eq!(cli.call(restore), "OK");
+    assert_eq!(cli.call("GET k"), r#""bar""#);
+}

@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     _ = load_rdb(&mut { bytes }, "input".as_ref(), &dataset, &options);
     let saved = dataset.try_for_each(|key| {
         let payload = rdb::dump(key.value);
-        let (data, version) = rdb::unseal(&payload).expect("the seal is intact");
+        let (data, version) = rdb::unseal(&payload, true).expect("the seal is intact");
         rdb::undump(data, version, &options.limits).map(drop)
     });
     saved.expect("what was written can be read");

@@ -142,7 +142,7 @@ fn restore(scripts: &Scripts, db: &mut Executor, args: &mut Args, reply: &mut Re
 }
 
 fn read_sources(payload: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let (mut data, _) = rdb::unseal(payload)
+    let (mut data, _) = rdb::unseal(payload, false)
         .ok_or(Error::fixed("ERR DUMP payload version or checksum are wrong"))?;
     let mut input = Input::new(&mut data, 16 << 10);
     let mut sources = Vec::new();

@@ -12,14 +12,14 @@ pub fn seal(mut data: Vec<u8>, version: Version) -> Vec<u8> {
     data
 }
 
-/// The data and its version, unless the version is unknown or the checksum wrong. Zero stands for
-/// no checksum.
-pub fn unseal(payload: &[u8]) -> Option<(&[u8], Version)> {
+/// The data and its version, unless the checksum is wrong, or the version unknown and not to be tried.
+/// Zero stands for no checksum.
+pub fn unseal(payload: &[u8], tries_any_version: bool) -> Option<(&[u8], Version)> {
     let (checked, stated) = payload.split_last_chunk()?;
     let (data, version) = checked.split_last_chunk()?;
     let version = Version(u16::from_le_bytes(*version));
     let is_intact = *stated == [0; 8] || *stated == checksum(Crc64Redis, checked).to_le_bytes();
-    (is_intact && version.is_known()).then_some((data, version))
+    (is_intact && (tries_any_version || version.is_known())).then_some((data, version))
 }
 
 pub fn dump(value: ValueRef) -> Vec<u8> {

@@ -107,7 +107,7 @@ fn lines(value: ValueRef) -> Vec<String> {
 }
 
 fn restore(payload: &[u8]) -> Result<Value<'static>> {
-    let (data, version) = unseal(payload).expect("the seal is intact");
+    let (data, version) = unseal(payload, false).expect("the seal is intact");
     undump(data, version, &Limits::default())
 }
 
@@ -142,7 +142,7 @@ fn a_value_written_in_pieces_has_the_same_bytes() {
 fn a_mangled_payload_is_refused_or_makes_a_sound_value() {
     let mut rng = Rng::with_seed(2);
     let ours = SEEDS.flat_map(|seed| random_values(&mut Rng::with_seed(seed), 5));
-    let ours = ours.map(|value| unseal(&dump(value.as_ref())).unwrap().0.to_vec());
+    let ours = ours.map(|value| unseal(&dump(value.as_ref()), false).unwrap().0.to_vec());
     let old = OLD_ENCODINGS.iter().cycle().take(400).map(|(data, _)| data.to_vec());
     for data in ours.chain(old) {
         let cut = undump(&data[..rng.usize(..data.len())], Version(14), &Limits::default());
@@ -206,9 +206,9 @@ fn a_seal_is_checked() {
     // As Redis 7.4.7 dumps the string "bar".
     let payload = b"\x00\x03bar\x0C\x00\x2D\xC8\x7D\xA0\x14\x4C\x63\x5E";
     assert_eq!(seal(b"\x00\x03bar".to_vec(), Version(12)), payload);
-    assert!(unseal(&[b"\x00\x03baz", &payload[5..]].concat()).is_none());
-    assert!(unseal(&seal(b"\x00\x03bar".to_vec(), Version(16))).is_none());
-    assert!(unseal(b"\x00\x03bar\x0C\0\0\0\0\0\0\0\0\0").is_some());
+    assert!(unseal(&[b"\x00\x03baz", &payload[5..]].concat(), false).is_none());
+    assert!(unseal(&seal(b"\x00\x03bar".to_vec(), Version(16)), false).is_none());
+    assert!(unseal(b"\x00\x03bar\x0C\0\0\0\0\0\0\0\0\0", false).is_some());
 }
 
 #[test]
