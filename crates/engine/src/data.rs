@@ -3,6 +3,7 @@
 //! Invariant: nothing here knows of a client, a command or a shard.
 
 pub mod args;
+pub mod digest;
 pub mod error;
 pub mod glob;
 pub mod handle;

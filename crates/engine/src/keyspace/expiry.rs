@@ -14,9 +14,7 @@ use crate::data::types::hash::Hash;
 use crate::data::value::Stored;
 use crate::state::rules::Rules;
 
-/// A command leaves more due fields than this to the sampler.
-const MAX_FIELDS_ON_ACCESS: usize = 16;
-/// How many of a hash's fields the sampler removes in a step.
+/// How many of a hash's fields the sampler removes in a step. A command leaves any more to it.
 const FIELDS_PER_STEP: usize = 64;
 /// A step of the sampler ends once its keys have cost this much: see [`cost_of_expiring`].
 const STEP_COST: usize = 128 << 10;
@@ -51,7 +49,7 @@ impl Keyspace<'_> {
         if live == 0 && !may_remove {
             // A command with an earlier time must not find a hash without fields.
             hash.hide_before(i64::MIN);
-        } else if may_remove && (1..=MAX_FIELDS_ON_ACCESS).contains(&due) {
+        } else if may_remove && (1..=FIELDS_PER_STEP).contains(&due) {
             self.expire_fields(key, place);
         } else if live == 0 {
             self.held.stats.expired_fields.add(due as u64);

@@ -1,6 +1,7 @@
 //! What the server's own commands need in order to send keys, or wait for writes, elsewhere.
 
 use super::Keyspace;
+use crate::data::digest::digest;
 use crate::data::key::Key;
 use crate::data::rdb;
 
@@ -18,6 +19,11 @@ impl Keyspace<'_> {
         const FRAME_BYTES: usize = 1 + 2 + 8;
         let bytes = rdb::dump(self.inspect(key)?.value()).len() - FRAME_BYTES;
         Some((bytes, if self.rules().policy.is_lfu() { 0 } else { self.usage(key)? }))
+    }
+
+    /// The digest of a key's value, or zeroes. This is not a use of the key.
+    pub fn digest(&mut self, key: Key) -> [u8; 20] {
+        self.inspect(key).map_or([0; 20], |entry| digest(entry.value(), entry.deadline().is_some()))
     }
 
     /// Deletes a key that now lives elsewhere. That is logged in place of the running command.

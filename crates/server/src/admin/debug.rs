@@ -20,8 +20,9 @@ pub const DEBUG: AdminCommand = Command::bound("debug", -2, debug)
         "Helps with tests, if enable-debug-command is set.",
     );
 
-const HELP: [&str; 8] = [
+const HELP: [&str; 9] = [
     "DEBUG <subcommand> [<arg> [value] [opt] ...]. Subcommands are:",
+    "DIGEST-VALUE <key> [<key> ...]: gives a digest of each value, for comparing servers.",
     "LOADAOF: loads the data from the append-only files.",
     "LOG <message>: writes to the server's log.",
     "OBJECT <key>: says how a key is stored.",
@@ -43,6 +44,12 @@ fn debug(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
         (Some(b"HELP"), 0) => {
             reply.array(HELP.len());
             HELP.iter().for_each(|line| reply.status(line));
+        }
+        (Some(b"DIGEST-VALUE"), keys) => {
+            reply.array(keys);
+            for _ in 0..keys {
+                reply.status(hex::encode(db.digest(args.key()?)));
+            }
         }
         (Some(b"LOADAOF"), 0) => persistence::debug_loadaof(server, db, args, reply)?,
         (Some(b"RELOAD"), _) => persistence::debug_reload(server, db, args, reply)?,

@@ -213,6 +213,31 @@ fn health_fails_while_writes_are_refused_or_a_replica_has_never_synced() {
     assert!(health().starts_with("HTTP/1.1 503") && health().ends_with("cannot save\n"));
 }
 
+/// The digests are those that Redis 8.8 gives.
+#[test]
+fn a_values_digest_is_that_of_redis_in_any_encoding() {
+    let cases = [
+        ("PING", "0000000000000000000000000000000000000000"),
+        ("SET k 12 EX 1000", "83df3a94c43338a2db2a05ddb5dbb794b842c619"),
+        ("RPUSH k a 1", "a4b574dfd44a241b7583aa0f4da11ef31ee0b995"),
+        ("SADD k a b 1", "e8f32bbb1ad9bf537c8867de4f19fec9e001296d"),
+        ("ZADD k 1.5 a 2 b", "445b877af3c3ec83af30529ddbbdda3185172254"),
+        ("HSET k a 1 b 2", "6c8f22b3bf510fdcfd6122dd0f908a80e88243bf"),
+        ("HSETEX k EX 1000 FIELDS 1 a 1", "ce98eed535a9bd6c62403cf0d79da44325cdc96f"),
+        ("XADD k 1-2 a b c d", "c91326109fff2660c660e23ece67f51d0699ee02"),
+    ];
+    for limit in [128, 0] {
+        let limits = ["set-max-listpack", "zset-max-listpack", "hash-max-listpack"]
+            .map(|name| format!("--{name}-entries {limit}"));
+        let server = start(&format!("--enable-debug-command yes {}", limits.join(" ")));
+        let mut client = server.client();
+        for (command, digest) in cases {
+            client.pipeline(["DEL k", command]);
+            assert_eq!(client.call("DEBUG DIGEST-VALUE k")[0], digest, "{command}");
+        }
+    }
+}
+
 #[test]
 fn tools_find_what_they_read_in_the_form_that_redis_gives_it() {
     let server = start("--enable-debug-command yes --availability-zone north");
