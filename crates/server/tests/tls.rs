@@ -199,6 +199,21 @@ fn config_set_swaps_certificates_unless_they_are_bad() {
 }
 
 #[test]
+fn info_says_when_the_certificates_expire() {
+    let (ca, old) =
+        (issue("new", Kind::Authority, None), issue("old", Kind::ExpiredAuthority, None));
+    let authority = Authority::with(&[&ca, &old], &issue("alice", Kind::Leaf, Some(&ca)));
+    let (server, _) = authority.serve(SHARDWELL, "");
+    let mut client = server.client();
+    let now = client.info_int("server_time_usec") / 1_000_000;
+    let left = client.info_int("tls_server_cert_expires_in_seconds");
+    assert!((0..1000).contains(&((1 << 33) - now - left)), "{left}");
+    assert_eq!(client.info_int("tls_ca_cert_expires_in_seconds"), 0);
+    assert_ne!(client.info("tls_ca_cert_serial").unwrap(), "none");
+    assert_eq!(client.info("tls_client_cert_serial").unwrap(), "none");
+}
+
+#[test]
 fn renewed_files_are_taken_up_without_a_command() {
     let (old, new) = (Authority::new(), Authority::new());
     let (_server, port) = old.serve(SHARDWELL, "--shards 1 --tls-auto-reload-interval 1");

@@ -9,6 +9,7 @@ mod replication;
 mod state;
 mod usage;
 
+pub use activity::totals;
 pub use state::lru_clock;
 pub use usage::Usage;
 
@@ -54,6 +55,7 @@ type Fill = fn(&Server, &mut Executor, &mut Section);
 /// Each with its title, and whether a plain INFO shows it.
 const SECTIONS: &[(&str, bool, Fill)] = &[
     ("Server", true, state::server),
+    ("TLS", false, state::tls),
     ("Clients", true, state::clients),
     ("Memory", true, state::memory),
     ("Persistence", true, state::persistence),
@@ -68,6 +70,10 @@ const SECTIONS: &[(&str, bool, Fill)] = &[
     ("Latencystats", false, activity::latencies),
     ("Cluster", true, |server, _, out| {
         out.field("cluster_enabled", u8::from(server.cluster.is_some()))
+    }),
+    ("Cluster Info", false, |server, _, out| {
+        let fields = server.cluster.into_iter().flat_map(|cluster| cluster.lock().fields());
+        fields.for_each(|(name, value)| out.field(name, value));
     }),
     ("Scripting Engines", false, state::scripting_engines),
     ("Shards", true, |server, db, out| {

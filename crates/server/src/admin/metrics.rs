@@ -118,12 +118,13 @@ fn unavailable(cause: &str) -> Response {
 }
 
 fn metrics(server: &'static Server) -> Response {
-    let sections = |db: &mut Executor| info::sections(server, db, &[b"default", b"commandstats"]);
+    let sections = |db: &mut Executor| {
+        info::sections(server, db, &[b"default", b"commandstats", b"clusterinfo"])
+    };
     match ask(server, &[Reach::Everything], sections) {
         Some(sections) => {
-            let mut fields: Vec<_> =
+            let fields: Vec<_> =
                 sections.into_iter().flatten().flat_map(|(_, section)| section.fields).collect();
-            fields.extend(server.cluster.into_iter().flat_map(|cluster| cluster.lock().fields()));
             ("200 OK", exposition::render(&fields))
         }
         None => unavailable("busy"),

@@ -5,15 +5,14 @@
 
 use crate::net::connection::Connection;
 use crate::net::traffic::Traffic;
-use crate::observe::Totals;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Token, Waker};
-use shardwell_engine::{Batch, Counter, Engine, Executor, Reach, Task};
+use shardwell_engine::{Batch, Counter, Executor, Reach, Task};
 use std::ops::Deref;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// No connection has this token.
 const WAKE: Token = Token(usize::MAX);
@@ -78,18 +77,6 @@ impl Loops {
         self.iter().for_each(|handle| handle.send(Message::Resume));
         // If the channel is full, the link already has its cue.
         let _ = self.link_cues.0.try_send(());
-    }
-
-    pub fn totals(&self, engine: &Engine) -> Totals {
-        let thread_stats = engine.thread_stats();
-        let commands = thread_stats.iter().flat_map(|stats| &stats.commands);
-        Totals {
-            at: Instant::now(),
-            commands: commands.map(|command| command.calls.get()).sum(),
-            read_bytes: self.iter().map(|it| it.traffic.read_bytes.get()).sum(),
-            written_bytes: self.iter().map(|it| it.traffic.written_bytes.get()).sum(),
-            loop_busy_nanos: self.iter().map(|it| it.busy_nanos.get()).collect(),
-        }
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod context;
 mod stream;
+mod validity;
 
 use std::io;
 use std::net::IpAddr;
@@ -20,6 +21,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::settings::{Refused, Setting, Settings, TlsAuthClients};
 
 pub use stream::TlsStream;
+pub use validity::Validity;
 
 pub struct Tls {
     contexts: RwLock<Contexts>,
@@ -35,6 +37,7 @@ struct Contexts {
     bus: Option<SslContext>,
     /// For connections to other servers, if any of them use TLS.
     outgoing: Option<SslContext>,
+    authority: Option<Validity>,
 }
 
 impl Contexts {
@@ -44,12 +47,15 @@ impl Contexts {
         let bus = settings.tls_cluster.then(|| context::accepting(settings, TlsAuthClients::Yes));
         let outgoing = (settings.tls_replication || settings.tls_cluster)
             .then(|| context::connecting(settings));
+        let is_used = clients.is_some() || outgoing.is_some();
+        let authority = is_used.then(|| Validity::of_authorities(settings)).flatten();
         // OpenSSL would blame what is left in this thread's queue on its next connection.
         drop(ErrorStack::get());
         Ok(Self {
             clients: clients.transpose()?,
             bus: bus.transpose()?,
             outgoing: outgoing.transpose()?,
+            authority,
         })
     }
 }
@@ -127,6 +133,15 @@ impl Tls {
             }
             Err((name, cause)) => log::warn!("Keeping the loaded TLS files. {name}: {cause}"),
         }
+    }
+
+    /// For the certificates of the server, of its outgoing connections, and of the authorities.
+    pub fn validities(&self) -> [Option<Validity>; 3] {
+        let contexts = self.contexts.read();
+        let server = contexts.clients.as_ref().or(contexts.bus.as_ref());
+        let client = contexts.outgoing.as_ref();
+        let authority = contexts.authority.clone();
+        [server.and_then(Validity::of_own), client.and_then(Validity::of_own), authority]
     }
 
     /// Our side of a connection to `tls-port`.

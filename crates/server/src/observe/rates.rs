@@ -11,6 +11,8 @@ pub struct Totals {
     pub commands: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
+    pub replication_read_bytes: u64,
+    pub replication_written_bytes: u64,
     pub loop_busy_nanos: Vec<u64>,
 }
 

@@ -28,6 +28,7 @@ pub fn info(persistence: &Persistence, field: &mut dyn FnMut(&str, &dyn Display)
     field("rdb_last_bgsave_time_sec", &last_seconds(&jobs.saves));
     field("rdb_current_bgsave_time_sec", &running_seconds(Purpose::Save));
     field("rdb_saves", &jobs.saves.attempts);
+    field("rdb_saves_consecutive_failures", &jobs.saves.failures);
     field("rdb_last_load_keys_expired", &loading.progress.keys_expired.load(Relaxed));
     field("rdb_last_load_keys_loaded", &loading.progress.keys_loaded.load(Relaxed));
     field("aof_enabled", &u8::from(persistence.needs_effects()));
@@ -40,7 +41,16 @@ pub fn info(persistence: &Persistence, field: &mut dyn FnMut(&str, &dyn Display)
     field("aof_rewrites_consecutive_failures", &jobs.rewrites.failures);
     field("aof_last_write_status", &verdict(log.failure.is_none()));
     // Tools expect these, though nothing here forks or serves old data during a load.
-    for name in ["async_loading", "current_cow_size", "rdb_last_cow_size", "aof_last_cow_size"] {
+    for name in [
+        "async_loading",
+        "current_cow_peak",
+        "current_cow_size",
+        "current_cow_size_age",
+        "rdb_last_cow_size",
+        "aof_last_cow_size",
+        "module_fork_in_progress",
+        "module_fork_last_cow_size",
+    ] {
         field(name, &0);
     }
     if persistence.needs_effects() {

@@ -1,7 +1,7 @@
 //! The main thread: periodic work that belongs to no loop, and the shutdown.
 
-use crate::admin::Server;
 use crate::admin::shutdown::Request;
+use crate::admin::{Server, info};
 use crate::observe::{TICK, oom_score};
 use crate::persistence;
 use crate::process::shutdown;
@@ -21,7 +21,7 @@ pub fn run(server: &'static Server, requests: &Receiver<Request>) {
         server.pause.tick();
         persistence::tick(server.persistence);
         replication::tick(server.replication);
-        server.observer.tick(server.engine.memory.bytes(), server.loops.totals(&server.engine));
+        server.observer.tick(server.engine.memory.bytes(), info::totals(server));
         if server.observer.hot_keys().is_some_and(|session| session.is_overdue()) {
             server
                 .loops

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use shardwell_engine::{CommandStats, Counter, Executor, Topic};
 
@@ -11,7 +12,7 @@ use crate::admin::Server;
 use crate::observe::{Excess, Totals, process};
 
 /// They count what only Redis does, and dashboards expect them.
-const ALWAYS_ZERO: [&str; 12] = [
+const ALWAYS_ZERO: [&str; 14] = [
     "active_defrag_hits",
     "active_defrag_misses",
     "active_defrag_key_hits",
@@ -22,14 +23,31 @@ const ALWAYS_ZERO: [&str; 12] = [
     "unexpected_error_replies",
     "io_threaded_reads_processed",
     "io_threaded_writes_processed",
+    "io_threaded_total_prefetch_batches",
+    "io_threaded_total_prefetch_entries",
     "reply_buffer_shrinks",
     "reply_buffer_expands",
 ];
 
+pub fn totals(server: &Server) -> Totals {
+    let (thread_stats, loops) = (server.engine.thread_stats(), server.loops);
+    let commands = thread_stats.iter().flat_map(|stats| &stats.commands);
+    let replication = &server.replication.lock().stats;
+    Totals {
+        at: Instant::now(),
+        commands: commands.map(|command| command.calls.get()).sum(),
+        read_bytes: loops.iter().map(|it| it.traffic.read_bytes.get()).sum(),
+        written_bytes: loops.iter().map(|it| it.traffic.written_bytes.get()).sum(),
+        replication_read_bytes: replication.received_bytes,
+        replication_written_bytes: replication.sent_bytes,
+        loop_busy_nanos: loops.iter().map(|it| it.busy_nanos.get()).collect(),
+    }
+}
+
 pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     let (engine, shards) = (&server.engine, db.shard_stats());
     let (totals, stats, rates) =
-        (server.loops.totals(engine), &server.clients.stats, server.observer.rates.lock());
+        (totals(server), &server.clients.stats, server.observer.rates.lock());
     let kbps = |bytes: fn(&Totals) -> u64| format!("{:.2}", rates.per_second(bytes) / 1024.0);
     out.field("total_connections_received", stats.accepted.load(Relaxed));
     out.field("total_commands_processed", totals.commands);
@@ -38,6 +56,8 @@ pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("total_net_output_bytes", totals.written_bytes);
     out.field("instantaneous_input_kbps", kbps(|totals| totals.read_bytes));
     out.field("instantaneous_output_kbps", kbps(|totals| totals.written_bytes));
+    out.field("instantaneous_input_repl_kbps", kbps(|totals| totals.replication_read_bytes));
+    out.field("instantaneous_output_repl_kbps", kbps(|totals| totals.replication_written_bytes));
     out.field("rejected_connections", stats.rejected.load(Relaxed));
     super::replication::stats(server, out);
 

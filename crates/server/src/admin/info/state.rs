@@ -52,6 +52,15 @@ pub fn server(server: &Server, _: &mut Executor, out: &mut Section) {
     out.field("shards", settings.shards);
 }
 
+pub fn tls(server: &Server, _: &mut Executor, out: &mut Section) {
+    for (whose, validity) in ["server", "client", "ca"].into_iter().zip(server.tls.validities()) {
+        let seconds = validity.as_ref().map_or(0, |it| (it.ends_at - now_ms() / 1000).max(0));
+        let serial = validity.as_ref().map_or("none", |it| &it.serial);
+        out.field(format_args!("tls_{whose}_cert_serial"), serial);
+        out.field(format_args!("tls_{whose}_cert_expires_in_seconds"), seconds);
+    }
+}
+
 pub fn clients(server: &Server, db: &mut Executor, out: &mut Section) {
     let shards = db.shard_stats();
     let clients = server.clients.all();
@@ -149,6 +158,17 @@ pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("mem_total_replication_buffers", usage.backlog + unsent);
     out.field("mem_clients_slaves", unsent);
     out.field("mem_clients_normal", usage.clients);
+    let on_bus = server.cluster.map_or(0, |cluster| cluster.lock().unsent_bytes.values().sum());
+    out.field("mem_cluster_links", on_bus);
+    // They belong to Redis's second replication channel, and to its atomic slot migration.
+    for buffer in [
+        "replica_full_sync_buffer",
+        "cluster_slot_migration_output_buffer",
+        "cluster_slot_migration_input_buffer",
+        "cluster_slot_migration_input_buffer_peak",
+    ] {
+        out.field(format_args!("mem_{buffer}"), 0);
+    }
     out.field("mem_aof_buffer", server.persistence.unwritten_bytes());
     out.field("mem_clients_normal_shared", 0);
     out.field("mem_clients_normal_unshared", usage.clients);
