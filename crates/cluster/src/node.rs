@@ -89,6 +89,8 @@ pub struct Node {
     in_minority_at: Option<u64>,
     election: Option<Election>,
     handover: Option<Handover>,
+    /// When this primary told the others to treat it as failed.
+    resigned_at: Option<u64>,
 }
 
 impl Node {
@@ -112,6 +114,7 @@ impl Node {
             in_minority_at: None,
             election: None,
             handover: None,
+            resigned_at: None,
         };
         node.view.members.values_mut().for_each(|member| member.failed_at = now_ms);
         node.describe_myself();

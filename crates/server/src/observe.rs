@@ -127,13 +127,13 @@ impl Observer {
     }
 
     pub fn hot_keys(&self) -> Option<hot_keys::Session> {
-        *self.hot_keys.lock()
+        self.hot_keys.lock().clone()
     }
 
     /// Starts, stops or forgets the session of HOTKEYS. Only a barrier may call this.
     pub fn set_hot_keys(&self, db: &mut Keyspace, session: Option<hot_keys::Session>) {
+        self.recorders.set_plan(session.as_ref().filter(|it| it.is_active()).map(|it| &it.plan));
         *self.hot_keys.lock() = session;
-        self.recorders.set_plan(session.filter(|it| it.is_active()).map(|it| it.plan));
         db.change_rules(|rules| rules.time_every_call = self.times_every_call());
     }
 

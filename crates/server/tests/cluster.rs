@@ -2,7 +2,9 @@
 
 use redis::Commands;
 use redis::cluster::ClusterClientBuilder;
-use shardwell_rig::{Client, Launch, Node, Peer, Server, cluster_flags, free_port, wait_until};
+use shardwell_rig::{
+    Client, Launch, Node, Peer, Server, Value, cluster_flags, free_port, wait_until,
+};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -97,6 +99,51 @@ fn a_cluster_client_loses_nothing_through_a_reshard_and_failovers() {
     assert_eq!(nodes[3].client.pipeline(["READONLY", "GET {a}2"])[1], count.to_string().as_str());
 }
 
+/// Stops the first of two primaries, whose replica is the third node.
+fn shut_down_with_failover(servers: &[Server]) {
+    let mut nodes = Node::form(servers, 2);
+    nodes[0].client.must("SET b last");
+    nodes[0].client.send("SHUTDOWN FAILOVER");
+    // Once the node is gone, no majority is left to elect anyone.
+    wait_until("the replica serves", || nodes[2].client.call("GET b") == "last");
+    wait_until("the primary has stopped", || Client::try_connect(servers[0].port()).is_err());
+}
+
+#[test]
+fn shutdown_failover_hands_the_slots_to_a_replica() {
+    shut_down_with_failover(&start(3));
+}
+
+#[test]
+#[ignore = "needs the peers"]
+fn shutdown_failover_hands_the_slots_to_a_peers_replica() {
+    for peer in Peer::ALL {
+        let mut servers = start(1);
+        servers.extend((0..2).map(|_| start_as(peer.binary(), "")));
+        shut_down_with_failover(&servers);
+    }
+}
+
+#[test]
+fn a_hotkeys_session_keeps_to_its_slots() {
+    let servers = start(1);
+    let mut client = Node::form(&servers, 1).remove(0).client;
+    let begin = "HOTKEYS START METRICS 1 NET SLOTS";
+    assert!(client.call(format!("{begin} 2 7 7")).is_error("ERR duplicate slot number"));
+    client.must(format!("{begin} 3 {} 8 7", SLOTS[2]));
+    client.pipeline(["SET a 1", "SET b 1"]);
+    let session = client.call("HOTKEYS GET")[0].clone();
+    let ranges = session.field("selected-slots").items().iter();
+    let ranges: Vec<Vec<_>> =
+        ranges.map(|it| it.items().iter().map(Value::int).collect()).collect();
+    assert_eq!(ranges, [vec![7, 8], vec![SLOTS[2] as i64]]);
+    assert_eq!(*session.field("net-bytes-all-commands-selected-slots"), 32);
+    assert!(session.field("net-bytes-all-commands-all-slots").int() >= 64);
+    assert_eq!(session.field("by-net-bytes").items().len(), 2);
+    assert_eq!(session.field("by-net-bytes")[0], "a");
+    assert_eq!(client.info("cluster_state").unwrap(), "ok");
+}
+
 #[test]
 fn messages_cross_the_bus_and_a_malformed_one_closes_only_its_link() {
     let servers = start(2);
@@ -163,6 +210,27 @@ fn a_node_keeps_its_file_to_itself_and_serves_nothing_while_it_cannot_write_it()
     servers[0].restart();
     assert_eq!(Node::of(&servers[0]).id, id);
     assert!(get("/health").ends_with("ok\n"));
+}
+
+#[test]
+fn a_change_of_slots_outlives_a_kill_before_it_is_synced_but_not_another_file() {
+    let mut servers = start(1);
+    let mut node = Node::form(&servers, 1).remove(0);
+    let file = servers[0].dir().join("nodes.conf");
+    let obstacle = file.with_extension("conf.tmp");
+    let mut change_and_restart = |servers: &mut [Server], command: &str, addition: &str| {
+        node.client.must("CLUSTER SAVECONFIG");
+        wait_until("the file is idle", || std::fs::create_dir(&obstacle).is_ok());
+        node.client.must(command);
+        servers[0].kill();
+        std::fs::remove_dir(&obstacle).unwrap();
+        std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + addition).unwrap();
+        servers[0].restart();
+        node = Node::of(&servers[0]);
+        node.client.must("CLUSTER NODES").text()
+    };
+    assert!(change_and_restart(&mut servers, "CLUSTER DELSLOTS 0", "").ends_with(" 1-16383\n"));
+    assert!(change_and_restart(&mut servers, "CLUSTER DELSLOTS 1", "\n").ends_with(" 1-16383\n"));
 }
 
 #[test]

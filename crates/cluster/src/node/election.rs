@@ -123,11 +123,13 @@ impl Node {
             return Some("it is not the replica of a known primary");
         };
         let voted_lately = |at| self.since(at) < 2 * self.settings.node_timeout_ms;
+        let has_failed = primary.health == Health::Failed
+            || primary.id == self.view.my_id && self.is_resigning();
         if request.current_epoch < self.view.current_epoch {
             Some("that epoch is over")
         } else if request.current_epoch <= self.view.last_vote_epoch {
             Some("this node has voted in that epoch")
-        } else if !forced && primary.health != Health::Failed {
+        } else if !forced && !has_failed {
             Some("its primary has not failed")
         } else if !forced && primary.voted_at.is_some_and(voted_lately) {
             Some("a replica of its primary has just had a vote")

@@ -5,6 +5,7 @@
 
 use super::Node;
 use crate::id::NodeId;
+use crate::member::{Health, Member};
 use crate::message::{Body, Header};
 
 const TIMEOUT_MS: u64 = 5000;
@@ -48,6 +49,24 @@ impl Node {
     /// Whether the replica waits for its stream, so that its offset should be observed often.
     pub fn is_catching_up(&self) -> bool {
         matches!(self.handover, Some(Handover { step: Step::CatchingUp { .. }, .. }))
+    }
+
+    /// Has a primary that is about to stop declare its own failure, so that its replicas stand at once,
+    /// whichever servers they are. The caller has paused writes. Does nothing if no replica can stand.
+    pub fn resign(&mut self) {
+        let my_id = self.view.my_id;
+        let can_stand = |it: &Member| it.health == Health::Reachable && !it.no_failover;
+        if self.view.myself().is_voter() && self.view.replicas_of(my_id).any(can_stand) {
+            log::warn!("Cluster: asking the replicas to take over");
+            self.resigned_at = Some(self.now());
+            self.broadcast(Body::Fail(my_id));
+        }
+    }
+
+    /// Whether it still waits for a successor, after [`Self::resign`].
+    pub fn is_resigning(&self) -> bool {
+        self.view.myself().is_voter()
+            && self.resigned_at.is_some_and(|at| self.since(at) < TIMEOUT_MS)
     }
 
     pub(super) fn paused_offset(&self) -> Option<u64> {

@@ -95,6 +95,19 @@ fn a_manual_failover_that_cannot_catch_up_ends_before_writes_resume() -> Outcome
 }
 
 #[test]
+fn a_primary_that_resigns_is_replaced_before_the_timeout_even_if_its_own_vote_is_needed() -> Outcome
+{
+    let mut world = World::formed(1, 2, 3, TIMEOUT)?;
+    world.command(1, Node::resign)?;
+    assert!(!world.node(1).is_resigning(), "it has no replica");
+    world.command(0, Node::resign)?;
+    assert!(world.run_until(|world| !world.node(0).is_resigning())? < TIMEOUT);
+    world.settle()?;
+    assert!(follows(&world, 0, 2));
+    Ok(())
+}
+
+#[test]
 fn a_takeover_needs_no_majority() -> Outcome {
     let mut world = World::formed(1, 3, 6, TIMEOUT)?;
     (0..3).for_each(|index| world.crash(index));

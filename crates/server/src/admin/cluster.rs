@@ -75,7 +75,7 @@ fn refused(refusal: Refusal) -> Error {
     Error::new(format!("ERR {refusal}"))
 }
 
-fn slot(args: &mut Args) -> Result<Slot> {
+pub(super) fn slot(args: &mut Args) -> Result<Slot> {
     let slot = parse_int(args.bytes()?).filter(|slot| (0..SLOTS as i64).contains(slot));
     slot.map(|slot| slot as Slot).ok_or(Error::fixed("ERR Invalid or out of range slot"))
 }

@@ -1,18 +1,20 @@
 //! HOTKEYS: Redis's measuring sessions, and SAMPLED, which needs none.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use shardwell_cluster::{SLOTS, SlotSet};
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Command, Error, Executor, Result, Scope};
 use shardwell_resp::{Reply, parse_int};
 
+use super::cluster::slot;
 use super::{AdminCommand, Server};
 use crate::net::peer::Peer;
 use crate::observe::hot_keys::{Plan, Session};
 
 const MAX_COUNT: u64 = 64;
 const DEFAULT_COUNT: usize = 10;
-const LAST_SLOT: i64 = 16383;
 
 pub const HOTKEYS: AdminCommand = Command::container(
     "hotkeys",
@@ -83,6 +85,7 @@ fn parse_plan(server: &Server, args: &mut Args) -> Result<Plan> {
         count: DEFAULT_COUNT,
         duration: None,
         sample_ratio: 1,
+        slots: None,
     };
     if !plan.by_time && !plan.by_bytes {
         return Err(Error::fixed("ERR METRICS no valid metrics passed. Supported: CPU|NET"));
@@ -99,18 +102,46 @@ fn parse_plan(server: &Server, args: &mut Args) -> Result<Plan> {
                 plan.sample_ratio =
                     positive(args, i32::MAX as u64, "ERR SAMPLE ratio must be positive")?
             }
-            b"SLOTS" if server.cluster.is_some() => {
-                return Err(Error::fixed(
-                    "ERR SLOTS is not supported: a session covers every slot",
-                ));
-            }
             b"SLOTS" if args.remaining() > 0 => {
-                return Err(Error::fixed("ERR SLOTS parameter cannot be used in non-cluster mode"));
+                if plan.slots.is_some() {
+                    return Err(Error::fixed("ERR SLOTS parameter already specified"));
+                }
+                plan.slots = Some(parse_slots(server, args)?);
             }
             _ => return Err(Error::SYNTAX),
         }
     }
     Ok(plan)
+}
+
+/// The slots that this node has the keys of.
+fn own_slots(server: &Server) -> SlotSet {
+    server.cluster.map_or_else(SlotSet::all, |cluster| {
+        let state = cluster.lock();
+        let view = state.node.view();
+        view.head_of(view.myself()).slots.clone()
+    })
+}
+
+fn parse_slots(server: &Server, args: &mut Args) -> Result<SlotSet> {
+    if server.cluster.is_none() {
+        return Err(Error::fixed("ERR SLOTS parameter cannot be used in non-cluster mode"));
+    }
+    let count = positive(args, SLOTS as u64, "ERR SLOTS count must be between 1 and 16384")?;
+    if args.remaining() < count as usize {
+        return Err(Error::fixed("ERR not enough slot numbers provided"));
+    }
+    let (own, mut slots) = (own_slots(server), BTreeSet::new());
+    for _ in 0..count {
+        let slot = slot(args)?;
+        if !own.contains(slot) {
+            return Err(Error::new(format!("ERR slot {slot} not handled by this node")));
+        }
+        if !slots.insert(slot) {
+            return Err(Error::fixed("ERR duplicate slot number"));
+        }
+    }
+    Ok(slots.into_iter().collect())
 }
 
 fn running(server: &Server) -> Option<Session> {
@@ -154,16 +185,22 @@ fn get(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Re
         reply.null();
         return Ok(());
     };
-    let (plan, costs) = (session.plan, server.observer.recorders.costs());
+    let (plan, costs) = (&session.plan, server.observer.recorders.costs());
     let (duration, [system, user]) = session.spent();
+    let has_slots = plan.slots.is_some();
+    let is_sampled = has_slots && plan.sample_ratio > 1;
     let totals = [
-        (true, "all-commands-all-slots-us", costs.nanos / 1000),
-        (true, "net-bytes-all-commands-all-slots", costs.bytes),
+        (is_sampled, "sampled-commands-selected-slots-us", costs.sampled.nanos / 1000),
+        (has_slots, "all-commands-selected-slots-us", costs.selected.nanos / 1000),
+        (true, "all-commands-all-slots-us", costs.all.nanos / 1000),
+        (is_sampled, "net-bytes-sampled-commands-selected-slots", costs.sampled.bytes),
+        (has_slots, "net-bytes-all-commands-selected-slots", costs.selected.bytes),
+        (true, "net-bytes-all-commands-all-slots", costs.all.bytes),
         (true, "collection-start-time-unix-ms", session.began_ms as u64),
         (true, "collection-duration-ms", duration.as_millis() as u64),
         (plan.by_time, "total-cpu-time-user-ms", (user * 1e3) as u64),
         (plan.by_time, "total-cpu-time-sys-ms", (system * 1e3) as u64),
-        (plan.by_bytes, "total-net-bytes", costs.bytes),
+        (plan.by_bytes, "total-net-bytes", costs.sampled.bytes),
     ];
     let totals = totals.iter().filter(|(is_shown, ..)| *is_shown);
     reply.array(1);
@@ -173,9 +210,13 @@ fn get(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Re
     reply.bulk("sample-ratio");
     reply.int(plan.sample_ratio as i64);
     reply.bulk("selected-slots");
-    reply.array(1);
-    reply.array(2);
-    [0, LAST_SLOT].into_iter().for_each(|slot| reply.int(slot));
+    let slots = plan.slots.clone().unwrap_or_else(|| own_slots(server));
+    reply.array(slots.runs().len());
+    for run in slots.runs() {
+        let ends = &[*run.start(), *run.end()][..run.len().min(2)];
+        reply.array(ends.len());
+        ends.iter().for_each(|slot| reply.int((*slot).into()));
+    }
     for (_, name, total) in totals {
         reply.bulk(name);
         reply.int(*total as i64);

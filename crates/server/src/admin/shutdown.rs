@@ -41,13 +41,8 @@ fn shutdown(server: &Server, db: &mut Executor, args: &mut Args, _: &mut Reply) 
     if flags.save && flags.nosave || abort && args.total() > 2 {
         return Err(Error::SYNTAX);
     }
-    if flags.failover {
-        return Err(Error::fixed(match server.cluster {
-            None => "ERR SHUTDOWN FAILOVER is only supported in cluster mode.",
-            Some(_) => {
-                "ERR SHUTDOWN FAILOVER is not supported. Send CLUSTER FAILOVER to a replica first."
-            }
-        }));
+    if flags.failover && server.cluster.is_none() {
+        return Err(Error::fixed("ERR SHUTDOWN FAILOVER is only supported in cluster mode."));
     }
     if let Some(busy) = server.engine.scripts.busy.error()
         && !flags.nosave

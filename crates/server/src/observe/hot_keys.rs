@@ -4,9 +4,11 @@
 //! Invariant: each thread counts for itself, in bounded memory. The more calls it sees, the fewer of
 //! them it samples, so the work outside a session grows only with the logarithm of the load.
 
+use std::ops::AddAssign;
 use std::time::{Duration, Instant};
 
-use shardwell_engine::{Call, Caller, Flag};
+use shardwell_cluster::SlotSet;
+use shardwell_engine::{Call, Caller, Flag, key_slot};
 
 use super::command_log::request_bytes;
 use super::heaviest::Heaviest;
@@ -60,7 +62,7 @@ impl Sampler {
 }
 
 /// What HOTKEYS START asked for.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Plan {
     pub by_time: bool,
     pub by_bytes: bool,
@@ -68,13 +70,30 @@ pub struct Plan {
     pub duration: Option<Duration>,
     /// One call in this many counts towards its keys.
     pub sample_ratio: u64,
+    /// Only calls with keys in these slots count towards their keys.
+    pub slots: Option<SlotSet>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub nanos: u64,
+    pub bytes: u64,
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.nanos += other.nanos;
+        self.bytes += other.bytes;
+    }
 }
 
 /// What one thread, or all, have measured during a session.
 #[derive(Default)]
 pub struct Costs {
-    pub nanos: u64,
-    pub bytes: u64,
+    pub all: Cost,
+    /// Of the calls in the plan's slots, and of the sample among those.
+    pub selected: Cost,
+    pub sampled: Cost,
     pub nanos_by_key: Heaviest<Name>,
     pub bytes_by_key: Heaviest<Name>,
 }
@@ -86,26 +105,35 @@ impl Costs {
         if call.caller == Caller::Script || call.command.name == "exec" {
             return;
         }
-        let bytes = request_bytes(call) + reply_bytes;
-        (self.nanos, self.bytes) = (self.nanos + nanos, self.bytes + bytes);
+        let cost = Cost { nanos, bytes: request_bytes(call) + reply_bytes };
+        self.all += cost;
+        let (mut keys, mut last) = (0, None);
+        call.command.find_keys(call.args, |at, _| (keys, last) = (keys + 1, Some(at)));
+        if let Some(slots) = &plan.slots
+            && !last.is_some_and(|at| slots.contains(key_slot(&call.args[at])))
+        {
+            return;
+        }
+        self.selected += cost;
         if fastrand::u64(..plan.sample_ratio) == 0 {
-            let mut keys = 0;
-            call.command.find_keys(call.args, |_, _| keys += 1);
+            self.sampled += cost;
             for_each_key(call, |key| {
-                self.nanos_by_key.add(key.clone(), nanos / keys);
-                self.bytes_by_key.add(key, bytes / keys);
+                self.nanos_by_key.add(key.clone(), cost.nanos / keys);
+                self.bytes_by_key.add(key, cost.bytes / keys);
             });
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        (self.nanos, self.bytes) = (self.nanos + other.nanos, self.bytes + other.bytes);
+        self.all += other.all;
+        self.selected += other.selected;
+        self.sampled += other.sampled;
         self.nanos_by_key.merge(&other.nanos_by_key);
         self.bytes_by_key.merge(&other.bytes_by_key);
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Session {
     pub plan: Plan,
     pub began_ms: i64,

@@ -102,8 +102,8 @@ impl Recorders {
     }
 
     /// Starts or stops measuring what keys cost.
-    pub(super) fn set_plan(&self, plan: Option<Plan>) {
-        self.each(|records| records.plan = plan);
+    pub(super) fn set_plan(&self, plan: Option<&Plan>) {
+        self.each(|records| records.plan = plan.cloned());
     }
 
     pub fn costs(&self) -> Costs {

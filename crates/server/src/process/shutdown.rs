@@ -84,8 +84,12 @@ pub fn handle(server: &'static Server, request: Request, later: &Receiver<Reques
     });
     let patience = Duration::from_secs(if flags.now { 0 } else { settings.shutdown_timeout });
     let save = flags.save || !flags.nosave && !settings.save.is_empty();
-    let outcome = wait_for_replicas(server, later, patience, &mut askers)
-        .map(|()| persistence::shut_down(server.persistence, save));
+    let outcome = wait_for_replicas(server, later, patience, &mut askers).map(|()| {
+        if flags.failover {
+            hand_over(server);
+        }
+        persistence::shut_down(server.persistence, save)
+    });
     match outcome {
         Ok(Err(cause)) if flags.force || flags.nosave => {
             log::warn!("Exiting in spite of this: {cause}")
@@ -100,8 +104,26 @@ pub fn handle(server: &'static Server, request: Request, later: &Receiver<Reques
             return false;
         }
     }
+    if let Some(Err(error)) = server.cluster.map(Cluster::save) {
+        log::warn!("Cannot sync nodes.conf: {error}");
+    }
     prepare_exit(server);
     true
+}
+
+/// Waits, for a few seconds at most, until a replica has taken over this node's slots.
+fn hand_over(server: &'static Server) {
+    let Some(cluster) = server.cluster else { return };
+    if !server.replication.lock().replicas_have_caught_up() {
+        log::warn!("There is no failover, since a replica lags");
+        return;
+    }
+    server.loops.run(Reach::Barrier, |db| cluster.change(db, |node, _| node.resign()));
+    while cluster.lock().node.is_resigning() {
+        std::thread::sleep(POLL);
+    }
+    // The role must follow before the last save records it.
+    server.loops.run(Reach::Barrier, |db| cluster.change(db, |_, _| ()));
 }
 
 fn prepare_exit(server: &Server) {
