@@ -45,6 +45,12 @@ fn subscribe(db: &mut Keyspace, args: &mut Args, reply: &mut Reply, topic: Topic
     if topic == ShardChannel && db.caller() == Caller::Exec {
         return Err(Error::fixed("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
+    // No key is evicted for subscriptions, but they must fit beside the keys that cannot be.
+    let (limit, memory) = (db.rules().maxmemory, &db.common().memory);
+    let kept = if memory.evictable() == 0 { memory.bytes() } else { 0 };
+    if limit > 0 && kept + db.globals().subscriptions.bytes_with(args.clone()) > limit {
+        return Err(Error::OUT_OF_MEMORY);
+    }
     let client = db.client();
     for name in args {
         db.globals().subscriptions.subscribe(client, topic, name);

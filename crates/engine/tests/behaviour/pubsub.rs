@@ -88,3 +88,15 @@ fn a_channel_of_fields_needs_none_of_keys() {
         "#,
     );
 }
+
+#[test]
+fn subscriptions_must_fit_in_maxmemory() {
+    let mut cli = Cli::new();
+    cli.configure(|rules| rules.maxmemory = 100_000);
+    let [first, second] = ["a", "b"].map(|letter| letter.repeat(30_000));
+    for _ in 0..3 {
+        assert!(!cli.call(format!("SUBSCRIBE {first}")).contains("OOM"));
+        assert!(cli.call(format!("PSUBSCRIBE {second}")).starts_with("(error) OOM"));
+        cli.call("UNSUBSCRIBE");
+    }
+}

@@ -27,9 +27,20 @@ type Listeners = BTreeMap<u64, Arc<Client>>;
 pub struct Subscriptions {
     by_name: [BTreeMap<Vec<u8>, Listeners>; 3],
     by_client: HashMap<u64, [BTreeSet<Vec<u8>>; 3]>,
+    bytes: usize,
+}
+
+/// About what one subscription takes in both indexes.
+fn cost(name: &[u8]) -> usize {
+    2 * name.len() + 256
 }
 
 impl Subscriptions {
+    /// The memory that they would take, along with subscriptions to `names`.
+    pub(crate) fn bytes_with<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> usize {
+        self.bytes + names.map(cost).sum::<usize>()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.by_client.is_empty()
     }
@@ -65,7 +76,9 @@ impl Subscriptions {
     }
 
     pub(crate) fn subscribe(&mut self, client: &Arc<Client>, topic: Topic, name: &[u8]) {
-        self.by_client.entry(client.id).or_default()[topic as usize].insert(name.to_vec());
+        if self.by_client.entry(client.id).or_default()[topic as usize].insert(name.to_vec()) {
+            self.bytes += cost(name);
+        }
         self.by_name[topic as usize]
             .entry(name.to_vec())
             .or_default()
@@ -81,9 +94,11 @@ impl Subscriptions {
         }
         if let Some(listeners) = self.by_name[topic as usize].get_mut(name)
             && listeners.remove(&id).is_some()
-            && listeners.is_empty()
         {
-            self.by_name[topic as usize].remove(name);
+            self.bytes -= cost(name);
+            if listeners.is_empty() {
+                self.by_name[topic as usize].remove(name);
+            }
         }
     }
 
@@ -103,8 +118,10 @@ impl Subscriptions {
         outbox: &mut Outbox,
     ) {
         let topic = Topic::ShardChannel;
-        let gone = self.by_name[topic as usize].extract_if(.., |name, _| !is_kept(key_slot(name)));
-        for (name, listeners) in gone.collect::<Vec<_>>() {
+        let gone = self.by_name[topic as usize].iter().filter(|(name, _)| !is_kept(key_slot(name)));
+        let gone: Vec<_> =
+            gone.map(|(name, listeners)| (name.clone(), listeners.clone())).collect();
+        for (name, listeners) in gone {
             for client in listeners.values() {
                 self.unsubscribe(client.id, topic, &name);
                 client.set_mode(client.mode().with(Is::Subscribed, self.has_any(client.id)));
