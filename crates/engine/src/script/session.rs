@@ -19,6 +19,7 @@ use crate::exec::executor::Executor;
 use crate::state::client::Caller;
 use crate::state::side_effects::Targets;
 use shardwell_resp::{Reply, format_double};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Larger buffers are freed after use.
 const KEPT_BUFFER_BYTES: usize = 64 << 10;
@@ -59,6 +60,7 @@ pub struct Session<'a, 'db> {
     declared_keys: Option<DeclaredKeys<'a>>,
     /// On a cluster node, if the script must keep to one slot: that slot, once a key has named it.
     slot: Option<Option<u16>>,
+    calls: u64,
 }
 
 /// What decides whether a script may write.
@@ -126,9 +128,11 @@ pub(super) fn run(
         standing,
         declared_keys,
         slot,
+        calls: 0,
     };
     let result = body(&mut session);
-    let Session { db, began_nanos, .. } = session;
+    let Session { db, began_nanos, calls, .. } = session;
+    db.client().script_calls.fetch_add(calls, Relaxed);
     if began_nanos.is_some() {
         busy.end(db);
     }
@@ -233,6 +237,7 @@ impl Session<'_, '_> {
         }
         (self.db.check_script_route(command, &args, self.slot.as_mut()))
             .inspect_err(|error| stats.reject(Some(command.id), error))?;
+        self.calls += 1;
         self.standing.has_written |= command.has(Flag::Write);
         self.db.execute(command, &args, &mut self.buffers.reply, Caller::Script)
     }

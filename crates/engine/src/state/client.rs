@@ -113,6 +113,8 @@ pub struct Client {
     pub(crate) last_command: AtomicI32,
     pub(crate) queued: AtomicI32,
     pub(crate) watched: AtomicU32,
+    /// The commands that its scripts have run.
+    pub script_calls: AtomicU64,
     /// The most that its replies may take in one batch, and what they have been charged.
     pub(crate) output_limit: AtomicUsize,
     pub(crate) reply_bytes: AtomicUsize,
@@ -132,6 +134,7 @@ impl Client {
             last_command: (-1).into(),
             queued: (-1).into(),
             watched: 0.into(),
+            script_calls: 0.into(),
             output_limit: 0.into(),
             reply_bytes: 0.into(),
             line: Box::new(line),

@@ -143,6 +143,14 @@ fn odd_requests_get_the_replies_of_redis() {
 }
 
 #[test]
+fn a_clients_commands_include_those_of_its_scripts() {
+    let server = start("");
+    let mut client = server.client();
+    client.command(&["EVAL", "redis.call('PING') redis.call('GET', 'a')", "0"]);
+    assert!(client.call("CLIENT INFO").text().contains(" tot-cmds=3 "));
+}
+
+#[test]
 fn list_and_kill_take_the_same_filters() {
     let server = start("");
     let mut admin = server.client();

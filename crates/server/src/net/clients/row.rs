@@ -90,7 +90,7 @@ pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globa
         peer.home().unwrap_or(0),
         peer.traffic.read_bytes.get(),
         peer.traffic.written_bytes.get(),
-        peer.commands.get(),
+        peer.commands.get() + client.script_calls.load(Relaxed),
         peer.traffic.reads.get(),
         peer.traffic.requests.get(),
         peer.traffic.pipelines.get(),
