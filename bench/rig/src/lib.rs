@@ -12,6 +12,7 @@ mod generator;
 mod peer;
 mod port;
 mod process;
+pub mod samples;
 mod server;
 mod value;
 mod wait;

@@ -1,14 +1,17 @@
-//! Expiry, invalidation and eviction.
+//! Expiry, invalidation, eviction, and how much a full cache holds.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
+use shardwell_rig::samples::{document, profile};
 use shardwell_rig::{Client, Server, words};
 
-use super::{Figure, ONE_CORE, Scenario, lower, per_cpu_second};
+use super::{Figure, ONE_CORE, Scenario, higher, lower, per_cpu_second};
 use crate::load::{Keys, Load, Request, only, set_line};
-use crate::trial::{Layout, MILLION, Trial, VALUE_BYTES, efficiency, peak_until, time_until};
+use crate::trial::{
+    Layout, MILLION, Trial, VALUE_BYTES, efficiency, peak_until, resting_bytes, time_until,
+};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -20,7 +23,15 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("evicting", ONE_CORE, evicting),
         Scenario::new("misses-lru", Layout::Shared, |trial| misses(trial, "allkeys-lru")).long(),
         Scenario::new("misses-best-policy", Layout::Shared, |trial| {
-            misses(trial, if trial.contender.is_peer { "allkeys-lfu" } else { "allkeys-s3fifo" })
+            misses(trial, best_policy(trial))
+        })
+        .long(),
+        Scenario::new("capacity-documents", Layout::Shared, |trial| {
+            capacity(trial, |n| format!("SET doc:{n} '{}'", document(n)))
+        })
+        .long(),
+        Scenario::new("capacity-hashes", Layout::Shared, |trial| {
+            capacity(trial, |n| format!("HSET user:{n} {}", profile(n)))
         })
         .long(),
         Scenario::new("churn-1gb", Layout::Shared, churn).long(),
@@ -31,6 +42,28 @@ pub fn scenarios() -> Vec<Scenario> {
 fn cache(trial: &Trial, megabytes: u64, policy: &str) -> (Server, u64) {
     let limit = trial.scaled(megabytes << 20).max(8 << 20);
     (trial.start(&format!("--maxmemory {limit} --maxmemory-policy {policy}")), limit)
+}
+
+/// The same, for values of one repeated byte, which would flatter a server that compresses.
+fn plain_cache(trial: &Trial, megabytes: u64, policy: &str) -> (Server, u64) {
+    let (server, limit) = cache(trial, megabytes, policy);
+    server.client().call("CONFIG SET value-compression no");
+    (server, limit)
+}
+
+fn best_policy(trial: &Trial) -> &'static str {
+    if trial.contender.is_peer { "allkeys-lfu" } else { "allkeys-s3fifo" }
+}
+
+/// Writes until the cache has been full for a while.
+fn capacity(trial: &Trial, write: impl Fn(u64) -> String) -> Result<Vec<Figure>> {
+    let (server, limit) = cache(trial, 64, best_policy(trial));
+    let (mut client, empty) = (server.client(), server.resident_bytes());
+    for first in (0..limit / 64).step_by(1000) {
+        client.pipeline((first..first + 1000).map(&write));
+    }
+    let megabytes = (resting_bytes(&server) - empty as f64) / f64::from(1 << 20);
+    Ok(vec![higher("keys per resident MiB", client.call("DBSIZE").int() as f64 / megabytes)])
 }
 
 /// At a steady rate the number of live keys is known, and the rest of DBSIZE is overdue.
@@ -128,7 +161,7 @@ fn scan_and_unlink(client: &mut Client, pattern: &str) -> i64 {
 }
 
 fn evicting(trial: &Trial) -> Result<Vec<Figure>> {
-    let (server, limit) = cache(trial, 64, "allkeys-lru");
+    let (server, limit) = plain_cache(trial, 64, "allkeys-lru");
     let enough = limit / VALUE_BYTES as u64;
     trial.fill(&server, enough, "")?;
     let load = trial.load(only(&set_line(""), VALUE_BYTES), 16);
@@ -139,7 +172,7 @@ fn evicting(trial: &Trial) -> Result<Vec<Figure>> {
 fn misses(trial: &Trial, policy: &str) -> Result<Vec<Figure>> {
     const WANTED: usize = 400;
     const SCANNED: usize = 100;
-    let (server, _) = cache(trial, 16, policy);
+    let (server, _) = plain_cache(trial, 16, policy);
     let (mut client, value) = (server.client(), "v".repeat(VALUE_BYTES));
     let mut popular = Keys::Zipf(MILLION).source(0, 1);
     let (half, mut missed) = (trial.scaled(1200), 0);
@@ -158,7 +191,7 @@ fn misses(trial: &Trial, policy: &str) -> Result<Vec<Figure>> {
 
 /// Each phase replaces the whole cache with values of another size, which strands freed memory.
 fn churn(trial: &Trial) -> Result<Vec<Figure>> {
-    let (server, limit) = cache(trial, 1024, "allkeys-lru");
+    let (server, limit) = plain_cache(trial, 1024, "allkeys-lru");
     let (mut written, mut peak) = (0, 0.0_f64);
     for largest in [400, 8000, 1500] {
         let sizes = (largest / 2..=largest).step_by(largest / 50);

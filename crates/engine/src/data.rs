@@ -3,6 +3,8 @@
 //! Invariant: nothing here knows of a client, a command or a shard.
 
 pub mod args;
+pub mod codec;
+pub mod compressed;
 pub mod digest;
 pub mod error;
 pub mod glob;

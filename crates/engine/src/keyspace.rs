@@ -6,6 +6,7 @@
 
 mod blocking;
 mod changes;
+mod compression;
 mod databases;
 mod edit;
 mod expiry;
@@ -30,6 +31,7 @@ use crate::data::args::{Args, OwnedArgs};
 use crate::data::key::{Key, shard_of};
 use crate::data::store::{Hint, Table};
 use crate::data::types::Limits;
+use crate::data::value::Value;
 use crate::state::client::{Caller, Client, Context, Is, Mode};
 use crate::state::common::Common;
 use crate::state::globals::Globals;
@@ -142,6 +144,8 @@ pub struct Keyspace<'a> {
     pub(crate) unsettled: Unsettled,
     /// Scratch space.
     evicted_key: Vec<u8>,
+    /// Plain copies of the compressed values that the last lookup found.
+    expanded: Vec<Option<Value<'static>>>,
 }
 
 impl<'a> Keyspace<'a> {
@@ -160,6 +164,7 @@ impl<'a> Keyspace<'a> {
             targets: Targets::BOTH,
             unsettled: Unsettled::default(),
             evicted_key: Vec::new(),
+            expanded: Vec::new(),
         }
     }
 

@@ -12,3 +12,4 @@ pub mod side_effects;
 pub mod slot_map;
 pub mod stamp;
 pub mod stats;
+pub mod training;

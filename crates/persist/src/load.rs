@@ -18,6 +18,8 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Fewer bytes than this are not worth passing to another thread, and more leave it waiting.
 const RUN_BYTES: std::ops::Range<usize> = 8 << 10..64 << 10;
 
+const KEYS_PER_RELEASE: u64 = 16 << 10;
+
 /// The auxiliary fields of an RDB file: names and values.
 pub type Aux = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -37,6 +39,8 @@ pub struct LoadOptions {
     /// By default one for each shard, as far as there are cores.
     pub threads: Option<usize>,
     pub progress: Arc<Progress>,
+    /// Each thread calls it now and then, to give back the memory that others have freed for it.
+    pub release_unused: Option<fn()>,
 }
 
 impl LoadOptions {
@@ -185,6 +189,9 @@ impl Inserter<'_> {
             return Ok(());
         }
         self.loaded += 1;
+        if self.loaded.is_multiple_of(KEYS_PER_RELEASE) {
+            self.options.release_unused.inspect(|release| release());
+        }
         let inserted = self.loader.insert(db, name, value, deadline);
         inserted.map_err(|duplicate| Error::at(self.path, offset, duplicate, WayOut::Restore))
     }

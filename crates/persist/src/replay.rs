@@ -50,7 +50,7 @@ impl Replay {
     pub fn new(data: Data, options: &LoadOptions, origin: Origin) -> Result<Self> {
         // What was once accepted must load, whatever the limit is today.
         let limits = Limits { proto_max_bulk_len: UNLIMITED.max_bulk_bytes, ..options.limits };
-        let rules = Rules { limits, policy: options.policy, ..Rules::default() };
+        let rules = Rules { limits, policy: options.policy, ..data.dataset.rules_for_replay() };
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
         let threads = load_threads(&data.dataset, options);
         let standalone = Standalone::new(data.dataset, rules, now_ms);

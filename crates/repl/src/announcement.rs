@@ -14,6 +14,9 @@ pub struct Announcement {
     pub(crate) is_snapshot_only: bool,
     /// Whether a snapshot without keys has the functions, if that is what it wants.
     pub(crate) keyless_has_functions: Option<bool>,
+    pub(crate) compresses: bool,
+    /// The limit that it was told to compress within, if it has asked for one.
+    pub(crate) inherited_limit: Option<usize>,
     is_shardwell: bool,
     is_redis_8: bool,
     valkey: Option<Release>,
@@ -28,6 +31,8 @@ impl Announcement {
             b"capa" => match &*value.to_ascii_lowercase() {
                 b"psync2" => self.takes_new_id = true,
                 b"shardwell" => self.is_shardwell = true,
+                b"compression" => self.compresses = true,
+                b"inherit-limit" => self.inherited_limit = Some(0),
                 b"rdb-channel-repl" => self.is_redis_8 = true,
                 _ => {}
             },
@@ -39,6 +44,16 @@ impl Announcement {
             _ => return Err(Error::quoting("ERR Unrecognized REPLCONF option: ", option, "")),
         }
         Ok(())
+    }
+
+    /// The status with which to answer REPLCONF. A replica that has asked for the limit within which
+    /// this server compresses is told once.
+    pub fn answer(&mut self, limit: usize) -> String {
+        if self.inherited_limit != Some(0) || limit == 0 {
+            return "OK".into();
+        }
+        self.inherited_limit = Some(limit);
+        format!("OK maxmemory={limit}")
     }
 
     pub(crate) fn dialect(&self) -> Dialect {

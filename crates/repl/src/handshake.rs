@@ -20,6 +20,9 @@ pub struct Greeting {
     pub resume_from: Option<Point>,
     /// Whether the other side is still our replica, and must promote itself first.
     pub is_failover: bool,
+    /// Whether it compresses values, and whether it then needs to be told a limit to keep within.
+    pub compresses: bool,
+    pub inherits_limit: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,6 +39,8 @@ pub struct Handshake {
     /// Each request's name and bytes. The first has been sent.
     requests: VecDeque<(&'static str, Vec<u8>)>,
     resume_from: Option<Point>,
+    /// The limit within which the primary compresses, if it has told of one.
+    pub inherited_limit: usize,
 }
 
 impl Handshake {
@@ -57,7 +62,12 @@ impl Handshake {
         if let Some(ip) = &greeting.ip {
             request("REPLCONF", &[b"ip-address", ip.as_bytes()]);
         }
-        request("REPLCONF", &[b"capa", b"eof", b"capa", b"psync2", b"capa", b"shardwell"]);
+        let capabilities = ["eof", "psync2", "shardwell"]
+            .into_iter()
+            .chain(greeting.compresses.then_some("compression"))
+            .chain(greeting.inherits_limit.then_some("inherit-limit"));
+        let words: Vec<_> = capabilities.flat_map(|it| [b"capa", it.as_bytes()]).collect();
+        request("REPLCONF", &words);
         request("REPLCONF", &[b"version", VALKEY_VERSION]);
         let (id, next_byte) = match greeting.resume_from {
             Some(point) => (point.id.to_string(), (point.offset + 1).to_string()),
@@ -66,7 +76,7 @@ impl Handshake {
         let psync = [id.as_bytes(), next_byte.as_bytes(), b"FAILOVER"];
         request("PSYNC", &psync[..2 + usize::from(greeting.is_failover)]);
         let first = requests[0].1.clone();
-        (Self { requests, resume_from: greeting.resume_from }, first)
+        (Self { requests, resume_from: greeting.resume_from, inherited_limit: 0 }, first)
     }
 
     /// Takes the primary's next line, without its line end.
@@ -83,6 +93,9 @@ impl Handshake {
         let Some((_, next)) = self.requests.front() else {
             return self.outcome(line).ok_or_else(refused);
         };
+        if let Some(limit) = line.strip_prefix(b"+OK maxmemory=").and_then(parse_int) {
+            self.inherited_limit = limit.try_into().unwrap_or(0);
+        }
         let is_harmless = match request {
             "PING" => line.starts_with(b"-NOAUTH") || line.starts_with(b"-NOPERM"),
             // Each option is one that some primaries do not know.

@@ -68,6 +68,9 @@ pub struct Replica<F> {
     pub port: u16,
     pub wants: Wants,
     pub dialect: Dialect,
+    /// See [`Announcement`].
+    pub(crate) compresses: bool,
+    pub(crate) inherited_limit: Option<usize>,
     /// Whether it sent PSYNC, and so expects to be told where its snapshot lies.
     expects_point: bool,
     pub(crate) phase: Phase<F>,
@@ -111,6 +114,8 @@ impl<F: Clone> Replica<F> {
             port: announced.port,
             wants,
             dialect,
+            compresses: announced.compresses,
+            inherited_limit: announced.inherited_limit,
             expects_point: is_psync,
             phase: Phase::AwaitingCut(dialect.format()),
             notice: Vec::new(),

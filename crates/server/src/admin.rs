@@ -34,6 +34,7 @@ use crate::observe::Observer;
 use crate::persistence::Persistence;
 use crate::replication::Replication;
 use crate::runtime::lazy_free::LazyFree;
+use crate::runtime::trainer::Trainer;
 use crate::settings::LiveSettings;
 use crossbeam_channel::Sender;
 use shardwell_engine::{BoundHandler, Command, Engine};
@@ -56,6 +57,7 @@ pub struct Server {
     pub replication: &'static Replication,
     pub cluster: Option<&'static Cluster>,
     pub lazy_free: &'static LazyFree,
+    pub trainer: &'static Trainer,
     pub listeners: Listeners,
     pub migrator: &'static migrate::Migrator,
     pub shutdown: Sender<shutdown::Request>,

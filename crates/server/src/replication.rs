@@ -151,7 +151,10 @@ impl Replication {
         let (primary, is_failing_over) = role(&node);
         let logging = self.persistence.needs_effects() || node.needs_effects();
         drop(node);
-        db.change_rules(|rules| (rules.logging, rules.replica) = (logging, primary.is_some()));
+        db.change_rules(|rules| {
+            (rules.logging, rules.replica) = (logging, primary.is_some());
+            rules.inherited_limit = if rules.replica { rules.inherited_limit } else { 0 };
+        });
         self.is_settled_replica.store(primary.is_some() && !is_failing_over, SeqCst);
         if primary != old_primary {
             let primary = primary.map(|Address { host, port }| Primary { host, port });
@@ -314,6 +317,13 @@ impl Drop for Locked {
                 flag.store(holds, SeqCst);
             }
         }
+        let (memory, has_plain_replica) = (&replication.engine.memory, self.has_plain_replica());
+        if memory.limits_plain_size() != has_plain_replica {
+            memory.set_limits_plain_size(has_plain_replica);
+            if has_plain_replica && memory.is_saving() && replication.settings.get().maxmemory > 0 {
+                log::warn!("A replica does not compress, so maxmemory now limits the plain size");
+            }
+        }
     }
 }
 
@@ -348,8 +358,12 @@ pub fn start(
 }
 
 pub fn tick(replication: &'static Replication) {
+    let limit = replication.engine.rules().compression_limit();
     let mut node = replication.lock();
     node.tick();
+    if limit > 0 && replication.engine.memory.is_saving() {
+        node.renew_inherited_limits(limit);
+    }
     let history = node.history();
     for replica in node.replicas() {
         let unsent_bytes = replica.unsent_bytes(history.end().offset) as usize;

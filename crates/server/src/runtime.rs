@@ -6,6 +6,7 @@ pub mod balance;
 pub mod event_loop;
 mod host;
 pub mod lazy_free;
+pub mod trainer;
 pub mod welcome;
 
 use crate::acl::Acl;
@@ -21,6 +22,7 @@ use crate::settings::LiveSettings;
 use lazy_free::LazyFree;
 use shardwell_engine::Engine;
 use std::sync::Arc;
+use trainer::Trainer;
 
 /// What a thread needs to run commands.
 pub struct Runtime {
@@ -35,6 +37,7 @@ pub struct Runtime {
     pub persistence: &'static Persistence,
     pub replication: &'static Replication,
     pub lazy_free: &'static LazyFree,
+    pub trainer: &'static Trainer,
 }
 
 impl Runtime {

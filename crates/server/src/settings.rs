@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use shardwell_engine::{Limits, Rules};
+use shardwell_engine::{Compression, Limits, Rules};
 
 pub use host::{AVAILABLE_SHARDS, MAX_SHARDS, SHARES_CORES};
 pub use live::{LiveSettings, Refused};
@@ -49,6 +49,7 @@ impl Settings {
             zset_max_listpack_entries: self.zset_max_listpack_entries,
             zset_max_listpack_value: self.zset_max_listpack_value,
             list_max_listpack_size: self.list_max_listpack_size,
+            list_compress_depth: self.list_compress_depth,
             stream_node_max_entries: self.stream_node_max_entries,
             stream_node_max_bytes: self.stream_node_max_bytes,
             stream_idmp_duration: self.stream_idmp_duration,
@@ -69,6 +70,12 @@ impl Settings {
         rules.maxmemory = self.maxmemory as usize;
         rules.replica_evicts = !self.replica_ignore_maxmemory;
         rules.policy = self.maxmemory_policy;
+        rules.compression = match self.value_compression {
+            ValueCompression::No => Compression::Never,
+            ValueCompression::WhenFull => Compression::WhenFull,
+            ValueCompression::Always => Compression::Always,
+            ValueCompression::Forced => Compression::Forced,
+        };
         rules.maxmemory_samples = self.maxmemory_samples;
         rules.lfu_log_factor = self.lfu_log_factor;
         rules.lfu_decay_minutes = self.lfu_decay_time;

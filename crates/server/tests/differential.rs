@@ -73,6 +73,13 @@ fn four_shards_behave_as_redis() {
 
 #[test]
 #[ignore = "needs a peer"]
+fn a_server_that_compresses_every_value_behaves_as_redis() {
+    let flags = "--shards 2 --pin-threads no --value-compression forced --list-compress-depth 1";
+    assert_behaves_as_redis(Server::start(SHARDWELL, flags), 3000, 30);
+}
+
+#[test]
+#[ignore = "needs a peer"]
 fn additions_of_valkey_behave_as_there() {
     let subject = Server::start(SHARDWELL, "--shards 4 --pin-threads no");
     let reports = mismatches_with(Peer::Valkey91.start(""), subject, &["valkey9"], 0..4);

@@ -1,5 +1,7 @@
 //! Replication between real processes: Shardwell, its peers, and their tools.
 
+#[path = "replication/compression.rs"]
+mod compression;
 #[path = "replication/failover.rs"]
 mod failover;
 #[path = "replication/faults.rs"]

@@ -269,6 +269,10 @@ impl Sink for Garbage {
         self.0.push(garbage);
     }
 
+    fn train(&mut self, training: shardwell_engine::Training) {
+        training.run();
+    }
+
     fn timed(&mut self, _: &Call, _: Measured) {}
 
     fn monitor_line(&self, _: &Call) -> Option<Vec<u8>> {

@@ -70,7 +70,7 @@ const TYPE: Command = Command::new("type", 2, type_of)
     .doc("1.0.0", "key", "Names the type of a key's value.");
 
 fn type_of(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.status(db.inspect(args.key()?).map_or("none", |entry| entry.value().type_of().name()));
+    reply.status(db.inspect(args.key()?).map_or("none", |entry| entry.type_of().name()));
     Ok(())
 }
 
@@ -145,10 +145,7 @@ fn copy(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let has_source = db.exists(source);
     db.count_lookups(false);
     let may_copy = has_source && (replace || !db.in_db(target_db, |db| db.exists(target)));
-    let copied = db
-        .inspect(source)
-        .filter(|_| may_copy)
-        .map(|entry| (entry.value().to_owned(), entry.deadline()));
+    let copied = if may_copy { db.copy_of(source) } else { None };
     reply.int(copied.is_some().into());
     if let Some((value, deadline)) = copied {
         db.in_db(target_db, |db| {

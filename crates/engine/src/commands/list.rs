@@ -112,7 +112,8 @@ fn linsert(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> 
         reply.int(0);
         return Ok(());
     };
-    let Some(at) = list.iter().position(|other| other == pivot) else {
+    let mut indexes = 0..;
+    let Some(at) = list.find(End::Front, |other| indexes.next().filter(|_| other == pivot)) else {
         reply.int(-1);
         return Ok(());
     };
@@ -195,12 +196,12 @@ const LINDEX: Command = Command::new("lindex", 3, lindex).flags(&[ReadOnly]).key
 );
 
 fn lindex(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let element = match db.read::<List>(args.key()?)? {
-        Some(list) => position(args.int()?, list.len()).and_then(|at| list.iter_from(at).next()),
+    let found = match db.read::<List>(args.key()?)? {
+        Some(list) => position(args.int()?, list.len()).map(|at| (list, at)),
         None => None,
     };
-    match element {
-        Some(element) => reply_element(reply, element),
+    match found {
+        Some((list, at)) => list.visit(at..at + 1, |element| reply_element(reply, element)),
         None => reply.null(),
     }
     Ok(())
@@ -220,7 +221,7 @@ fn lrange(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     };
     let range = positions(start, stop, list.len());
     reply.array(range.len());
-    list.iter_from(range.start).take(range.len()).for_each(|element| reply_element(reply, element));
+    list.visit(range, |element| reply_element(reply, element));
     Ok(())
 }
 
@@ -257,15 +258,16 @@ fn lpos(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let unless_zero = |limit| if limit == 0 { usize::MAX } else { limit };
     let mut found = Vec::new();
     if let Some(list) = db.read::<List>(key)? {
-        let (mut indexes, mut elements) = (0..list.len(), list.iter());
-        let walk = std::iter::from_fn(|| match rank {
-            0.. => indexes.next().zip(elements.next()),
-            _ => indexes.next_back().zip(elements.next_back()),
+        let end = if rank > 0 { End::Front } else { End::Back };
+        let (mut passed, mut skipped) = (0, 1..rank.unsigned_abs());
+        list.find(end, |element| {
+            if element == needle && skipped.next().is_none() {
+                found.push(if rank > 0 { passed } else { list.len() - 1 - passed });
+            }
+            passed += 1;
+            (passed == unless_zero(max_len) || found.len() == count.map_or(1, unless_zero))
+                .then_some(())
         });
-        let matches = walk.take(unless_zero(max_len)).filter(|(_, element)| *element == needle);
-        let wanted =
-            matches.skip(rank.unsigned_abs() as usize - 1).take(count.map_or(1, unless_zero));
-        found.extend(wanted.map(|(index, _)| index));
     }
     match count {
         Some(_) => reply.array(found.len()),

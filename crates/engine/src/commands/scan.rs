@@ -73,8 +73,7 @@ impl<'a> ScanOptions<'a> {
     }
 
     fn admits(&self, entry: Entry) -> bool {
-        let has_type =
-            |name: &[u8]| name.eq_ignore_ascii_case(entry.value().type_of().name().as_bytes());
+        let has_type = |name: &[u8]| name.eq_ignore_ascii_case(entry.type_of().name().as_bytes());
         self.matches(entry.key()) && self.type_name.is_none_or(has_type)
     }
 

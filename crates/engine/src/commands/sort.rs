@@ -235,10 +235,7 @@ fn select(db: &mut Keyspace, key: Key, options: &mut Options) -> Result<Vec<Vec<
     }
     let wanted = |len| if options.keeps_order { options.unsorted_window(len) } else { 0..len };
     let mut elements: Vec<Vec<u8>> = match value {
-        ValueRef::List(list) => {
-            let range = wanted(list.len());
-            list.iter_from(range.start).take(range.len()).map(|it| it.item().to_vec()).collect()
-        }
+        ValueRef::List(list) => list.to_vec(wanted(list.len())),
         ValueRef::Set(set) => {
             let range = wanted(set.len());
             set.iter().skip(range.start).take(range.len()).map(|it| it.to_vec()).collect()
@@ -335,7 +332,7 @@ fn sort(db: &mut Executor, args: &mut Args, reply: &mut Reply, may_store: bool) 
 fn log_list(db: &mut Keyspace, key: Key, list: &List) {
     const ELEMENTS_PER_PUSH: usize = 1024;
     db.log_as(&[b"DEL", key.bytes]);
-    let items: Vec<_> = list.iter().map(|element| element.item()).collect();
+    let items = list.to_vec(0..list.len());
     for chunk in items.chunks(ELEMENTS_PER_PUSH) {
         let command = [b"RPUSH", key.bytes].into_iter().chain(chunk.iter().map(|item| &**item));
         db.log_as(&command.collect::<Vec<_>>());

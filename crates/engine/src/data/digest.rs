@@ -47,7 +47,7 @@ pub fn digest(value: ValueRef, has_deadline: bool) -> [u8; 20] {
     let mut sum = Digest::default();
     sum.append(&code.to_be_bytes());
     match value {
-        ValueRef::List(list) => list.iter_from(0).for_each(|element| sum.append(&element.item())),
+        ValueRef::List(list) => list.visit(0..usize::MAX, |element| sum.append(&element.item())),
         ValueRef::Set(set) => set.iter().for_each(|member| sum.include(&member)),
         ValueRef::SortedSet(zset) => {
             for (member, score) in zset.range(0..zset.len(), Order::Ascending) {

@@ -11,6 +11,8 @@ pub mod set;
 pub mod stream;
 pub mod zset;
 
+use std::borrow::Cow;
+
 /// A value with elements. Its handle is stored inside its key's entry, so keep that small.
 ///
 /// A snapshot keeps a clone of a value that changes before it is saved. So a large form shares its
@@ -26,6 +28,15 @@ pub trait Collection: Clone + Default + Send + Sync + 'static {
     fn encoding(&self) -> &'static str;
 }
 
+/// A collection whose small form is one buffer, which can be compressed.
+pub trait Packable {
+    /// That buffer, if the collection has that form.
+    fn packed(&self) -> Option<Cow<'_, [u8]>>;
+
+    /// `bytes` must come from [`Packable::packed`].
+    fn from_packed(bytes: Box<[u8]>) -> Self;
+}
+
 /// The sizes at which compact forms convert, under their settings' names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -38,6 +49,8 @@ pub struct Limits {
     pub zset_max_listpack_value: usize,
     /// Elements per node if positive; -1 to -5 stand for nodes of 4 to 64 KiB.
     pub list_max_listpack_size: i64,
+    /// The nodes at each end of a list that are left uncompressed. Zero stands for all.
+    pub list_compress_depth: usize,
     pub stream_node_max_entries: usize,
     pub stream_node_max_bytes: usize,
     /// In seconds.
@@ -63,6 +76,7 @@ impl Default for Limits {
             zset_max_listpack_entries: 128,
             zset_max_listpack_value: 64,
             list_max_listpack_size: -2,
+            list_compress_depth: 0,
             stream_node_max_entries: 100,
             stream_node_max_bytes: 4096,
             stream_idmp_duration: 100,

@@ -144,11 +144,11 @@ macro_rules! define_handles {
                 }
             }
 
-            /// What OBJECT ENCODING reports. Redis embeds a string that fits a cache line with its key.
+            /// What OBJECT ENCODING reports.
             pub fn encoding(self, key: &[u8]) -> &'static str {
                 match self {
                     Self::Int(_) => "int",
-                    Self::Text(text) => if key.len() + text.len() <= 41 { "embstr" } else { "raw" },
+                    Self::Text(text) => text_encoding(key, text.len()),
                     $(Self::$variant(handle) => handle.encoding()),*
                 }
             }
@@ -246,13 +246,22 @@ impl<'a> ValueRef<'a> {
     }
 }
 
+/// Redis embeds a string that fits a cache line with its key.
+pub(super) fn text_encoding(key: &[u8], len: usize) -> &'static str {
+    if key.len() + len <= 41 { "embstr" } else { "raw" }
+}
+
+pub(super) fn shared_heap_bytes(capacity: usize) -> usize {
+    allocated(size_of::<(usize, usize, Excerpt)>()) + allocated(capacity)
+}
+
 impl Collection for Shared {
     fn len(&self) -> usize {
         <[u8]>::len(self)
     }
 
     fn heap_bytes(&self) -> usize {
-        allocated(size_of::<(usize, usize, Excerpt)>()) + allocated(self.buffer().capacity())
+        shared_heap_bytes(self.buffer().capacity())
     }
 
     fn encoding(&self) -> &'static str {

@@ -113,7 +113,41 @@ impl<'a> Executor<'a> {
     /// Does about `budget_nanos` of upkeep on the shard in view. Returns whether more is due.
     pub fn upkeep(&mut self, budget_nanos: u64) -> bool {
         let (clock, until) = (self.host.clock, self.host.clock.nanos() + budget_nanos);
-        self.db.upkeep_until(|| clock.nanos() > until)
+        let is_over = || clock.nanos() > until;
+        // Under a lowered limit there is much to compress, and the other chores still get a step.
+        let mut has_more = self.rules().compression_goal().is_set();
+        while has_more {
+            has_more = self.compress(true);
+            if is_over() {
+                break;
+            }
+        }
+        self.db.upkeep_until(is_over) | has_more
+    }
+
+    /// Runs a round of compression, and counts its time. Returns whether more is due.
+    #[inline(never)]
+    fn compress(&mut self, is_upkeep: bool) -> bool {
+        let began = self.host.clock.nanos();
+        let has_more = self.db.compress(is_upkeep, |training| self.host.sink.train(training));
+        self.stats().compression_nanos.add(self.host.clock.nanos() - began);
+        has_more
+    }
+
+    /// Compresses for what has been written, and then reports the memory in use.
+    pub(crate) fn settle_memory(&mut self) {
+        if self.db.must_compress() {
+            self.compress(false);
+        }
+        self.db.report_memory();
+    }
+
+    /// Takes a step towards the memory limit. Returns whether eviction is still far from it. It needs
+    /// every shard.
+    pub fn catch_up(&mut self) -> bool {
+        self.evict();
+        self.db.report_memory();
+        self.must_catch_up() && self.may_evict()
     }
 
     /// What precedes each part of a batch.
@@ -137,7 +171,7 @@ impl<'a> Executor<'a> {
 
     /// What follows each part of a batch.
     pub(crate) fn finish(mut self) {
-        self.db.report_memory();
+        self.settle_memory();
         self.db.unsettled.garbage.drain(..).for_each(|garbage| self.host.sink.dispose(garbage));
     }
 

@@ -2,6 +2,7 @@
 
 use super::admission::{AccessPolicy, Call};
 use crate::state::side_effects::Commit;
+use crate::state::training::Training;
 
 pub trait Clock {
     /// Unix time in milliseconds.
@@ -27,6 +28,9 @@ pub trait Sink {
 
     /// Frees something large, off the loop.
     fn dispose(&mut self, garbage: Box<dyn Send>);
+
+    /// Runs a training, off the loop.
+    fn train(&mut self, training: Training);
 
     fn timed(&mut self, call: &Call, measured: Measured);
 

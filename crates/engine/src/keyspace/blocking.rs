@@ -144,7 +144,7 @@ impl Keyspace<'_> {
     /// The first waiter for a key, after the one that blocked at `after`, that should be tried again.
     pub(crate) fn next_waiter(&mut self, key: Key, after: Option<Position>) -> Option<Arc<Waiter>> {
         let place = self.locate(key, Purpose::Read);
-        let holds = place.map(|place| self.table(key).entry(place).value().type_of());
+        let holds = place.map(|place| self.table(key).entry(place).type_of());
         let db = self.mode.db();
         let waiters = self.shard(key).waiters.get(db, key)?;
         if holds.is_none() && !waiters.minds_removal() {

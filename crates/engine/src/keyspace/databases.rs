@@ -3,8 +3,8 @@
 use super::Keyspace;
 use crate::data::store::Table;
 use crate::state::dataset::Dataset;
+use crate::state::shard::Shard;
 use crate::state::shard::snapshot::SnapshotSink;
-use crate::state::shard::{Databases, Shard};
 use std::ops::Range;
 
 impl Keyspace<'_> {
@@ -21,6 +21,9 @@ impl Keyspace<'_> {
                 shard.watchers.touch_all(db, &shard.dbs[db], self.held.stamp.now_ms);
                 shard.replace_db(db, Table::new(hasher));
             }
+        }
+        if self.held.shards.iter().all(|shard| shard.keys() == 0) {
+            self.held.common.trainer.forget();
         }
         self.mark_changed(removed);
         self.all_keys_changed(dbs);
@@ -43,10 +46,11 @@ impl Keyspace<'_> {
     /// logged, and a running snapshot is abandoned.
     pub fn replace_dataset(&mut self, dataset: Dataset) {
         assert_eq!(dataset.hasher.seed(), self.held.common.hasher.seed());
+        self.held.common.trainer.take_over(&dataset.trainer);
         for (shard, dbs) in self.held.shards.iter_mut().zip(dataset.shards) {
             shard.discard_snapshot();
             shard.epoch = false;
-            for (db, table) in dbs.into_inner().into_iter().enumerate() {
+            for (db, table) in dbs.into_inner().into_tables().into_iter().enumerate() {
                 shard.watchers.touch_all(db, &shard.dbs[db], self.held.stamp.now_ms);
                 shard.watchers.touch_all(db, &table, self.held.stamp.now_ms);
                 shard.replace_db(db, table);
@@ -60,9 +64,9 @@ impl Keyspace<'_> {
         let mut dataset = self.held.common.empty_dataset(self.now());
         for (shard, dbs) in self.held.shards.iter_mut().zip(&mut dataset.shards) {
             assert!(!shard.epoch, "a dataset's entries bear no snapshot's mark");
-            let empty = Databases::new(std::mem::take(dbs.get_mut()));
-            *dbs.get_mut() = std::mem::replace(&mut shard.dbs, empty).into_tables();
+            std::mem::swap(&mut shard.dbs, dbs.get_mut());
         }
+        dataset.trainer.take_over(&self.held.common.trainer);
         dataset
     }
 

@@ -63,6 +63,7 @@ impl<'a> Keyspace<'a> {
         let (db, Some(place)) = (self.mode.db(), self.visit(key, Purpose::Write)) else {
             return self.edit_or_create(key);
         };
+        self.expand_for_edit(key, place);
         let shard = self.shard(key);
         let entry = shard.dbs[db].entry(place);
         if let value @ (ValueRef::Int(_) | ValueRef::Text(_)) = entry.value() {
@@ -84,6 +85,7 @@ impl<'a> Keyspace<'a> {
         place: Place,
         is_new: bool,
     ) -> Result<Edit<'k, 'a, T>> {
+        self.expand_for_edit(key, place);
         let db = self.mode.db();
         let shard = self.shard(key);
         let value = shard.dbs[db].entry(place).value();

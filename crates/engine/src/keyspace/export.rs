@@ -17,13 +17,14 @@ impl Keyspace<'_> {
     pub fn saved_bytes_and_idle_seconds(&mut self, key: Key) -> Option<(usize, u32)> {
         /// A payload's type, version and checksum.
         const FRAME_BYTES: usize = 1 + 2 + 8;
-        let bytes = rdb::dump(self.inspect(key)?.value()).len() - FRAME_BYTES;
+        let bytes = rdb::dump(self.copy_of(key)?.0.as_ref()).len() - FRAME_BYTES;
         Some((bytes, if self.rules().policy.is_lfu() { 0 } else { self.usage(key)? }))
     }
 
     /// The digest of a key's value, or zeroes. This is not a use of the key.
     pub fn digest(&mut self, key: Key) -> [u8; 20] {
-        self.inspect(key).map_or([0; 20], |entry| digest(entry.value(), entry.deadline().is_some()))
+        self.copy_of(key)
+            .map_or([0; 20], |(value, deadline)| digest(value.as_ref(), deadline.is_some()))
     }
 
     /// Deletes a key that now lives elsewhere. That is logged in place of the running command.

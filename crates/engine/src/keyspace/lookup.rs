@@ -8,7 +8,7 @@ use crate::data::error::{Error, Result};
 use crate::data::key::Key;
 use crate::data::notify::Class;
 use crate::data::store::{BURST_KEYS, Entry, Hint, Place, search_ahead};
-use crate::data::value::{Stored, Str, ValueRef};
+use crate::data::value::{Stored, Str, Type, Value, ValueRef};
 use crate::state::client::{Is, Mode};
 use crate::state::shard::access;
 use shardwell_resp::Reply;
@@ -31,12 +31,14 @@ fn touch<'e>(
     entry
 }
 
-/// Replies with an entry's string, or with null. Returns false if it holds another type.
+/// Replies with an entry's string, or with null. Returns false if it holds another type, or is
+/// compressed.
 #[inline(always)]
 fn reply_entry(found: Option<Entry>, reply: &mut Reply) -> bool {
     #[inline(never)]
     fn reply_other(entry: Entry, reply: &mut Reply) -> bool {
-        entry.value().as_string().map(|string| Str::reply(Some(string), reply)).is_some()
+        !entry.is_compressed()
+            && entry.value().as_string().map(|string| Str::reply(Some(string), reply)).is_some()
     }
 
     // Deep in a lookup the compiler takes this for rare, and makes a call of each small copy.
@@ -123,7 +125,18 @@ impl Keyspace<'_> {
     /// A value of any type.
     #[inline(always)]
     pub(crate) fn value(&mut self, key: Key) -> Option<ValueRef<'_>> {
-        self.use_entry(key, Purpose::Read).map(|(_, entry)| entry.value())
+        let (place, entry) = self.use_entry(key, Purpose::Read)?;
+        Some(match entry.is_compressed() {
+            true => self.read_compressed(key, place),
+            false => self.table(key).entry(place).value(),
+        })
+    }
+
+    /// A copy of a key's value, and its deadline. This is not a use of the key.
+    pub(crate) fn copy_of(&mut self, key: Key) -> Option<(Value<'static>, Option<i64>)> {
+        self.inspect(key)?;
+        let (_, entry) = self.table(key).lookup(key)?;
+        Some((self.table(key).copy_value(entry), entry.deadline()))
     }
 
     /// Starts loading the keys among the remaining arguments: every `step`th, up to a limit.
@@ -155,9 +168,18 @@ impl Keyspace<'_> {
         // Expiring one key may move another, so places are taken afterwards.
         let live: Vec<bool> =
             keys.iter().map(|key| self.visit(*key, Purpose::Read).is_some()).collect();
-        let value =
-            |key: Key| self.table(key).find(key).map(|place| self.table(key).entry(place).value());
-        keys.iter().zip(live).map(|(key, live)| value(*key).filter(|_| live)).collect()
+        let shards: Vec<_> = keys.iter().map(|key| self.shard_index(*key)).collect();
+        let Self { held, expanded, mode, .. } = self;
+        expanded.resize(keys.len(), None);
+        let found = keys.iter().zip(shards).zip(live).zip(expanded);
+        found
+            .map(|(((key, shard), is_live), scratch)| {
+                let table = &held.shards[shard].dbs[mode.db()];
+                let (_, entry) = table.lookup(*key).filter(|_| is_live)?;
+                held.stats.expansions.add(entry.is_compressed().into());
+                Some(table.plain(entry, scratch))
+            })
+            .collect()
     }
 
     #[inline]
@@ -186,10 +208,19 @@ impl Keyspace<'_> {
     #[inline(always)]
     pub(crate) fn reply_string(&mut self, key: Key, reply: &mut Reply) -> bool {
         reply_entry(self.use_entry(key, Purpose::Read).map(|(_, entry)| entry), reply)
+            || self.reply_compressed_string(key, reply)
+    }
+
+    #[inline(never)]
+    fn reply_compressed_string(&mut self, key: Key, reply: &mut Reply) -> bool {
+        let found = self.table(key).lookup(key).filter(|(_, it)| it.type_of() == Type::String);
+        let Some((place, _)) = found else { return false };
+        Str::reply(self.read_compressed(key, place).as_string(), reply);
+        true
     }
 
     /// The same for at most `most` keys in turn, noting where each reply ends. It stops before a key
-    /// that may be due or holds another type, and returns the number of replies.
+    /// that may be due, is compressed or holds another type, and returns the number of replies.
     #[inline(always)]
     pub(crate) fn reply_strings<'k>(
         &self,

@@ -19,7 +19,7 @@ impl Keyspace<'_> {
     #[cold]
     fn type_held(&mut self, key: Key) -> Option<Type> {
         let place = self.locate(key, super::Purpose::Write)?;
-        Some(self.table(key).entry(place).value().type_of())
+        Some(self.table(key).entry(place).type_of())
     }
 
     #[inline]

@@ -33,6 +33,9 @@ pub struct ShardStats {
     pub bytes: usize,
     /// Resident memory that compaction may give back.
     pub idle_bytes: usize,
+    /// The values that are compressed, and how much more they would take plain.
+    pub compressed: usize,
+    pub saved_bytes: usize,
     pub commands: u64,
     pub busy_nanos: u64,
     /// The keys that the sampler's last whole round found past their deadlines.
@@ -79,10 +82,7 @@ impl Keyspace<'_> {
     pub fn key_stats(&mut self, key: Key) -> Option<KeyStats> {
         let place = self.locate(key, Purpose::Read)?;
         let entry = self.table(key).entry(place);
-        Some(KeyStats {
-            bytes: entry.bytes() + SLOT_BYTES,
-            encoding: entry.value().encoding(entry.key()),
-        })
+        Some(KeyStats { bytes: entry.bytes() + SLOT_BYTES, encoding: entry.encoding() })
     }
 
     /// Visits about `count` random keys of the selected database, or all if it has no more, each
@@ -129,6 +129,8 @@ impl Keyspace<'_> {
             expires: shard.dbs.totals().volatile,
             bytes: shard.bytes(),
             idle_bytes: shard.idle_bytes(),
+            compressed: shard.dbs.totals().compressed,
+            saved_bytes: (shard.dbs.totals().saved_bytes as isize).max(0) as usize,
             commands: shard.commands,
             busy_nanos: shard.busy_nanos,
             found_due: shard.found_due.1,
@@ -143,12 +145,23 @@ impl Keyspace<'_> {
         self.held.shards.iter().map(|shard| stats(shard)).collect()
     }
 
-    /// The bytes that count against `maxmemory`, exact for the shards in view.
+    /// The bytes in use, exact for the shards in view.
     pub fn used_memory(&self) -> usize {
         let reported = self.held.common.memory.bytes();
         self.held
             .shards
             .iter()
             .fold(reported, |used, shard| used.wrapping_add(shard.unreported_bytes()))
+    }
+
+    /// Likewise, the bytes that count against `maxmemory`.
+    pub(super) fn charged_memory(&self) -> usize {
+        let memory = &self.held.common.memory;
+        if !memory.limits_plain_size() {
+            return self.used_memory();
+        }
+        self.held.shards.iter().fold(memory.charged_bytes(), |used, shard| {
+            used.wrapping_add(shard.unreported_bytes()).wrapping_add(shard.unreported_saved_bytes())
+        })
     }
 }

@@ -25,7 +25,7 @@ impl Keyspace<'_> {
         }
         self.ring_alarms();
         let chores: [fn(&mut Self) -> bool; 5] = [
-            |view| view.evict(CATCH_UP_BYTES, usize::MAX),
+            |view| !view.compression_has_plenty() && view.evict(CATCH_UP_BYTES, usize::MAX),
             Self::sweep,
             Self::sweep_own_key,
             |view| view.held.shards[0].has_abandoned_snapshot() && !view.save_some(64 << 10),
@@ -61,20 +61,26 @@ impl Keyspace<'_> {
         let has_changed = std::mem::take(&mut self.unsettled.has_changed);
         let mut growth = 0;
         for shard in self.held.shards.iter_mut() {
-            let bytes = shard.bytes();
-            growth += bytes.saturating_sub(std::mem::replace(&mut shard.settled_bytes, bytes));
+            let bytes = shard.take_growth();
+            shard.earn_allowance(bytes);
+            growth += bytes;
         }
-        let (used, rules) = (self.used_memory(), &*self.held.rules);
+        let (used, rules) = (self.charged_memory(), &*self.held.rules);
         if used > rules.maxmemory {
             let was_overrun = used.saturating_sub(growth) > MemoryUsage::overrun_from(rules);
+            let catch_up_bytes = match has_changed {
+                _ if used - rules.maxmemory > growth && self.compression_has_plenty() => 0,
+                true => CATCH_UP_BYTES_PER_WRITE,
+                false => CATCH_UP_BYTES,
+            };
             self.evict(
-                growth + if has_changed { CATCH_UP_BYTES_PER_WRITE } else { CATCH_UP_BYTES },
+                growth + catch_up_bytes,
                 if was_overrun { usize::MAX } else { MAX_VICTIMS_PER_WRITE },
             );
         }
     }
 
-    fn may_evict(&self) -> bool {
+    pub(crate) fn may_evict(&self) -> bool {
         let rules = &*self.held.rules;
         !rules.paused
             && !rules.importing
@@ -85,7 +91,7 @@ impl Keyspace<'_> {
     fn evict(&mut self, most_bytes: usize, most_victims: usize) -> bool {
         let (limit, policy, common) =
             (self.held.rules.maxmemory, self.held.rules.policy, self.held.common);
-        let excess = self.used_memory().saturating_sub(limit);
+        let excess = self.charged_memory().saturating_sub(limit);
         if limit == 0 || excess == 0 || !self.may_evict() {
             return false;
         }
@@ -112,9 +118,12 @@ impl Keyspace<'_> {
             else {
                 break;
             };
-            let bytes_before = shard.bytes();
+            let (bytes_before, entry) = (shard.bytes(), shard.dbs[db].entry(place));
+            if common.memory.limits_plain_size() {
+                freed += entry.bytes().saturating_sub(entry.stored_bytes());
+            }
             key_bytes.clear();
-            key_bytes.extend_from_slice(shard.dbs[db].entry(place).key());
+            key_bytes.extend_from_slice(entry.key());
             let key = self.key(&key_bytes);
             self.held.stats.evicted_keys.add(1);
             self.in_db(db, |view| view.drop_key(key, place, Class::Evicted, "evicted"));
@@ -130,8 +139,8 @@ impl Keyspace<'_> {
     /// What follows each part: telling the usage counter, and keeping resident memory near the limit.
     pub(crate) fn report_memory(&mut self) {
         let (common, rules) = (self.held.common, &*self.held.rules);
-        let is_near_limit =
-            rules.maxmemory > 0 && common.memory.bytes() > rules.maxmemory - rules.maxmemory / 8;
+        let limit = rules.compression_goal().limit;
+        let is_near_limit = limit > 0 && common.memory.bytes() > limit - limit / 4;
         for shard in self.held.shards.iter_mut() {
             shard.report(&common.memory, rules, common.shards);
             shard.settled_bytes = shard.bytes();

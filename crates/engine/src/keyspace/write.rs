@@ -108,9 +108,10 @@ impl Keyspace<'_> {
         shard.save_before_change(db, place);
         let entry = shard.dbs[db].entry(place);
         let deadline = entry.deadline();
-        let inline = matches!(entry.value(), ValueRef::Int(_) | ValueRef::Text(_))
-            .then(|| entry.value().to_owned());
-        let value = shard.dbs[db].remove(place).or(inline)?;
+        let is_copied =
+            entry.is_compressed() || matches!(entry.value(), ValueRef::Int(_) | ValueRef::Text(_));
+        let copy = is_copied.then(|| shard.dbs[db].copy_value(entry));
+        let value = copy.or(shard.dbs[db].remove(place))?;
         self.changed(key, None, 0);
         Some((value, deadline))
     }
@@ -121,7 +122,7 @@ impl Keyspace<'_> {
         let shard = self.shard(key);
         shard.save_before_overwrite(db, place, 0..0);
         shard.dbs[db].set_deadline(place, deadline);
-        let type_now = shard.dbs[db].entry(place).value().type_of();
+        let type_now = shard.dbs[db].entry(place).type_of();
         self.changed(key, Some(type_now), 1);
     }
 

@@ -14,6 +14,7 @@ use crate::state::client::{Client, Is, Mode};
 use crate::state::dataset::Dataset;
 use crate::state::rules::Rules;
 use crate::state::side_effects::Commit;
+use crate::state::training::Training;
 use shardwell_resp::{Reply, write_command};
 use std::sync::{Arc, LazyLock, mpsc};
 
@@ -52,6 +53,10 @@ impl Sink for Vec<u8> {
     }
 
     fn dispose(&mut self, _: Box<dyn Send>) {}
+
+    fn train(&mut self, training: Training) {
+        training.run();
+    }
 
     fn timed(&mut self, _: &Call, _: Measured) {}
 

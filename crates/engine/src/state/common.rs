@@ -5,6 +5,7 @@ use super::rules::Rules;
 use super::shard::MemoryUsage;
 use super::slot_map::SlotMap;
 use super::stats::{Counter, Stats};
+use super::training::Trainer;
 use crate::data::key::{KeyHasher, Placement};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub struct Common {
     /// Only a cluster node has one.
     pub slots: Option<Box<SlotMap>>,
     pub(crate) hasher: KeyHasher,
+    pub(crate) trainer: Arc<Trainer>,
     /// Each name that `rename-command` gave, with the original one.
     pub(crate) renames: Vec<(&'static [u8], &'static str)>,
     rules: Mutex<Rules>,
@@ -34,7 +36,8 @@ impl Common {
         Self {
             shards: dataset.shards.len(),
             databases: dataset.databases,
-            memory: MemoryUsage::default(),
+            memory: MemoryUsage::new(Arc::clone(&dataset.trainer.dictionary_bytes)),
+            trainer: Arc::clone(&dataset.trainer),
             slots: (dataset.hasher.placement == Placement::Slot).then(Box::default),
             hasher: dataset.hasher.clone(),
             renames,
@@ -52,7 +55,7 @@ impl Common {
             self.hasher.seed(),
             self.hasher.placement,
         )
-        .used_at(self.rules().policy, now_ms)
+        .under(&self.rules(), self.trainer.sibling(), now_ms)
     }
 
     pub fn rules(&self) -> Rules {

@@ -14,6 +14,9 @@ pub struct Rules {
     /// Zero for no limit.
     pub maxmemory: usize,
     pub policy: Policy,
+    pub compression: Compression,
+    /// Without a limit of its own, compression keeps within this one, for which the data was written.
+    pub inherited_limit: usize,
     pub maxmemory_samples: usize,
     pub lfu_log_factor: u32,
     pub lfu_decay_minutes: u32,
@@ -53,6 +56,8 @@ impl Default for Rules {
             limits: Limits::default(),
             maxmemory: 0,
             policy: Policy::NoEviction,
+            compression: Compression::default(),
+            inherited_limit: 0,
             maxmemory_samples: 5,
             lfu_log_factor: 10,
             lfu_decay_minutes: 1,
@@ -80,6 +85,71 @@ impl Rules {
     #[inline]
     pub(crate) fn has_events(&self) -> bool {
         self.tracking || self.events.are_published()
+    }
+
+    /// The limit that values are compressed to keep within, or zero.
+    pub fn compression_limit(&self) -> usize {
+        Some(self.compression_goal()).filter(|goal| goal.is_set()).map_or(0, |goal| goal.limit)
+    }
+
+    #[inline]
+    pub(crate) fn compression_goal(&self) -> Goal {
+        let limit = if self.maxmemory > 0 { self.maxmemory } else { self.inherited_limit };
+        Goal { compression: self.compression, limit }
+    }
+}
+
+/// When values are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Compression {
+    Never,
+    /// As memory nears its limit.
+    #[default]
+    WhenFull,
+    Always,
+    /// For tests: at once, even those that are in use or gain nothing.
+    Forced,
+}
+
+/// How badly memory is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Not yet, but soon enough to have a dictionary ready.
+    Dictionary,
+    Room,
+    /// Values in use are compressed too.
+    Urgent,
+    /// So are those that gain nothing.
+    Forced,
+}
+
+/// What compression is to achieve.
+#[derive(Clone, Copy, Default)]
+pub struct Goal {
+    pub compression: Compression,
+    /// Zero for none.
+    pub limit: usize,
+}
+
+impl Goal {
+    #[inline]
+    pub fn is_set(self) -> bool {
+        match self.compression {
+            Compression::Never => false,
+            Compression::WhenFull => self.limit > 0,
+            Compression::Always | Compression::Forced => true,
+        }
+    }
+
+    pub fn need(self, used_bytes: usize) -> Option<Need> {
+        match self.compression {
+            _ if !self.is_set() => None,
+            Compression::Forced => Some(Need::Forced),
+            _ if (1..used_bytes).contains(&self.limit) => Some(Need::Urgent),
+            Compression::Always => Some(Need::Room),
+            _ if used_bytes > self.limit - self.limit / 8 => Some(Need::Room),
+            _ => (used_bytes > self.limit / 2).then_some(Need::Dictionary),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Invariant: one thread at a time has a shard, so nothing in it is locked.
 
 pub(crate) mod access;
+pub(crate) mod compressor;
 mod databases;
 mod own_deadlines;
 mod s3fifo;
@@ -17,11 +18,15 @@ pub use usage::MemoryUsage;
 use crate::data::key::{KeyHasher, KeyMap};
 use crate::data::store::Table;
 use crate::state::client::Waiters;
+use crate::state::rules::Need;
 use arrayvec::ArrayVec;
 use watchers::Watchers;
 
 /// How many tables a step of compaction tries.
 const TABLES_PER_STEP: usize = 32;
+/// Reads may expand values by one part in this many of what writes add, and save up so much.
+const ALLOWANCE_SHARE: usize = 4;
+const MAX_ALLOWANCE_BYTES: usize = 128 << 10;
 
 pub(crate) struct Shard {
     pub number: usize,
@@ -38,6 +43,11 @@ pub(crate) struct Shard {
     pub garbage: Vec<Box<dyn Send>>,
     pub victims: victims::Victims,
     pub queues: s3fifo::Queues,
+    pub compressor: compressor::Compressor,
+    /// By how much reads may grow a shard whose memory is full.
+    allowance_bytes: usize,
+    /// For choices that no reply depends on.
+    pub rng: fastrand::Rng,
     pub own_deadlines: own_deadlines::OwnDeadlines,
     /// Where the sampler goes on: a database and a hash.
     pub sweep: (usize, u64),
@@ -57,8 +67,7 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub fn new(number: usize, dbs: Vec<Table>) -> Self {
-        let dbs = Databases::new(dbs);
+    pub fn new(number: usize, dbs: Databases) -> Self {
         Self {
             number,
             settled_bytes: dbs.totals().bytes,
@@ -72,6 +81,9 @@ impl Shard {
             garbage: Vec::new(),
             victims: victims::Victims::default(),
             queues: s3fifo::Queues::default(),
+            compressor: compressor::Compressor::default(),
+            allowance_bytes: 0,
+            rng: fastrand::Rng::with_seed(number as u64),
             own_deadlines: Default::default(),
             sweep: (0, 0),
             found_due: (0, 0),
@@ -83,8 +95,8 @@ impl Shard {
         }
     }
 
-    pub fn empty_dbs(count: usize, hasher: &KeyHasher) -> Vec<Table> {
-        (0..count).map(|_| Table::new(hasher)).collect()
+    pub fn empty_dbs(count: usize, hasher: &KeyHasher) -> Databases {
+        Databases::new((0..count).map(|_| Table::new(hasher)).collect())
     }
 
     #[inline]
@@ -99,6 +111,33 @@ impl Shard {
 
     pub fn idle_bytes(&self) -> usize {
         self.dbs.totals().idle_bytes
+    }
+
+    /// By how much the shard has grown since this was last asked, or it last gave memory back.
+    #[inline]
+    pub fn take_growth(&mut self) -> usize {
+        let bytes = self.bytes();
+        let growth = bytes.saturating_sub(std::mem::replace(&mut self.settled_bytes, bytes));
+        self.compressor.note_growth(growth);
+        growth
+    }
+
+    #[inline]
+    pub fn earn_allowance(&mut self, written_bytes: usize) {
+        self.allowance_bytes =
+            MAX_ALLOWANCE_BYTES.min(self.allowance_bytes + written_bytes / ALLOWANCE_SHARE);
+    }
+
+    pub fn spend_allowance(&mut self, bytes: usize) -> bool {
+        self.allowance_bytes.checked_sub(bytes).map(|left| self.allowance_bytes = left).is_some()
+    }
+
+    pub fn must_compress(&self, need: Need) -> bool {
+        match need {
+            Need::Forced => self.keys() > self.dbs.totals().compressed,
+            Need::Urgent if self.compressor.has_plenty() => true,
+            _ => self.compressor.is_due(),
+        }
     }
 
     /// Gives one page back to the system. Entries are moved for it only in a table whose idle

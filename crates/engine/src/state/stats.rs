@@ -62,6 +62,10 @@ pub struct Stats {
     pub swept_keys: Counter,
     pub swept_fields: Counter,
     pub evicted_keys: Counter,
+    /// Values that were compressed, and that were expanded for a command.
+    pub compressions: Counter,
+    pub expansions: Counter,
+    pub compression_nanos: Counter,
     /// Keys with a TTL that a plain SET, GETSET or MSET made permanent.
     pub ttl_overwrites: Counter,
     pub error_replies: Counter,
@@ -120,6 +124,7 @@ impl Stats {
             .chain(expiry)
             .chain([&self.hits, &self.misses, &self.error_replies])
             .chain([&self.swept_keys, &self.swept_fields])
+            .chain([&self.compressions, &self.expansions, &self.compression_nanos])
             .for_each(Counter::reset);
         self.error_codes.lock().clear();
     }

@@ -1,13 +1,23 @@
 //! Runs transcripts against an engine with four shards and a clock that the test moves.
 
 use shardwell_engine::{
-    Dataset, Engine, Executor, Is, Mode, Placement, Reach, Rules, Session, Standalone,
+    Compression, Dataset, Engine, Executor, Is, Mode, Placement, Reach, Rules, Session, Standalone,
 };
 use shardwell_resp::{Frame, Reply, write_command};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub const START_MS: i64 = 1_700_000_000_000;
+
+/// With this variable set, every value is compressed after each command.
+pub const FORCE_COMPRESSION: &str = "FORCE_COMPRESSION";
+
+fn rules() -> Rules {
+    match std::env::var_os(FORCE_COMPRESSION) {
+        Some(_) => Rules { compression: Compression::Forced, ..Rules::default() },
+        None => Rules::default(),
+    }
+}
 
 pub struct Cli {
     standalone: Standalone,
@@ -17,7 +27,7 @@ pub struct Cli {
 
 impl Cli {
     pub fn new() -> Self {
-        let rules = Rules { logging: true, ..Rules::default() };
+        let rules = Rules { logging: true, ..rules() };
         Self {
             standalone: Standalone::new(Dataset::new(4, 16, 1), rules, START_MS),
             sessions: BTreeMap::new(),
@@ -28,11 +38,7 @@ impl Cli {
     /// Its clients start in `mode`.
     pub fn cluster_node(mode: Mode) -> Self {
         let dataset = Dataset::with_placement(4, 1, 1, Placement::Slot);
-        Self {
-            standalone: Standalone::new(dataset, Rules::default(), START_MS),
-            mode,
-            ..Self::new()
-        }
+        Self { standalone: Standalone::new(dataset, rules(), START_MS), mode, ..Self::new() }
     }
 
     /// Its clients speak RESP3.

@@ -1,11 +1,17 @@
 use crate::cli::Cli;
-use shardwell_engine::Policy;
+use shardwell_engine::{Compression, Policy};
 use std::time::Duration;
 
 const LIMIT: usize = 400_000;
 
+/// The values here would compress to nothing.
+fn plain(mut cli: Cli) -> Cli {
+    cli.configure(|rules| rules.compression = Compression::Never);
+    cli
+}
+
 fn limited(policy: Policy) -> Cli {
-    let mut cli = Cli::new();
+    let mut cli = plain(Cli::new());
     cli.configure(move |rules| {
         (rules.maxmemory, rules.policy, rules.logging) = (LIMIT, policy, false)
     });
@@ -112,7 +118,7 @@ fn one_growing_key_displaces_keys_of_every_shard() {
 #[test]
 fn a_limit_that_is_set_late_is_approached_in_steps_and_not_undercut() {
     for policy in [Policy::AllKeysLru, Policy::AllKeysS3Fifo] {
-        let mut cli = Cli::new();
+        let mut cli = plain(Cli::new());
         for first in (0..40_000).step_by(1000) {
             cli.call(
                 (first..first + 1000).fold("MSET".into(), |line, n| format!("{line} key:{n} v")),
@@ -131,7 +137,7 @@ fn a_limit_that_is_set_late_is_approached_in_steps_and_not_undercut() {
 
 #[test]
 fn one_huge_write_leaves_most_of_its_evictions_to_later_steps_but_a_second_does_not() {
-    let mut cli = Cli::new();
+    let mut cli = plain(Cli::new());
     cli.call("EVAL \"for n = 1, 15000 do redis.call('SETEX', n, 9, string.rep('v', 50)) end\" 0");
     let limit = cli.task(|db| db.used_memory());
     cli.configure(move |rules| (rules.maxmemory, rules.policy) = (limit, Policy::VolatileLru));
@@ -158,7 +164,7 @@ fn under_lrm_only_a_change_makes_a_key_young() {
 #[test]
 fn a_replica_evicts_only_if_told_to_mind_its_limit() {
     for evicts in [false, true] {
-        let mut cli = Cli::replaying();
+        let mut cli = plain(Cli::replaying());
         cli.configure(move |rules| {
             (rules.maxmemory, rules.policy) = (LIMIT, Policy::AllKeysLru);
             (rules.replica, rules.replica_evicts) = (true, evicts);

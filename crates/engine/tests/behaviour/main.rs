@@ -4,6 +4,7 @@ mod array;
 mod bitmap;
 mod cli;
 mod cluster;
+mod compression;
 mod dump;
 mod eviction;
 mod expiry;

@@ -8,7 +8,7 @@ mod slices;
 mod world;
 
 use fastrand::Rng;
-use shardwell_engine::Rules;
+use shardwell_engine::{Compression, Rules};
 use shardwell_rig::{Command, Generator, encode, words};
 use std::collections::VecDeque;
 use world::{Step, World};
@@ -94,7 +94,10 @@ fn rules(seed: u64, scenario: Scenario) -> Rules {
 fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
     let (mut rng, mut requests) = (Rng::with_seed(seed), requests(seed, scenario));
     let shards = [2, 3, 4, 7][seed as usize % 4];
-    let mut world = World::new(shards, THREADS, CLIENTS, rules(seed, scenario), seed);
+    // The run on one shard never compresses.
+    let compression = if seed % 5 < 2 { Compression::Forced } else { Compression::Never };
+    let compressing = Rules { compression, ..rules(seed, scenario) };
+    let mut world = World::new(shards, THREADS, CLIENTS, compressing, seed);
     let (mut history, mut now_ms) = (Vec::new(), 1_700_000_000_000);
     for round in 0.. {
         if world.is_quiet() && requests.iter().all(VecDeque::is_empty) {

@@ -13,7 +13,9 @@ use crate::disk::SimulatedDisk;
 use fastrand::Rng;
 use primary::Primary;
 use replica::Replica;
-use shardwell_engine::{BlockingWorker, Client, Dataset, Engine, Host, ManualClock, Mode, Rules};
+use shardwell_engine::{
+    BlockingWorker, Client, Compression, Dataset, Engine, Host, ManualClock, Mode, Rules,
+};
 use shardwell_engine::{Session, Unrestricted, command_table};
 use shardwell_persist::{Data, Disk, LoadOptions, Store, SyncPolicy, load_rdb};
 use shardwell_resp::Reply;
@@ -97,7 +99,8 @@ impl Reference<'_> {
         let store = Store::open(Box::new(self.disk.clone()), DATABASES).unwrap();
         let loaded =
             store.recover(Dataset::new(1, DATABASES, self.seed), &load_options(self.rules));
-        let mut threads = Threads::new(loaded.unwrap().data, self.rules, 1);
+        let rules = Rules { compression: Compression::Never, ..self.rules };
+        let mut threads = Threads::new(loaded.unwrap().data, rules, 1);
         for (now_ms, step) in &self.steps[..steps] {
             threads.run_alone(*now_ms, step);
         }
@@ -113,9 +116,12 @@ fn generator(seed: u64) -> Generator {
     Generator::new(seed).blocking(true).random(true).scripts(true).later_commands().sessions()
 }
 
-/// Odd seeds reach the large encodings with few elements.
+/// Odd seeds reach the large encodings with few elements, and every third compresses every value.
 fn rules(seed: u64) -> Rules {
     let mut rules = Rules { logging: true, ..Rules::default() };
+    if seed.is_multiple_of(3) {
+        (rules.compression, rules.limits.list_compress_depth) = (Compression::Forced, 1);
+    }
     if seed % 2 == 1 {
         let limits = &mut rules.limits;
         (limits.hash_max_listpack_entries, limits.zset_max_listpack_entries) = (3, 3);
@@ -160,7 +166,10 @@ fn simulate(seed: u64, coverage: &mut Coverage) -> Result<(), String> {
         // A killed process leaves the page cache, and a recovery can be interrupted too.
         let recover = |shards| {
             let store = Store::open(Box::new(disk.clone()), DATABASES)?;
-            store.recover(Dataset::new(shards, DATABASES, seed), &load_options(rules))
+            store.recover(
+                Dataset::new(shards, DATABASES, seed).compressing_as(&rules),
+                &load_options(rules),
+            )
         };
         for _ in 0..2 {
             if rng.bool() {

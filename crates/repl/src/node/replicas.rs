@@ -6,6 +6,7 @@
 //! A replica is named by its client's id. A call for one that is no longer listed does nothing.
 
 use super::{Action, Node};
+use crate::dialect::Dialect;
 use crate::replica::{Output, Phase, Replica, Wants};
 use crate::screen::Unfit;
 use std::time::Instant;
@@ -65,6 +66,21 @@ impl<F: Clone> Node<F> {
 
     pub fn drop_replica(&mut self, id: u64, cause: &str) {
         self.drop_replicas(cause, |replica| replica.client.id == id);
+    }
+
+    /// Whether this is a primary with a replica that will hold every value plain.
+    pub fn has_plain_replica(&self) -> bool {
+        let is_plain = |it: &Replica<F>| it.dialect != Dialect::Tool && !it.compresses;
+        self.following.is_none() && self.replicas.iter().any(is_plain)
+    }
+
+    /// Values are being compressed to keep within `limit`. Replicas that were told of a higher one,
+    /// or of none, are made to ask again, and resume.
+    pub fn renew_inherited_limits(&mut self, limit: usize) {
+        let is_outdated = |told: usize| told == 0 || told > limit;
+        self.drop_replicas("it must be told of a new maxmemory", |replica| {
+            replica.ack.is_some() && replica.inherited_limit.is_some_and(is_outdated)
+        });
     }
 
     /// For a shutdown, with writes paused.

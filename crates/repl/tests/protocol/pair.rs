@@ -52,6 +52,10 @@ impl Sink for ToNode<'_> {
 
     fn dispose(&mut self, _: Box<dyn Send>) {}
 
+    fn train(&mut self, training: shardwell_engine::Training) {
+        training.run();
+    }
+
     fn timed(&mut self, _: &Call, _: Measured) {}
 
     fn monitor_line(&self, _: &Call) -> Option<Vec<u8>> {

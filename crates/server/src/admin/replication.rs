@@ -123,7 +123,7 @@ fn replconf(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -
             _ => announced.hear(option, value)?,
         }
     }
-    reply.ok();
+    reply.status(announced.answer(db.rules().compression_limit()));
     Ok(())
 }
 

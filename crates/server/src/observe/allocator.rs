@@ -10,6 +10,12 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 pub fn configure(allows_huge_pages: bool) {
     // SAFETY: options may be set at any time.
     unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 100) };
+    // zstd trains in 10 MB from the C library, which would otherwise keep that once it has been freed.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a threshold.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10)
+    };
     // The first touch of a huge page can hold up a loop for milliseconds.
     if !allows_huge_pages {
         let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);

@@ -6,6 +6,7 @@
 use super::folder::{places, start_log};
 use super::jobs::{Job, Outcome, Purpose};
 use super::saving;
+use crate::observe::allocator::release_unused;
 use crate::observe::now_ms;
 use crate::persistence::Persistence;
 use crate::settings::VersionCheck;
@@ -51,6 +52,8 @@ pub fn load_options(persistence: &Persistence) -> LoadOptions {
         renames: settings.renamed_commands.clone(),
         threads: None,
         progress,
+        release_unused: (persistence.engine.rules().compression_limit() > 0)
+            .then_some(release_unused),
     }
 }
 

@@ -15,6 +15,10 @@ use std::time::{Duration, Instant};
 
 impl Transfer {
     pub(super) fn run(self, persistence: &'static Persistence) {
+        // A replica that does not compress must not be sent more than the limit holds plain.
+        while persistence.engine.memory.limits_plain_size()
+            && persistence.loops.run(Reach::Everything, |db| db.catch_up())
+        {}
         let begin =
             |shards, compress| Snapshot::for_replicas(shards, compress, self.reader, self.least);
         let (snapshot, preface, ()) = cut(persistence, begin, |db| ((self.at_cut)(db), ()));

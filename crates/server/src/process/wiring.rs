@@ -17,6 +17,7 @@ use crate::replication::{self, Replication};
 use crate::runtime::applier::Applier;
 use crate::runtime::event_loop::EventLoop;
 use crate::runtime::lazy_free::LazyFree;
+use crate::runtime::trainer::Trainer;
 use crate::runtime::welcome::welcome;
 use crate::runtime::{Runtime, balance};
 use crate::settings::{LiveSettings, SHARES_CORES, Settings, ShardBy};
@@ -61,6 +62,7 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
     let open_cluster = || Cluster::open(settings, loops, pause, transit, tls, replication);
     let cluster = initial.cluster_enabled.then(open_cluster).transpose()?.map(leak);
     let lazy_free = leak(LazyFree::start().map_err(fail)?);
+    let trainer = leak(Trainer::start().map_err(fail)?);
     let (shutdown, shutdown_requests) = crossbeam_channel::unbounded();
     shutdown::forward_signals(shutdown.clone()).map_err(fail)?;
     let server = leak(Server {
@@ -76,6 +78,7 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
         replication,
         cluster,
         lazy_free,
+        trainer,
         listeners,
         migrator: leak(Migrator::new(settings, tls, loops, transit)),
         shutdown,
@@ -92,6 +95,7 @@ pub fn serve(settings: &'static LiveSettings) -> Result<(), String> {
         persistence,
         replication,
         lazy_free,
+        trainer,
     });
 
     admin::bind(server);

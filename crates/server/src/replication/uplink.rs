@@ -6,6 +6,7 @@ mod stream;
 use super::Replication;
 use super::full_sync::FullSync;
 use crate::net::transport::{Link, dial};
+use crate::settings::ValueCompression;
 use shardwell_engine::Reach;
 use shardwell_persist::error_text;
 use shardwell_repl::{Address, Greeting, Handshake, LinkId, Payload, Point, Progress};
@@ -107,7 +108,11 @@ impl Uplink {
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, Metered { link, uplink: self });
         loop {
             send(&mut reader, &request)?;
-            match handshake.advance(&read_line(&mut reader)?)? {
+            let progress = handshake.advance(&read_line(&mut reader)?)?;
+            if !matches!(progress, Progress::Send(_)) {
+                self.inherit_limit(handshake.inherited_limit);
+            }
+            match progress {
                 Progress::Send(next) => request = next,
                 Progress::Resume(id) => break self.with(|mut link| link.resume(id))?,
                 Progress::FullSync(point) => break self.load(&mut reader, point)?,
@@ -116,16 +121,29 @@ impl Uplink {
         stream::apply(self, reader)
     }
 
+    fn inherit_limit(self, limit: usize) {
+        if self.replication.engine.rules().inherited_limit != limit {
+            self.replication.loops.run(Reach::Barrier, move |db| {
+                db.change_rules(|rules| {
+                    rules.inherited_limit = if rules.replica { limit } else { 0 }
+                });
+            });
+        }
+    }
+
     fn greet(self, link: &Link) -> Result<Greeting, Break> {
         let (settings, socket) = (self.replication.settings.get(), link.socket().try_clone()?);
         let tls_port = if settings.tls_replication { settings.tls_port } else { 0 };
         let ports = [settings.replica_announce_port, tls_port, settings.port];
+        let compresses = settings.value_compression != ValueCompression::No;
         let mut node = self.replication.lock();
         let greeting = node.link(self.id).ok_or(Break::Closed)?.greet(Greeting {
             user: settings.masteruser.clone(),
             password: settings.masterauth.clone(),
             port: ports.into_iter().find(|port| *port != 0).unwrap_or(0),
             ip: settings.replica_announce_ip.clone(),
+            compresses,
+            inherits_limit: compresses && settings.maxmemory == 0,
             ..Greeting::default()
         });
         node.state.uplink = Some(socket);

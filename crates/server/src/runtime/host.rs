@@ -5,7 +5,9 @@ use crate::net::loops::Message;
 use crate::net::peer::Peer;
 use crate::observe::{self, Recorder, now_ms};
 use crate::runtime::Runtime;
-use shardwell_engine::{AccessPolicy, Call, Clock, Commit, Host, Is, Measured, Result, Sink};
+use shardwell_engine::{
+    AccessPolicy, Call, Clock, Commit, Host, Is, Measured, Result, Sink, Training,
+};
 
 /// One thread's.
 pub struct ServerSink<'a> {
@@ -82,6 +84,10 @@ impl Sink for ServerSink<'_> {
 
     fn dispose(&mut self, garbage: Box<dyn Send>) {
         self.runtime.lazy_free.dispose(garbage);
+    }
+
+    fn train(&mut self, training: Training) {
+        self.runtime.trainer.train(training);
     }
 
     fn timed(&mut self, call: &Call, measured: Measured) {

@@ -138,6 +138,7 @@ table! {
         hash_seed: Option<Vec<u8>> = "", optional(bytes), [Immutable, Hidden, Sensitive];
         maxmemory: u64 = "0", memory_or_share;
         maxmemory_policy: Policy = "noeviction", from_str;
+        value_compression: ValueCompression = "when-full", ValueCompression::parse;
         import_mode: bool = "no", yes_no;
         maxmemory_samples: usize = "5", int(1, 64);
         maxmemory_clients: ClientMemory = "0", ClientMemory::parse;
@@ -152,6 +153,7 @@ table! {
         hash_max_listpack_entries: usize = "512", int(0, LONG), [], "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", memory(0, LONG), [], "hash-max-ziplist-value";
         list_max_listpack_size: i64 = "-2", int(-INT - 1, INT), [], "list-max-ziplist-size";
+        list_compress_depth: usize = "0", int(0, INT);
         set_max_intset_entries: usize = "512", int(0, LONG);
         set_max_listpack_entries: usize = "128", int(0, LONG);
         set_max_listpack_value: usize = "64", int(0, LONG);
@@ -270,7 +272,6 @@ table! {
         lazyfree_lazy_server_del = "no", yes_no;
         lazyfree_lazy_user_del = "no", yes_no;
         lazyfree_lazy_user_flush = "no", yes_no;
-        list_compress_depth = "0", number(0, INT);
         locale_collate = "", bytes;
         max_new_connections_per_cycle = "10", number(1, 1000);
         max_new_tls_connections_per_cycle = "1", number(1, 1000);

@@ -39,6 +39,9 @@ choice!(LogLevel {
     Debug = "debug", Verbose = "verbose", Notice = "notice", Warning = "warning", Nothing = "nothing"
 });
 choice!(EndpointType { Ip = "ip", Hostname = "hostname", Unknown = "unknown-endpoint" });
+choice!(ValueCompression {
+    No = "no", WhenFull = "when-full", Always = "always", Forced = "forced"
+});
 choice!(ShardBy { Tag = "tag", Key = "key" });
 choice!(LogFormat { Legacy = "legacy", Logfmt = "logfmt", Json = "json" });
 choice!(TimestampFormat { Legacy = "legacy", Iso8601 = "iso8601", Milliseconds = "milliseconds" });

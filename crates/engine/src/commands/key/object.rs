@@ -35,7 +35,7 @@ pub const OBJECT: Command = Command::container(
 .doc("2.2.3", "", "Reports how a key is stored and used.");
 
 fn encoding(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.bulk_or_null(db.inspect(args.key()?).map(|entry| entry.value().encoding(entry.key())));
+    reply.bulk_or_null(db.inspect(args.key()?).map(|entry| entry.encoding()));
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 use super::{push_event, reply_element};
 use crate::commands::prelude::*;
 use crate::data::types::list::{End, List};
+use crate::data::types::packed::Element;
 use crate::data::value::Type;
 use crate::keyspace::Block;
 
@@ -196,11 +197,8 @@ impl<'a> Move<'a> {
     fn attempt(&self, db: &mut Keyspace, reply: &mut Reply) -> Result<bool> {
         let limits = &db.limits();
         let source = db.read::<List>(self.source)?;
-        let element = source.and_then(|list| match self.from {
-            End::Front => list.iter().next(),
-            End::Back => list.iter().next_back(),
-        });
-        let Some(element) = element.map(|element| element.item().to_vec()) else {
+        let copy = |element: Element| Some(element.item().to_vec());
+        let Some(element) = source.and_then(|list| list.find(self.from, copy)) else {
             return Ok(false);
         };
 

@@ -66,8 +66,11 @@ pub fn write_value(
             (end < string.len()).then_some(end)
         }
         ValueRef::List(list) => {
-            by_index(out, list.iter_from(index), index, limit, |out, element| {
+            let mut next = index;
+            list.find_from(index, |element| {
                 out.string(&element.item());
+                next += 1;
+                (out.effort() >= limit && next < list.len()).then_some(next)
             })
         }
         ValueRef::SortedSet(zset) => {

@@ -70,7 +70,7 @@ fn lines(value: ValueRef) -> Vec<String> {
         lines
     };
     match value {
-        ValueRef::List(list) => list.iter().map(|element| show(&element.item())).collect(),
+        ValueRef::List(list) => list.to_vec(0..usize::MAX).iter().map(|it| show(it)).collect(),
         ValueRef::Set(set) => sorted(set.iter().map(|member| show(&member)).collect()),
         ValueRef::SortedSet(zset) => {
             zset.iter().map(|(member, score)| format!("{}={score}", show(&member))).collect()

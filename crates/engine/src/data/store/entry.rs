@@ -5,11 +5,15 @@
 //! ```text
 //! header (6) | key length (4, long keys only) | key | deadline (8, if any) | value
 //! ```
-//! The header's kind says whether the value is a short string, an integer of 4 or 8 bytes, or a
-//! handle. Every handle is one aligned word, so its length field is free to say which type it has.
+//! The header's kind says whether the value is a short string, an integer of 4 or 8 bytes,
+//! compressed, or a handle. Every handle is one aligned word, so its length field is free to say
+//! which type it has.
 
-use crate::data::value::{Value, ValueMut, ValueRef, with_handles};
-use shardwell_resp::SHARED_FROM_BYTES;
+use super::slab::rounded;
+use crate::data::compressed::Compressed;
+use crate::data::types::Collection;
+use crate::data::value::{Type, Value, ValueMut, ValueRef, shared_heap_bytes, with_handles};
+use shardwell_resp::{SHARED_FROM_BYTES, Shared};
 use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
@@ -21,13 +25,18 @@ const HEADER_BYTES: usize = 6;
 const TEXT: u64 = 0;
 const INT: u64 = 1;
 const HANDLE: u64 = 2;
+const COMPRESSED: u64 = 3;
 const HANDLE_BYTES: usize = 8;
+/// The code of a handle to a compressed value that is too long for an entry, held as a long string is.
+const LONG_COMPRESSED: u64 = 7;
 /// A key length that stands for "the real length follows the header".
 const LONG_KEY: usize = 127;
 
 /// Where a field lies in the header: its lowest bit, and its width.
 type Field = (u32, u32);
-const KIND: Field = (0, 3);
+const KIND: Field = (0, 2);
+/// Set when a value is written and when the compressor passes it, and cleared by each use.
+const IDLE: Field = (2, 1);
 const HAS_DEADLINE: Field = (3, 1);
 const KEY_LEN: Field = (4, 7);
 const VALUE_LEN: Field = (11, 14);
@@ -93,6 +102,7 @@ impl Layout {
         assert!(value_len < 1 << VALUE_LEN.1 && u32::try_from(key.len()).is_ok());
         let header = Header(0)
             .with(KIND, kind)
+            .with(IDLE, 1)
             .with(HAS_DEADLINE, has_deadline.into())
             .with(KEY_LEN, key.len().min(LONG_KEY) as u64)
             .with(VALUE_LEN, value_len as u64);
@@ -137,6 +147,23 @@ impl Layout {
 
     pub fn with_deadline(self, has_deadline: bool) -> Self {
         Self { header: self.header.with(HAS_DEADLINE, has_deadline.into()), ..self }
+    }
+
+    fn with_value(self, kind: u64, len: u64) -> Self {
+        Self { header: self.header.with(KIND, kind).with(VALUE_LEN, len), ..self }
+    }
+
+    /// The layout for the same key and deadline, with a compressed value of `len` bytes.
+    pub fn compressed(self, len: usize) -> Self {
+        match len {
+            ..SHARED_FROM_BYTES => self.with_value(COMPRESSED, len as u64),
+            _ => self.with_value(HANDLE, LONG_COMPRESSED),
+        }
+    }
+
+    /// The memory of an entry that has this layout, from [`Layout::compressed`] for `len`.
+    pub fn bytes_with(self, len: usize) -> usize {
+        rounded(self.size()) + if self.has_handle() { shared_heap_bytes(len) } else { 0 }
     }
 }
 
@@ -210,16 +237,39 @@ impl<'a> Entry<'a> {
         unsafe { self.layout.header.write(self.start) }
     }
 
-    /// Leaves the entry unwritten if it has these bits already, so that every core may keep a copy
+    /// Records a use. It leaves the entry unwritten if it has these bits already, so that every core may keep a copy
     /// of a hot key. Whether it has is unpredictable, so the write then goes to the stack.
     #[inline(always)]
     pub fn set_access(&mut self, access: u32) {
         let (old, mut nowhere) = (self.layout.header, 0u64);
-        self.layout.header = old.with(ACCESS, access.into());
+        self.layout.header = old.with(ACCESS, access.into()).with(IDLE, 0);
         let is_same = self.layout.header.0 == old.0;
         let target = select_unpredictable(is_same, NonNull::from(&mut nowhere).cast(), self.start);
         // SAFETY: either target has 8 bytes, aligned to 8.
         unsafe { self.layout.header.write(target) }
+    }
+
+    pub fn is_idle(self) -> bool {
+        self.layout.header.get(IDLE) == 1
+    }
+
+    pub fn set_idle(&mut self, is_idle: bool) {
+        self.layout.header = self.layout.header.with(IDLE, is_idle.into());
+        self.set_marks(self.marks());
+    }
+
+    /// # Safety
+    /// The layout must come from [`Layout::compressed`] for these bytes, and any old handle must
+    /// have been taken.
+    pub(super) unsafe fn write_compressed(self, bytes: &[u8]) {
+        let at = self.value_start();
+        // SAFETY: the layout has room for exactly these bytes, or for an aligned handle.
+        unsafe {
+            match self.has_handle() {
+                true => at.cast::<Shared>().write(Shared::new(bytes.to_vec().into())),
+                false => at.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
+            }
+        }
     }
 
     /// # Safety
@@ -284,7 +334,8 @@ impl<'a> Entry<'a> {
     /// The earlier of the key's deadline and its fields' deadlines.
     #[inline]
     pub fn next_deadline(self) -> Option<i64> {
-        let fields = if self.has_handle() { self.value().field_deadline() } else { None };
+        let has_fields = self.has_handle() && !self.is_compressed();
+        let fields = if has_fields { self.value().field_deadline() } else { None };
         match (self.deadline(), fields) {
             (Some(key), Some(field)) => Some(key.min(field)),
             (key, field) => key.or(field),
@@ -315,15 +366,70 @@ impl<'a> Entry<'a> {
         self.layout.has_handle()
     }
 
-    /// The memory that the key and its value take.
+    #[inline(always)]
+    pub fn is_compressed(self) -> bool {
+        matches!(self.layout.kind_and_code(), (COMPRESSED, _) | (HANDLE, LONG_COMPRESSED))
+    }
+
+    #[inline]
+    pub fn compressed(self) -> Option<Compressed<'a>> {
+        let in_entry = || {
+            // SAFETY: the kind and length say what `write_compressed` put there.
+            unsafe {
+                std::slice::from_raw_parts(self.value_start().as_ptr(), self.layout.value_len())
+            }
+        };
+        self.is_compressed()
+            .then(|| Compressed::read(self.long_compressed().map_or_else(in_entry, |it| &it[..])))
+    }
+
+    #[inline(always)]
+    fn long_compressed(self) -> Option<&'a Shared> {
+        // SAFETY: the kind says that this handle is there.
+        let handle = || unsafe { self.value_start().cast::<Shared>().as_ref() };
+        (self.layout.kind_and_code() == (HANDLE, LONG_COMPRESSED)).then(handle)
+    }
+
+    pub fn type_of(self) -> Type {
+        self.compressed().map_or_else(|| self.value().type_of(), Compressed::type_of)
+    }
+
+    /// What OBJECT ENCODING reports.
+    pub fn encoding(self) -> &'static str {
+        match self.compressed() {
+            Some(value) => value.encoding(self.key()),
+            None => self.value().encoding(self.key()),
+        }
+    }
+
+    /// The memory that the key and its value take while the value is plain.
     pub fn bytes(self) -> usize {
-        super::slab::rounded(self.layout.size()) + self.value().heap_bytes()
+        let Some(value) = self.compressed() else { return self.stored_bytes() };
+        match value.plain_heap_bytes() {
+            Some(heap_bytes) => rounded(self.layout.with_value(HANDLE, 0).size()) + heap_bytes,
+            None => rounded(self.layout.with_value(TEXT, value.plain_len as u64).size()),
+        }
+    }
+
+    /// The memory that they take now. No reply about a key may depend on it.
+    pub fn stored_bytes(self) -> usize {
+        rounded(self.layout.size()) + self.heap_bytes()
+    }
+
+    /// The memory behind the handle, if there is one.
+    #[inline]
+    pub(super) fn heap_bytes(self) -> usize {
+        match self.long_compressed() {
+            Some(bytes) => bytes.heap_bytes(),
+            None if self.has_handle() => self.value().heap_bytes(),
+            None => 0,
+        }
     }
 }
 
 macro_rules! define_value_access {
     ($($variant:ident: $handle:ty as $type:ident = $code:literal),*) => {
-        $(const _: () = assert!(size_of::<$handle>() == HANDLE_BYTES);)*
+        $(const _: () = assert!(size_of::<$handle>() == HANDLE_BYTES && $code < LONG_COMPRESSED);)*
 
         #[inline(always)]
         fn kind_and_len(value: &Value) -> (u64, usize) {
@@ -353,6 +459,7 @@ macro_rules! define_value_access {
                 }
             }
 
+            /// The value must not be compressed: see [`Table::plain`](super::Table::plain).
             #[inline(always)]
             pub fn value(self) -> ValueRef<'a> {
                 let (at, len) = (self.value_start(), self.layout.value_len());
@@ -361,8 +468,9 @@ macro_rules! define_value_access {
                     match self.layout.kind_and_code() {
                         (TEXT, _) => ValueRef::Text(std::slice::from_raw_parts(at.as_ptr(), len)),
                         $((HANDLE, $code) => ValueRef::$variant(at.cast::<$handle>().as_ref()),)*
-                        _ if len == 4 => ValueRef::Int(at.cast::<i32>().read_unaligned().into()),
-                        _ => ValueRef::Int(at.cast::<i64>().read_unaligned()),
+                        (INT, 4) => ValueRef::Int(at.cast::<i32>().read_unaligned().into()),
+                        (INT, _) => ValueRef::Int(at.cast::<i64>().read_unaligned()),
+                        _ => unreachable!("a compressed value is expanded before it is read"),
                     }
                 }
             }
@@ -378,7 +486,7 @@ macro_rules! define_value_access {
                 }
             }
 
-            /// Moves the handle out, if there is one.
+            /// Moves the handle out, if there is one. That of a compressed value is good only for freeing.
             ///
             /// # Safety
             /// The value must not be read again until another is written.
@@ -387,6 +495,8 @@ macro_rules! define_value_access {
                 match self.layout.kind_and_code() {
                     // SAFETY: the kind says that this handle is there, and the caller gives it up.
                     $((HANDLE, $code) => Some(Value::$variant(unsafe { self.value_start().cast::<$handle>().read() })),)*
+                    // SAFETY: likewise.
+                    (HANDLE, LONG_COMPRESSED) => Some(Value::Raw(unsafe { self.value_start().cast::<Shared>().read() })),
                     _ => None,
                 }
             }

@@ -14,7 +14,8 @@ use std::ptr::NonNull;
 /// A segment that would need more slots than this is split.
 pub const MAX_SLOTS: usize = 1024;
 
-/// A tag, the address of an entry, and whether the entry has any deadline.
+/// A tag, the address of an entry, whether the entry has any deadline, and whether the compressor has
+/// tried its value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Slot(u64);
 
@@ -22,6 +23,7 @@ impl Slot {
     /// Sorts after every other slot.
     pub const EMPTY: Self = Self(u64::MAX);
     const TIMED: u64 = 1;
+    const TRIED: u64 = 2;
     const ADDRESS: u64 = (1 << 48) - 8;
 
     #[inline]
@@ -48,6 +50,20 @@ impl Slot {
     #[inline]
     pub fn is_timed(self) -> bool {
         self.0 & Self::TIMED != 0 && !self.is_empty()
+    }
+
+    #[inline]
+    pub fn is_tried(self) -> bool {
+        self.0 & Self::TRIED != 0
+    }
+
+    pub fn mark_tried(&mut self) {
+        self.0 |= Self::TRIED;
+    }
+
+    /// The same slot, for an entry that has moved.
+    pub fn moved_to(self, entry: NonNull<u8>) -> Self {
+        Self(self.0 & !Self::ADDRESS | Self::new(0, entry, false).0)
     }
 
     #[inline]
@@ -115,6 +131,11 @@ impl Segment {
 
     pub fn last_hash(&self) -> u64 {
         self.first_hash | u64::MAX >> self.depth
+    }
+
+    /// The last hash with this slot's tag.
+    pub fn last_hash_of(&self, slot: Slot) -> u64 {
+        self.first_hash | (u64::from(slot.tag()) << 48 | u64::MAX >> 16) >> self.depth
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 //!
 //! Invariant: the counts follow every change as it is made, so reading them walks no keys.
 
+use crate::data::compressed::Compressed;
 use crate::data::value::{Type, ValueRef};
 
 /// The types whose sizes INFO reports.
@@ -29,6 +30,11 @@ impl Footprint {
             // Hiding a hash's due fields is no edit, and so must not move it to another row.
             size: if let ValueRef::Hash(hash) = value { hash.stored_len() } else { value.size() },
         }
+    }
+
+    /// The sizes count it as they would the plain value.
+    pub(super) fn of_compressed(value: Compressed) -> Self {
+        Self { heap_bytes: 0, has_timed_fields: false, kind: value.type_of(), size: value.size() }
     }
 }
 

@@ -4,6 +4,7 @@
 //! points to it. That is what makes the `unsafe` code here and in the submodules sound.
 
 mod burst;
+mod compression;
 mod resize;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use super::slab::{self, Slab};
 use super::slot_index::SlotIndex;
 use crate::data::key::{Key, KeyHasher, Placement};
 use crate::data::value::{Value, ValueMut};
+use compression::CompressedValues;
 use std::ptr::NonNull;
 
 /// Where a key lies. It holds until a key is added to the table or removed from it.
@@ -50,6 +52,7 @@ pub struct Table {
     /// Entries that own memory outside the slab.
     owners: usize,
     sizes: Sizes,
+    compressed: CompressedValues,
 }
 
 impl Table {
@@ -70,6 +73,7 @@ impl Table {
             handle_bytes: 0,
             owners: 0,
             sizes: Sizes::default(),
+            compressed: CompressedValues::default(),
         }
     }
 
@@ -222,7 +226,7 @@ impl Table {
         self.handle_bytes = self.handle_bytes + after.heap_bytes - before.heap_bytes;
         self.sizes.count(before, -1);
         self.sizes.count(after, 1);
-        if after.has_timed_fields || self.is_timed(place) {
+        if after.has_timed_fields || self.is_timed(place) || self.slot(place).is_tried() {
             self.link(place, self.entry(place).start(), None);
         }
         after.heap_bytes.abs_diff(before.heap_bytes)
@@ -270,7 +274,8 @@ impl Table {
         // SAFETY: the old value is taken once, and a new one is written before the entry is read
         // again. The cell is kept only if it is the right size for the new layout.
         unsafe {
-            let old = entry_in(self.slot(place));
+            let slot = self.slot(place);
+            let old = entry_in(slot);
             let (layout, known_deadline) =
                 (Layout::new(old.key(), &value, deadline.is_some()), old.deadline());
             self.count_out(old);
@@ -288,7 +293,7 @@ impl Table {
             self.count_in(entry);
             // The usual overwrite changes neither the slot nor the expires table.
             let is_linked = entry.start() == old.start()
-                && !(old.has_handle() | entry.has_handle())
+                && !(old.has_handle() | entry.has_handle() | slot.is_tried())
                 && known_deadline.is_some() == deadline.is_some()
                 && known_deadline <= deadline;
             if !is_linked {
@@ -299,6 +304,10 @@ impl Table {
     }
 
     pub fn set_deadline(&mut self, place: Place, deadline: Option<i64>) {
+        self.keeping_dictionary(place, |table| table.write_deadline(place, deadline));
+    }
+
+    fn write_deadline(&mut self, place: Place, deadline: Option<i64>) {
         // SAFETY: if the layout changes, the value is moved to a new cell made for the new layout,
         // and the old cell is freed without dropping it.
         unsafe {
@@ -355,7 +364,7 @@ impl Table {
                         (slot.address() == from.as_ptr()).then_some(slot)
                     });
                     let (index, slot) = found.expect("every live entry has a slot");
-                    segment.slots[index] = Slot::new(slot.tag(), to, slot.is_timed());
+                    segment.slots[index] = slot.moved_to(to);
                 });
         self.slab = slab;
         progressed
@@ -395,13 +404,16 @@ impl Table {
     #[inline(always)]
     fn count_size(&mut self, entry: Entry, change: isize) {
         #[inline(never)]
-        fn count_other(sizes: &mut Sizes, entry: Entry, change: isize) {
-            sizes.count(Footprint::of(entry.value()), change);
+        fn count_other(table: &mut Table, entry: Entry, change: isize) {
+            match entry.compressed() {
+                Some(value) => table.count_compressed(entry, value, change),
+                None => table.sizes.count(Footprint::of(entry.value()), change),
+            }
         }
 
         match entry.text() {
             Some(text) => self.sizes.count_string(text.len(), change),
-            None => count_other(&mut self.sizes, entry, change),
+            None => count_other(self, entry, change),
         }
     }
 
@@ -414,7 +426,7 @@ impl Table {
         }
         if owns_memory(entry) {
             self.owners += 1;
-            self.handle_bytes += entry.value().heap_bytes();
+            self.handle_bytes += entry.heap_bytes();
         }
     }
 
@@ -427,7 +439,7 @@ impl Table {
         }
         if owns_memory(entry) {
             self.owners -= 1;
-            self.handle_bytes -= entry.value().heap_bytes();
+            self.handle_bytes -= entry.heap_bytes();
         }
     }
 }

@@ -16,9 +16,10 @@ use fastrand::Rng;
 use super::dict::{Dict, Draw};
 use super::packed::{Either, Element, Item, Packed};
 use super::zset::{Order, SortedSet};
-use super::{Collection, Limits};
+use super::{Collection, Limits, Packable};
 use crate::data::handle::{Form, Handle};
 use crate::data::memory::allocated;
+use std::borrow::Cow;
 
 /// A score holds milliseconds exactly up to here. Later deadlines never come, and are kept in the
 /// bits of negative scores.
@@ -56,6 +57,17 @@ enum Fields<P, D> {
 impl Default for Hash {
     fn default() -> Self {
         Self(Handle::small(Packed::default()))
+    }
+}
+
+impl Packable for Hash {
+    fn packed(&self) -> Option<Cow<'_, [u8]>> {
+        let Form::Small(small) = self.0.form() else { return None };
+        Some(small.buffer().into())
+    }
+
+    fn from_packed(bytes: Box<[u8]>) -> Self {
+        Self(Handle::small(Packed::from_buffer(bytes)))
     }
 }
 

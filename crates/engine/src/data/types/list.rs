@@ -4,13 +4,16 @@
 //! and goes back when it is down to one node that is half full at most.
 
 mod chain;
+mod node;
 #[cfg(test)]
 mod tests;
 
 use self::chain::Chain;
 use super::packed::{Element, PackedDeque, listpack};
-use super::{Collection, Limits};
+use super::{Collection, Limits, Packable};
 use crate::data::handle::{Form, Handle};
+use std::borrow::Cow;
+use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
@@ -21,20 +24,22 @@ pub enum End {
 #[derive(Clone, Debug)]
 pub struct List(Handle<PackedDeque, Chain>);
 
-/// How much one node may hold.
+/// How much one node may hold, and how many at each end are not compressed.
 #[derive(Clone, Copy)]
 struct Fill {
     elements: usize,
     listpack_bytes: usize,
+    depth: usize,
 }
 
 impl Fill {
     #[inline]
     fn new(limits: &Limits) -> Self {
-        match limits.list_max_listpack_size {
-            count @ 0.. => Self { elements: count.max(1) as usize, listpack_bytes: 8192 },
-            level => Self { elements: usize::MAX, listpack_bytes: 2048 << -level.max(-5) },
-        }
+        let (elements, listpack_bytes) = match limits.list_max_listpack_size {
+            count @ 0.. => (count.max(1) as usize, 8192),
+            level => (usize::MAX, 2048 << -level.max(-5)),
+        };
+        Self { elements, listpack_bytes, depth: limits.list_compress_depth }
     }
 
     #[inline]
@@ -118,7 +123,7 @@ impl List {
     ) -> Option<R> {
         let taken = match self.0.form_mut() {
             Form::Small(node) => pop_from(node, end, take),
-            Form::Large(chain) => chain.pop(end, take),
+            Form::Large(chain) => chain.pop(end, limits.list_compress_depth, take),
         };
         self.repack(limits);
         taken
@@ -126,13 +131,13 @@ impl List {
 
     /// Removes `count` elements from one end, or all if there are fewer.
     pub fn cut(&mut self, end: End, count: usize, limits: &Limits) {
-        self.cut_keeping_form(end, count);
+        self.cut_keeping_form(end, count, limits);
         self.repack(limits);
     }
 
     /// Removes the element at one end and pushes `bytes` on the same or the other, as one change.
     pub fn pop_and_push(&mut self, from: End, to: End, bytes: &[u8], limits: &Limits) {
-        self.cut_keeping_form(from, 1);
+        self.cut_keeping_form(from, 1, limits);
         self.push(to, bytes, limits);
         self.repack(limits);
     }
@@ -158,7 +163,9 @@ impl List {
         };
         let removed = match self.0.form_mut() {
             Form::Small(node) => remove(node, most),
-            Form::Large(chain) => chain.remove_from_nodes(from, most, remove),
+            Form::Large(chain) => {
+                chain.remove_from_nodes(from, most, limits.list_compress_depth, remove)
+            }
         };
         if removed > 0 {
             self.repack(limits);
@@ -166,34 +173,63 @@ impl List {
         removed
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Element<'_>> {
-        self.nodes_from(0).flat_map(PackedDeque::iter)
+    /// Shows `visit` the elements from `index` on, until it gives something. Getting there takes a step
+    /// per node from the nearer end. Elements are only lent, since a node may have to be expanded.
+    #[inline]
+    pub fn find_from<R>(
+        &self,
+        index: usize,
+        mut visit: impl FnMut(Element) -> Option<R>,
+    ) -> Option<R> {
+        match self.0.form() {
+            Form::Small(node) => node.iter_from(index).find_map(visit),
+            Form::Large(chain) => {
+                let (first, mut within) = chain.locate(index);
+                chain.nodes_from(first).find_map(|node| {
+                    node.read().iter_from(std::mem::take(&mut within)).find_map(&mut visit)
+                })
+            }
+        }
     }
 
-    /// The elements from `index` on. Getting there takes a step per node from the nearer end.
-    pub fn iter_from(&self, index: usize) -> impl Iterator<Item = Element<'_>> {
-        let (node, within) = match self.0.form() {
-            Form::Small(_) => (0, index),
-            Form::Large(chain) => chain.locate(index),
-        };
-        let mut nodes = self.nodes_from(node);
-        let first = nodes.next().map(|node| node.iter_from(within));
-        first.unwrap_or_default().chain(nodes.flat_map(PackedDeque::iter))
+    /// The same from one end, inwards.
+    #[inline]
+    pub fn find<R>(&self, end: End, mut visit: impl FnMut(Element) -> Option<R>) -> Option<R> {
+        match (end, self.0.form()) {
+            (End::Front, _) => self.find_from(0, visit),
+            (End::Back, Form::Small(node)) => node.iter().rev().find_map(visit),
+            (End::Back, Form::Large(chain)) => {
+                let mut nodes = chain.nodes_from(0).rev();
+                nodes.find_map(|node| node.read().iter().rev().find_map(&mut visit))
+            }
+        }
     }
 
-    fn nodes_from(&self, first: usize) -> impl DoubleEndedIterator<Item = &PackedDeque> {
-        let (only, chain) = match self.0.form() {
-            Form::Small(node) => (Some(node), None),
-            Form::Large(chain) => (None, Some(chain)),
-        };
-        only.into_iter().chain(chain.into_iter().flat_map(move |chain| chain.nodes_from(first)))
+    /// Shows `visit` the elements at these indexes.
+    #[inline]
+    pub fn visit(&self, indexes: Range<usize>, mut visit: impl FnMut(Element)) {
+        let mut left = indexes.len();
+        if left > 0 {
+            self.find_from(indexes.start, |element| {
+                visit(element);
+                left -= 1;
+                (left == 0).then_some(())
+            });
+        }
     }
 
-    fn cut_keeping_form(&mut self, end: End, count: usize) {
+    /// Copies of the elements at these indexes.
+    pub fn to_vec(&self, indexes: Range<usize>) -> Vec<Vec<u8>> {
+        let mut items = Vec::new();
+        self.visit(indexes, |element| items.push(element.item().to_vec()));
+        items
+    }
+
+    fn cut_keeping_form(&mut self, end: End, count: usize, limits: &Limits) {
         let count = count.min(self.len());
         match self.0.form_mut() {
             Form::Small(node) => cut_from(node, end, count),
-            Form::Large(chain) => chain.cut(end, count),
+            Form::Large(chain) => chain.cut(end, count, limits.list_compress_depth),
         }
     }
 
@@ -247,6 +283,17 @@ impl List {
 impl Default for List {
     fn default() -> Self {
         Self(Handle::small(PackedDeque::default()))
+    }
+}
+
+impl Packable for List {
+    fn packed(&self) -> Option<Cow<'_, [u8]>> {
+        let Form::Small(small) = self.0.form() else { return None };
+        Some(small.buffer().into())
+    }
+
+    fn from_packed(bytes: Box<[u8]>) -> Self {
+        Self(Handle::small(PackedDeque::from_buffer(bytes)))
     }
 }
 

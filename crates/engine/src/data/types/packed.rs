@@ -63,6 +63,14 @@ impl Packed {
         allocated(self.0.len())
     }
 
+    pub(super) fn buffer(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(super) fn from_buffer(bytes: Box<[u8]>) -> Self {
+        Self(bytes.into())
+    }
+
     /// The place after the last element.
     pub fn end(&self) -> usize {
         self.body().len()

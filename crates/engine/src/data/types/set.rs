@@ -11,9 +11,10 @@ use ints::is_ints;
 
 use super::dict::{Dict, Draw};
 use super::packed::{Either, Element, Item, Packed};
-use super::{Collection, Limits};
+use super::{Collection, Limits, Packable};
 use crate::data::handle::{Form, Handle};
 use crate::data::memory::allocated;
+use std::borrow::Cow;
 
 /// The marks of a buffer that is not [`ints`].
 const UNDECIDED: u8 = 0;
@@ -25,6 +26,17 @@ pub struct Set(Handle<Packed, Dict>);
 impl Default for Set {
     fn default() -> Self {
         Self(Handle::small(Packed::default()))
+    }
+}
+
+impl Packable for Set {
+    fn packed(&self) -> Option<Cow<'_, [u8]>> {
+        let Form::Small(small) = self.0.form() else { return None };
+        Some(small.buffer().into())
+    }
+
+    fn from_packed(bytes: Box<[u8]>) -> Self {
+        Self(Handle::small(Packed::from_buffer(bytes)))
     }
 }
 
@@ -45,7 +57,7 @@ impl Collection for Set {
 
     fn encoding(&self) -> &'static str {
         match self.0.form() {
-            Form::Small(packed) if is_ints(packed) => "intset",
+            Form::Small(_) if self.is_ints() => "intset",
             Form::Small(_) => "listpack",
             Form::Large(_) => "hashtable",
         }
@@ -64,6 +76,10 @@ impl Set {
         let mut set = Self::default();
         let dict = set.enlarge();
         members.iter().all(|member| dict.insert(&member.item(), &[])).then_some(set)
+    }
+
+    pub fn is_ints(&self) -> bool {
+        matches!(self.0.form(), Form::Small(packed) if is_ints(packed))
     }
 
     /// Picks the form for `count` members that are about to be added, starting with `first`.

@@ -19,8 +19,9 @@ use large::{Large, score_of};
 
 use super::dict::Draw;
 use super::packed::{Either, Element, Item, Packed};
-use super::{Collection, Limits};
+use super::{Collection, Limits, Packable};
 use crate::data::handle::{Form, Handle};
+use std::borrow::Cow;
 
 #[derive(Clone, Debug)]
 pub struct SortedSet(Handle<Packed, Large>);
@@ -61,6 +62,17 @@ pub enum Change {
 impl Default for SortedSet {
     fn default() -> Self {
         Self(Handle::small(Packed::default()))
+    }
+}
+
+impl Packable for SortedSet {
+    fn packed(&self) -> Option<Cow<'_, [u8]>> {
+        let Form::Small(small) = self.0.form() else { return None };
+        Some(small.buffer().into())
+    }
+
+    fn from_packed(bytes: Box<[u8]>) -> Self {
+        Self(Handle::small(Packed::from_buffer(bytes)))
     }
 }
 

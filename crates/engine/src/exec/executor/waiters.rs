@@ -20,7 +20,7 @@ impl Executor<'_> {
             self.evict();
             if self.rules().policy.may_run_out() {
                 // Other shards must see this one's growth before their next write, not after the part.
-                self.report_memory();
+                self.settle_memory();
                 self.is_exhausted = self.common().memory.is_exhausted(self.rules());
             }
         }

@@ -23,6 +23,9 @@ pub struct Totals {
     /// An empty table counts for nothing, so that `databases` has no bearing on `maxmemory`.
     pub bytes: usize,
     pub idle_bytes: usize,
+    /// The values that are compressed, and what that saves. It may wrap.
+    pub compressed: usize,
+    pub saved_bytes: usize,
 }
 
 impl Totals {
@@ -33,6 +36,8 @@ impl Totals {
             volatile: table.volatile(),
             bytes: if table.len() == 0 { 0 } else { table.bytes() },
             idle_bytes: table.idle_bytes(),
+            compressed: table.compressed_values(),
+            saved_bytes: table.saved_bytes() as usize,
         }
     }
 
@@ -43,6 +48,8 @@ impl Totals {
             volatile: operation(self.volatile, other.volatile),
             bytes: operation(self.bytes, other.bytes),
             idle_bytes: operation(self.idle_bytes, other.idle_bytes),
+            compressed: operation(self.compressed, other.compressed),
+            saved_bytes: operation(self.saved_bytes, other.saved_bytes),
         }
     }
 }

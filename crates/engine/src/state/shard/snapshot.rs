@@ -116,19 +116,24 @@ impl Saver {
 
     /// Saves and marks an unsaved entry. Returns false if the slice must end.
     fn save(&mut self, table: &Table, entry: Entry, db: usize, budget: &mut usize) -> bool {
+        let mut expanded = None;
         if !self.overwritten.is_empty()
             && let key = table.key_of(entry)
             && self.overwritten.get(db, key).is_some()
             && let Some(old) = self.overwritten.get_or_default(db, key)
         {
-            old.rebuild(entry.value().as_string().as_deref().unwrap_or_default(), budget);
+            let live = table.plain(entry, &mut expanded).as_string();
+            old.rebuild(live.as_deref().unwrap_or_default(), budget);
             if old.whole().is_some() {
                 self.keep(table, entry, db);
             }
             return false;
         }
-        let (key, value, deadline) = (entry.key(), entry.value(), entry.deadline());
-        let is_whole = self.write(SavedKey { db, key, value, deadline }, budget);
+        let (key, deadline) = (entry.key(), entry.deadline());
+        let is_whole = !self.wants(deadline) || {
+            let value = table.plain(entry, &mut expanded);
+            self.write(SavedKey { db, key, value, deadline }, budget)
+        };
         if is_whole {
             self.mark(entry);
         }
@@ -142,7 +147,7 @@ impl Saver {
         let deadline = old_string.as_ref().map_or(entry.deadline(), |old| old.deadline);
         if self.wants(deadline) {
             let needs_value = old_string.as_ref().and_then(OldString::whole).is_none();
-            let value = needs_value.then(|| entry.value().to_owned());
+            let value = needs_value.then(|| table.copy_value(entry));
             let kept = Kept { db, key: entry.key().into(), deadline, value, old_string };
             if self.is_half_saved(db, entry.key()) {
                 self.kept.push_front(kept);
@@ -274,7 +279,8 @@ impl Shard {
         if !saver.is_unsaved(entry) {
             return;
         }
-        if let (Some(range), ValueRef::Raw(string)) = (overwritten, entry.value())
+        if let Some(range) = overwritten.filter(|_| !entry.is_compressed())
+            && let ValueRef::Raw(string) = entry.value()
             && string.len() > MAX_COPIED_STRING_BYTES
             && saver.sink.is_some()
         {

@@ -6,7 +6,8 @@
 use super::Shard;
 use super::databases::Totals;
 use crate::state::rules::{Policy, Rules};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const MAX_DRIFT_BYTES: usize = 256 << 10;
 
@@ -16,22 +17,64 @@ const SMALLEST_ENTRY_BYTES: usize = 8;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
     bytes: usize,
+    saved_bytes: usize,
     evictable: usize,
+    has_plenty_to_compress: bool,
 }
 
 #[derive(Default)]
 #[repr(align(128))]
 pub struct MemoryUsage {
     bytes: AtomicUsize,
+    saved_bytes: AtomicUsize,
     evictable: AtomicUsize,
+    compressing_shards: AtomicUsize,
     overhead: AtomicUsize,
+    dictionary_bytes: Arc<AtomicUsize>,
+    limits_plain_size: AtomicBool,
 }
 
 impl MemoryUsage {
-    /// The bytes that count against `maxmemory`.
+    pub(crate) fn new(dictionary_bytes: Arc<AtomicUsize>) -> Self {
+        Self { dictionary_bytes, ..Self::default() }
+    }
+
+    /// The bytes in use.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.bytes.load(Relaxed) + self.overhead()
+        self.bytes.load(Relaxed) + self.overhead() + self.dictionary_bytes()
+    }
+
+    /// The bytes that count against `maxmemory`.
+    #[inline]
+    pub(crate) fn charged_bytes(&self) -> usize {
+        let saved_bytes = if self.limits_plain_size() { self.saved_bytes.load(Relaxed) } else { 0 };
+        self.bytes().wrapping_add(saved_bytes)
+    }
+
+    #[inline]
+    pub fn dictionary_bytes(&self) -> usize {
+        self.dictionary_bytes.load(Relaxed)
+    }
+
+    /// Whether compression saves any memory.
+    pub fn is_saving(&self) -> bool {
+        self.saved_bytes.load(Relaxed).cast_signed() > 0
+    }
+
+    /// Whether values count against the limit as if they were not compressed.
+    #[inline]
+    pub fn limits_plain_size(&self) -> bool {
+        self.limits_plain_size.load(Relaxed)
+    }
+
+    pub fn set_limits_plain_size(&self, limits: bool) {
+        self.limits_plain_size.store(limits, Relaxed);
+    }
+
+    /// The shards that still have plenty to compress.
+    pub(crate) fn compressing_shards(&self) -> usize {
+        self.compressing_shards.load(Relaxed)
     }
 
     pub fn overhead(&self) -> usize {
@@ -51,7 +94,7 @@ impl MemoryUsage {
     /// Whether memory is over the limit, with nothing to evict.
     pub(crate) fn is_exhausted(&self, rules: &Rules) -> bool {
         rules.maxmemory > 0
-            && self.bytes().max(SMALLEST_ENTRY_BYTES) > rules.maxmemory
+            && self.charged_bytes().max(SMALLEST_ENTRY_BYTES) > rules.maxmemory
             && (self.evictable() == 0 || rules.importing)
     }
 
@@ -64,7 +107,7 @@ impl MemoryUsage {
         rules.maxmemory > 0
             && (!rules.replica || rules.replica_evicts)
             && !rules.importing
-            && self.bytes() > Self::overrun_from(rules)
+            && self.charged_bytes() > Self::overrun_from(rules)
             && self.evictable() > 0
     }
 }
@@ -90,11 +133,25 @@ impl Shard {
         self.bytes().wrapping_sub(self.published.bytes)
     }
 
+    /// The same for what compression saves.
+    pub fn unreported_saved_bytes(&self) -> usize {
+        self.dbs.totals().saved_bytes.wrapping_sub(self.published.saved_bytes)
+    }
+
+    pub fn has_reported_plenty(&self) -> bool {
+        self.published.has_plenty_to_compress
+    }
+
     /// Reports to the usage counter, if the last report is no longer good enough for `shards` shards.
     pub fn report(&mut self, gauge: &MemoryUsage, rules: &Rules, shards: usize) {
         let (old, new) = (
             self.published,
-            Usage { bytes: self.bytes(), evictable: self.evictable(rules.policy) },
+            Usage {
+                bytes: self.bytes(),
+                saved_bytes: self.dbs.totals().saved_bytes,
+                evictable: self.evictable(rules.policy),
+                has_plenty_to_compress: self.compressor.has_plenty(),
+            },
         );
         let drift = if rules.maxmemory == 0 {
             MAX_DRIFT_BYTES
@@ -103,7 +160,12 @@ impl Shard {
         };
         if new.bytes.abs_diff(old.bytes) > drift
             || new.evictable.abs_diff(old.evictable) > old.evictable / 32
+            || new.saved_bytes.abs_diff(old.saved_bytes) > drift
+            || new.has_plenty_to_compress != old.has_plenty_to_compress
         {
+            let [is, was] = [new, old].map(|usage| usize::from(usage.has_plenty_to_compress));
+            gauge.compressing_shards.fetch_add(is.wrapping_sub(was), Relaxed);
+            gauge.saved_bytes.fetch_add(new.saved_bytes.wrapping_sub(old.saved_bytes), Relaxed);
             gauge.bytes.fetch_add(new.bytes.wrapping_sub(old.bytes), Relaxed);
             gauge.evictable.fetch_add(new.evictable.wrapping_sub(old.evictable), Relaxed);
             self.published = new;

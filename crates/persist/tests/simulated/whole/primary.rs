@@ -45,6 +45,10 @@ impl Sink for Outputs {
 
     fn dispose(&mut self, _: Box<dyn Send>) {}
 
+    fn train(&mut self, training: shardwell_engine::Training) {
+        training.run();
+    }
+
     fn timed(&mut self, _: &Call, _: Measured) {}
 
     fn monitor_line(&self, _: &Call) -> Option<Vec<u8>> {
@@ -114,8 +118,12 @@ impl Primary {
         let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
         let shards = [1, 2, 3, 4, 7][rng.usize(..5)];
         let store = Store::open(Box::new(disk.clone()), DATABASES).unwrap();
-        let loaded =
-            store.recover(Dataset::new(shards, DATABASES, seed), &load_options(rules)).unwrap();
+        let loaded = store
+            .recover(
+                Dataset::new(shards, DATABASES, seed).compressing_as(&rules),
+                &load_options(rules),
+            )
+            .unwrap();
         let (log, writer) = Log::new(store.into(), loaded.start);
         log.set_policy(policy);
         log.begin_segment(log.store().new_file_set(shards));

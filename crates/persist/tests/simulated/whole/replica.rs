@@ -31,7 +31,8 @@ impl Replica {
     }
 
     pub fn load(&mut self, mut snapshot: &[u8], now_ms: i64) {
-        let dataset = Dataset::new(1 + self.seed as usize % 3, DATABASES, self.seed);
+        let dataset = Dataset::new(1 + self.seed as usize % 3, DATABASES, self.seed)
+            .compressing_as(&self.rules);
         let preface =
             load_rdb(&mut snapshot, "the snapshot".as_ref(), &dataset, &load_options(self.rules));
         let (preface, mut standalone) =

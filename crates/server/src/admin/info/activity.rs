@@ -74,6 +74,13 @@ pub fn stats(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("evicted_keys", engine.total(|stats| &stats.evicted_keys));
     out.field("evicted_clients", stats.evicted.load(Relaxed));
     out.field("evicted_scripts", server.engine.scripts.stats().evicted_scripts);
+    out.field("compressions", engine.total(|stats| &stats.compressions));
+    out.field("expansions", engine.total(|stats| &stats.expansions));
+    let seconds = engine.total(|stats| &stats.compression_nanos) as f64 / 1e9;
+    out.field("compression_seconds", format_args!("{seconds:.6}"));
+    out.field("compression_trainings", server.trainer.trainings());
+    let seconds = server.trainer.micros() as f64 / 1e6;
+    out.field("compression_training_seconds", format_args!("{seconds:.6}"));
     out.field("keyspace_hits", engine.total(|stats| &stats.hits));
     out.field("keyspace_misses", engine.total(|stats| &stats.misses));
 

@@ -139,6 +139,13 @@ pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("number_of_libraries", lua.libraries);
     out.size("maxmemory", settings.maxmemory as usize);
     out.field("maxmemory_policy", settings.maxmemory_policy);
+    let shards = db.shard_stats();
+    let saved: usize = shards.iter().map(|shard| shard.saved_bytes).sum();
+    out.size("used_memory_plain", usage.used + saved);
+    out.field("maxmemory_limits_plain", u8::from(server.engine.memory.limits_plain_size()));
+    out.field("compressed_values", shards.iter().map(|shard| shard.compressed).sum::<usize>());
+    out.field("compression_saved_bytes", saved);
+    out.field("compression_dictionary_bytes", server.engine.memory.dictionary_bytes());
     for (name, larger, smaller) in [
         ("allocator_frag", active, allocated),
         ("allocator_rss", resident, active),

@@ -31,7 +31,8 @@ impl Usage {
         let (shards, lua) = (db.shard_stats(), server.engine.scripts.stats());
         let tables: usize = db.databases_in_use().iter().map(|(_, it)| it.index_bytes).sum();
         let backlog = server.engine.memory.overhead();
-        let used = backlog + shards.iter().map(|shard| shard.bytes).sum::<usize>();
+        let dictionaries = server.engine.memory.dictionary_bytes();
+        let used = backlog + dictionaries + shards.iter().map(|shard| shard.bytes).sum::<usize>();
         Self {
             used,
             peak: server.observer.peak_memory(used),

@@ -59,18 +59,26 @@ fn change_both(rng: &mut Rng, list: &mut List, model: &mut VecDeque<Vec<u8>>, li
 }
 
 #[test]
-fn a_list_behaves_like_a_deque_at_every_node_size() {
+fn a_list_behaves_like_a_deque_at_every_node_size_and_depth() {
     for (seed, size) in [0, 1, 2, 5, 128, -1, -2, -5, -9].repeat(4).into_iter().enumerate() {
         let rng = &mut Rng::with_seed(seed as u64);
-        let limits = Limits { list_max_listpack_size: size, ..Limits::default() };
+        let (list_max_listpack_size, list_compress_depth) = (size, seed / 9 % 3);
+        let limits = Limits { list_max_listpack_size, list_compress_depth, ..Limits::default() };
         let (mut list, mut model) = (List::default(), VecDeque::new());
         for _ in 0..250 {
             change_both(rng, &mut list, &mut model, &limits);
             let index = rng.usize(..model.len() + 2);
             assert_eq!(list.len(), model.len());
-            assert!(list.iter().rev().map(owned).eq(model.iter().rev().cloned()));
-            assert!(list.iter_from(index).map(owned).eq(model.iter().skip(index).cloned()));
-            for node in list.nodes_from(0).filter(|node| node.size() < 65_000) {
+            let mut backwards = model.iter().rev();
+            let differs =
+                |element: Element| (Some(&owned(element)) != backwards.next()).then_some(());
+            assert!(list.find(End::Back, differs).is_none() && backwards.len() == 0);
+            assert!(list.to_vec(index..usize::MAX).iter().eq(model.iter().skip(index)));
+            let nodes = match list.0.form() {
+                Form::Small(node) => vec![Cow::Borrowed(node)],
+                Form::Large(chain) => chain.nodes_from(0).map(|node| node.read()).collect(),
+            };
+            for node in nodes.iter().filter(|node| node.size() < 65_000) {
                 assert_eq!(node.listpack_bytes(), node.iter().map(listpack::bytes).sum::<usize>());
             }
         }
@@ -100,7 +108,7 @@ fn a_list_becomes_a_chain_when_full_and_goes_back_at_half() {
 fn one_push_of_very_many_empty_strings_outgrows_a_node() {
     let mut list = List::default();
     list.push_all(End::Front, std::iter::repeat_n(&b""[..], 70_000), &Limits::default());
-    assert_eq!(list.iter().count(), 70_000);
+    assert_eq!(list.to_vec(0..usize::MAX).len(), 70_000);
 }
 
 #[test]
@@ -109,4 +117,28 @@ fn a_long_list_costs_little_more_than_its_elements() {
     (0..100_000).for_each(|_| list.push(End::Front, b"ten bytes!", &Limits::default()));
     assert!(list.heap_bytes() < 100_000 * 12 * 101 / 100, "{}", list.heap_bytes());
     assert_eq!(size_of::<List>(), 8);
+}
+
+#[test]
+fn only_the_nodes_past_the_depth_are_compressed_whatever_changes_the_list() {
+    let limits = Limits { list_max_listpack_size: 8, list_compress_depth: 2, ..Limits::default() };
+    let (mut list, rng) = (List::default(), &mut Rng::with_seed(1));
+    let line = |rng: &mut Rng| format!("{} {}", "a line of a log ".repeat(20), rng.u8(..40));
+    for step in 0..2000 {
+        let (bytes, end) = (line(rng).into_bytes(), rng.choice([End::Front, End::Back]).unwrap());
+        match rng.u8(..if step < 100 { 1 } else { 9 }) {
+            0..4 => list.push(end, &bytes, &limits),
+            4 => list.insert(rng.usize(..list.len()), &bytes, &limits),
+            5 => list.set(rng.usize(..list.len()), &bytes, &limits),
+            6 => _ = list.remove_equal(end, &bytes, 1, &limits),
+            7 => list.cut(end, 2, &limits),
+            _ => _ = list.pop(end, &limits, owned),
+        }
+        let Form::Large(chain) = list.0.form() else { continue };
+        let are_plain = chain.nodes_from(0).map(|node| matches!(node, node::Node::Plain(_)));
+        let are_plain: Vec<_> = are_plain.collect();
+        let is_near_an_end = |at: usize| at < 2 || at + 2 >= are_plain.len();
+        assert!((0..are_plain.len()).all(|at| are_plain[at] == is_near_an_end(at)), "{step}");
+    }
+    assert!(list.heap_bytes() < list.len() * 320 / 3);
 }

@@ -63,6 +63,18 @@ impl PackedDeque {
         allocated(self.0.len())
     }
 
+    /// A copy of its buffer, with zeros for what removed elements have left in the slack.
+    pub fn buffer(&self) -> Vec<u8> {
+        let (mut bytes, header) = (vec![0; self.0.len()], ..HEADER.min(self.0.len()));
+        bytes[header].copy_from_slice(&self.0[header]);
+        bytes[self.span()].copy_from_slice(&self.0[self.span()]);
+        bytes
+    }
+
+    pub fn from_buffer(bytes: Box<[u8]>) -> Self {
+        Self(bytes.into())
+    }
+
     /// Whether the header can describe this many more bytes, by both measures.
     #[inline]
     pub fn can_hold(&self, size: usize, listpack_bytes: usize) -> bool {
