@@ -53,8 +53,9 @@ impl Keyspace<'_> {
         if let Some(place) = place {
             let shard = self.shard(key);
             shard.save_before_change(db, place);
-            let old = shard.dbs[db].replace(place, value, deadline);
-            self.free(old);
+            if let Some(old) = shard.dbs[db].replace(place, value, deadline) {
+                self.free(old);
+            }
         } else {
             self.add(key, value, deadline);
             self.notify(Class::New, "new", key);
@@ -170,8 +171,9 @@ impl Keyspace<'_> {
         let db = self.mode.db();
         let shard = self.shard(key);
         shard.save_before_change(db, place);
-        let old = shard.dbs[db].remove(place);
-        self.free(old);
+        if let Some(old) = shard.dbs[db].remove(place) {
+            self.free(old);
+        }
     }
 
     /// Removes a key of the server's own accord: it expired, or was evicted.
@@ -183,12 +185,10 @@ impl Keyspace<'_> {
     }
 
     #[inline]
-    fn free(&mut self, old: Option<Value<'static>>) {
-        if let Some(value) = old
-            && let is_string = value.as_ref().type_of() == Type::String
-            && value.as_ref().heap_bytes()
-                > if is_string { FREE_STRING_IN_PLACE_BYTES } else { FREE_IN_PLACE_BYTES }
-        {
+    fn free(&mut self, value: Value<'static>) {
+        let is_string = value.as_ref().type_of() == Type::String;
+        let limit = if is_string { FREE_STRING_IN_PLACE_BYTES } else { FREE_IN_PLACE_BYTES };
+        if value.as_ref().heap_bytes() > limit {
             self.dispose(Box::new(value));
         }
     }

@@ -366,6 +366,21 @@ impl<'a> Entry<'a> {
         self.layout.has_handle()
     }
 
+    /// Whether it holds a short string as long as `value`, and has the `layout` made for that.
+    #[inline(always)]
+    pub(super) fn is_shaped_like(self, layout: Layout, value: &Value) -> bool {
+        let shape = |layout: Layout| {
+            let fields = [KIND, HAS_DEADLINE, VALUE_LEN].into_iter();
+            layout.header.0 & fields.fold(Header(0), |mask, field| mask.with(field, u64::MAX)).0
+        };
+        shape(self.layout) == shape(layout)
+            && match *value {
+                Value::Text(_) => true,
+                Value::Int(int) => self.value().size() == ValueRef::Int(int).size(),
+                _ => false,
+            }
+    }
+
     #[inline(always)]
     pub fn is_compressed(self) -> bool {
         matches!(self.layout.kind_and_code(), (COMPRESSED, _) | (HANDLE, LONG_COMPRESSED))

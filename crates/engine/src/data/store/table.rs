@@ -278,9 +278,19 @@ impl Table {
             let old = entry_in(slot);
             let (layout, known_deadline) =
                 (Layout::new(old.key(), &value, deadline.is_some()), old.deadline());
+            let mut entry = old;
+            // The usual overwrite changes no count by size, no slot, and no bound of a deadline.
+            if old.is_shaped_like(layout, &value) && known_deadline <= deadline && !slot.is_tried()
+            {
+                entry.reshape(layout);
+                entry.write_deadline(deadline);
+                entry.write_value(value);
+                self.deadline_sum +=
+                    i128::from(deadline.unwrap_or(0)) - i128::from(known_deadline.unwrap_or(0));
+                return None;
+            }
             self.count_out(old);
             let handle = if old.has_handle() { old.take_handle() } else { None };
-            let mut entry = old;
             if slab::interchangeable(old.layout().size(), layout.size()) {
                 entry.reshape(layout);
             } else {
@@ -291,7 +301,6 @@ impl Table {
             entry.write_deadline(deadline);
             entry.write_value(value);
             self.count_in(entry);
-            // The usual overwrite changes neither the slot nor the expires table.
             let is_linked = entry.start() == old.start()
                 && !(old.has_handle() | entry.has_handle() | slot.is_tried())
                 && known_deadline.is_some() == deadline.is_some()
