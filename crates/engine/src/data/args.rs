@@ -215,7 +215,7 @@ impl ExactSizeIterator for Args<'_> {}
 impl Index<usize> for Args<'_> {
     type Output = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, position: usize) -> &[u8] {
         self.spans[position].of(self.input)
     }

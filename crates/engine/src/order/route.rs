@@ -11,7 +11,7 @@ use crate::data::slot::slot_of;
 use crate::exec::command::{Command, Flag, Join, Scope};
 use crate::state::client::{Context, Is, SharedUnit, Walk};
 use crate::state::slot_map::SlotMap;
-use shardwell_resp::Reply;
+use shardwell_resp::{Reply, Span};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -74,11 +74,13 @@ impl Batch {
     /// their hashes overlap.
     #[inline(never)]
     pub(super) fn route_plain(&mut self, first: usize, engine: &Engine) {
-        let (input, spans, db) = (&self.input[..], &self.spans[..], self.db);
-        let step_of = |op: &Op| {
+        #[inline(always)]
+        fn step_of(op: &Op, (input, spans, db): (&[u8], &[Span], u16), engine: &Engine) -> Step {
             let hash = engine.hasher.key(spans[op.spans.start as usize + 1].of(input)).hash;
             Step { hash, op: op.unit, db, is_keyed: true }
-        };
+        }
+
+        let requests = (&self.input[..], &self.spans[..], self.db);
         let ops = &mut self.ops[first..];
         if engine.shards == 1 {
             let steps = &mut self.parts[0].get_mut().steps;
@@ -88,11 +90,11 @@ impl Batch {
             let first_step = steps.len();
             return steps.extend(ops.iter_mut().enumerate().map(|(index, op)| {
                 op.step = (first_step + index) as u32;
-                step_of(op)
+                step_of(op, requests, engine)
             }));
         }
         for op in ops {
-            let step = step_of(op);
+            let step = step_of(op, requests, engine);
             let shard = shard_of(step.hash, engine.shards);
             let steps = &mut self.parts[shard].get_mut().steps;
             (op.part, op.step) = (shard as u16, steps.len() as u32);

@@ -42,10 +42,11 @@ impl<'a> Inputs<'a> {
 
 #[inline]
 fn fill(lua: &mut Stack, table: Slot, len: usize, args: &mut Args) -> Result<()> {
-    (1..=len).zip(args).try_for_each(|(index, bytes)| {
+    for (index, bytes) in args.take(len).enumerate() {
         lua.push_bytes(bytes)?;
-        lua.set_item(table, index)
-    })
+        lua.set_item(table, index + 1)?;
+    }
+    Ok(())
 }
 
 /// The globals `KEYS` and `ARGV`. A script cannot keep either, so their tables are used again if

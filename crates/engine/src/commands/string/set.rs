@@ -16,7 +16,7 @@ pub fn deadline(unit: TimeUnit, time: &[u8], now: i64, args: &Args) -> Result<i6
     unit.deadline(time, now).filter(|_| time > 0).ok_or_else(|| invalid_time(args))
 }
 
-#[inline]
+#[inline(always)]
 fn write(db: &mut Keyspace, key: Key, value: &[u8], ttl: Ttl) {
     if let Ttl::At(deadline) = ttl
         && db.is_past(deadline)
