@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use shardwell_engine::{Dataset, Mode, Rules, Standalone};
 use shardwell_resp::Reply;
-use shardwell_rig::{encode, words};
+use shardwell_rig::{Value, encode, words};
 use std::collections::VecDeque;
 
 /// Each `%` is a list. Some share a tag.
@@ -54,13 +54,25 @@ pub fn requests(rng: &mut Rng, count: usize, owner: Option<usize>) -> VecDeque<V
     requests
 }
 
-/// The shared lists, after a log's commands.
-pub fn replayed(log: &[u8]) -> Vec<u8> {
+/// What replaying a log gives: each command's reply, in no order, and then the shared lists. The
+/// lists alone would hide a fault that a later DEL or RENAME wipes out.
+pub fn replayed(mut log: &[u8]) -> (Vec<[Vec<u8>; 2]>, Vec<u8>) {
     let mut engine = Standalone::new(Dataset::new(1, 1, 1), Rules::default(), 0);
     let (mut session, mut lists) = (engine.connect(Mode::default()), Reply::default());
-    engine.run(&mut session, log, &mut Reply::default());
+    let mut replies = Vec::new();
+    while !log.is_empty() {
+        let (rest, mut reply) = (log, Reply::default());
+        let name = Value::read(&mut log).unwrap()[0].text();
+        let request = &rest[..rest.len() - log.len()];
+        engine.run(&mut session, request, &mut reply);
+        // Several shards log a DEL key by key.
+        if name != "DEL" && name != "SELECT" {
+            replies.push([request.to_vec(), reply.flatten().to_vec()]);
+        }
+    }
+    replies.sort();
     for key in KEYS {
         engine.run(&mut session, &encode(&words(&format!("LRANGE {key} 0 -1"))), &mut lists);
     }
-    lists.flatten().to_vec()
+    (replies, lists.flatten().to_vec())
 }

@@ -3,6 +3,7 @@
 
 mod lends;
 mod limits;
+mod log;
 mod schedules;
 mod slices;
 mod world;
@@ -189,7 +190,7 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
             ));
         }
     }
-    if scenario.lends && lends::replayed(&world.log) != lends::replayed(&reference.log) {
+    if scenario.lends && lends::replayed(&world.log.0) != lends::replayed(&reference.log.0) {
         return Err(format!("the log of {shards} shards gives other data"));
     }
     Ok(())

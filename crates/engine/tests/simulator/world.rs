@@ -1,5 +1,6 @@
 //! An engine whose threads are simulated: every step that one could take is taken by the test.
 
+use crate::log::Log;
 use fastrand::Rng;
 use shardwell_engine::{
     Batch, Client, Clock, CommandTable, Dataset, Engine, Host, Is, Mode, Planning, Reach, Rules,
@@ -61,8 +62,7 @@ pub struct World {
     pub awaits_barrier: Vec<bool>,
     finished: Finished,
     pub clock: Time,
-    /// What has been committed, as commands.
-    pub log: Vec<u8>,
+    pub log: Log,
     pub in_flight: usize,
 }
 
@@ -83,7 +83,7 @@ impl World {
             engine,
             finished,
             clock: Time::default(),
-            log: Vec::new(),
+            log: Log::default(),
             in_flight: 0,
         }
     }
