@@ -24,11 +24,12 @@ impl Keyspace<'_> {
             watchers.purge();
         }
         self.ring_alarms();
-        let chores: [fn(&mut Self) -> bool; 5] = [
+        let chores: [fn(&mut Self) -> bool; 6] = [
             |view| !view.compression_has_plenty() && view.evict(CATCH_UP_BYTES, usize::MAX),
             Self::sweep,
             Self::sweep_own_key,
             |view| view.held.shards[0].has_abandoned_snapshot() && !view.save_some(64 << 10),
+            |view| view.held.shards[0].trim_queues(),
             |view| view.held.shards[0].compact(TOLERATED_IDLE),
         ];
         chores.iter().any(|chore| {
@@ -145,7 +146,9 @@ impl Keyspace<'_> {
             shard.report(&common.memory, rules, common.shards);
             shard.settled_bytes = shard.bytes();
             if is_near_limit && shard.idle_bytes() > shard.bytes() / TOLERATED_IDLE_AT_LIMIT {
-                (0..8).take_while(|_| shard.compact(TOLERATED_IDLE_AT_LIMIT)).for_each(drop);
+                // A page takes two steps, and time for each of its entries.
+                let steps = (shard.bytes() / shard.keys().max(1) / 32).clamp(2, 8);
+                (0..steps).take_while(|_| shard.compact(TOLERATED_IDLE_AT_LIMIT)).for_each(drop);
             }
             if !shard.garbage.is_empty() {
                 self.unsettled.garbage.push(Box::new(std::mem::take(&mut shard.garbage)));

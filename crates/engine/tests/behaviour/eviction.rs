@@ -174,3 +174,18 @@ fn a_replica_evicts_only_if_told_to_mind_its_limit() {
         assert_eq!(cli.task(|db| db.used_memory()) < LIMIT * 102 / 100, evicts);
     }
 }
+
+#[test]
+fn the_queues_of_s3fifo_shrink_when_keys_go_in_other_ways() {
+    let mut cli = Cli::new();
+    cli.configure(|rules| rules.policy = Policy::AllKeysS3Fifo);
+    let empty = cli.task(|db| db.used_memory());
+    for first in (0..100_000).step_by(2000) {
+        let pairs = String::from_iter((first..first + 2000).map(|number| format!(" {number} v")));
+        cli.call(format!("MSET{pairs}"));
+    }
+    cli.call("FLUSHALL");
+    cli.upkeep();
+    let left = cli.task(|db| db.used_memory()) - empty;
+    assert!(left < 20 << 10, "{left} bytes are left");
+}

@@ -7,6 +7,7 @@
 //! A general allocator cannot do that, its size classes are coarser, and its pages belong to a
 //! thread, whereas a shard moves between threads.
 
+use super::prefetch::prefetch;
 use crate::data::memory::allocated;
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -193,6 +194,9 @@ impl Slab {
         }
 
         let size = cell_bytes(index);
+        // The free list goes through the page in any order, and each link would wait for the last.
+        let lines = (0..usize::from(high_water) * size).step_by(64);
+        lines.for_each(|offset| prefetch(start.as_ptr().wrapping_add(offset)));
         let mut is_free = [0u64; PAGE_BYTES / 8 / 64];
         while free != NO_CELL {
             is_free[usize::from(free) / 64] |= 1 << (free % 64);

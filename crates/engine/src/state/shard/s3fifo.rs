@@ -54,6 +54,10 @@ impl Queues {
     }
 }
 
+fn most_on_probation(keys: usize) -> usize {
+    keys / (SMALL_SHARE - 2) + 64
+}
+
 impl Shard {
     /// Enters a key that is about to be added, and returns its low access bits.
     pub fn enqueue(&mut self, db: usize, hash: u64) -> u32 {
@@ -64,12 +68,25 @@ impl Shard {
             return 1;
         }
         // While there is room, keys leave probation without being judged.
-        if self.queues.small.len() > self.keys() / (SMALL_SHARE - 2) + 64 {
+        if self.queues.small.len() > most_on_probation(self.keys()) {
             self.end_probation();
             self.end_probation();
         }
         self.queues.small.push_back(hash & !SHARD_BITS | db as u64);
         ON_PROBATION
+    }
+
+    /// Gives back what the queues hold for keys that have expired or been deleted, a step at a time.
+    /// Returns whether there was any.
+    pub fn trim_queues(&mut self) -> bool {
+        let (keys, Queues { small, ghosts, ghost_slots, .. }) = (self.keys(), &mut self.queues);
+        if *ghost_slots / GHOSTS_PER_KEY > keys * 4 {
+            *ghost_slots = 0;
+            self.garbage.push(Box::new(std::mem::take(ghosts)));
+        }
+        let surplus = small.len().saturating_sub(2 * most_on_probation(keys));
+        (0..surplus.min(MAX_QUEUE_STEPS)).for_each(|_| _ = self.end_probation());
+        surplus > 0
     }
 
     /// Takes the head of the small queue off probation. Returns it if it was never used.

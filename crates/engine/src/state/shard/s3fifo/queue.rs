@@ -42,6 +42,9 @@ impl Queue {
         (self.head, self.len) = ((self.head + 1) % PAGE, self.len - 1);
         if self.head == 0 {
             self.pages.pop_front();
+            if self.pages.len() < self.pages.capacity() / 4 {
+                self.pages.shrink_to(2 * self.pages.len());
+            }
         }
         Some(item)
     }
