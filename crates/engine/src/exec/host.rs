@@ -10,6 +10,17 @@ pub trait Clock {
 
     /// A monotonic clock, for durations.
     fn nanos(&self) -> u64;
+
+    /// [`Clock::nanos`] after a thread has run some steps of the batch with this number, while it
+    /// still holds their shards. No command is under way, so a simulation may switch threads here.
+    fn nanos_after_steps(&self, _batch: u64, _shards: usize, _steps: usize) -> u64 {
+        self.nanos()
+    }
+
+    /// The wait between two looks at a queue.
+    fn pause(&self) {
+        std::hint::spin_loop();
+    }
 }
 
 /// What is known of a call that was timed.

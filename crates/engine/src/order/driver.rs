@@ -1,8 +1,8 @@
 //! Takes a thread's own turns as they come, and any others that are due where it passes.
 //!
-//! A part is cheapest on the core that planned it. So a thread goes from queue to queue, always
-//! upwards, and follows the thread before it. If it has to wait for long, all threads' turns go into
-//! the queues' channels instead, and are taken by whoever finds their queue free.
+//! A part is cheapest on the core that planned it. So a thread goes from queue to queue, the
+//! lowest that is due first, and follows the thread before it. If it has to wait for long, all threads'
+//! turns go into the queues' channels instead, and are taken by whoever finds their queue free.
 //! Waking a thread for that costs more than most parts, so it is done only before a long one.
 //!
 //! A shard's turn is interrupted by each lend that takes it. The thread that brings a lend its last
@@ -17,6 +17,7 @@ use super::engine::Engine;
 use super::local_turns::{LocalTurns, Turn};
 use super::run::Runner;
 use super::turn_queue::Visit;
+use crate::exec::host::Clock;
 use fixedbitset::FixedBitSet;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -26,6 +27,8 @@ use std::sync::Arc;
 const LOOKS_PER_BATCH: usize = 64;
 const LOOKS_PER_OP: usize = 4;
 const MOST_LOOKS: usize = 2048;
+/// A look counts once more for each this many queues.
+const QUEUES_PER_LOOK: usize = 16;
 /// A part that should take longer than this is worth waking other threads for.
 const LONG_PART_NANOS: u64 = 100_000;
 
@@ -92,7 +95,7 @@ impl Driver {
         while turns > 0 && self.has_work() {
             let taken = match self.to_visit.pop_front() {
                 Some(queue) => self.visit(engine, queue),
-                None => self.look_for_own_turn(engine),
+                None => self.look_for_own_turn(engine, runner.host.clock),
             };
             if let Some(taken) = taken {
                 self.run(taken, runner);
@@ -147,14 +150,19 @@ impl Driver {
         Some(Taken { queue, visit, share })
     }
 
-    /// Looks once whether the first local turn is due.
-    fn look_for_own_turn<'a>(&mut self, engine: &'a Engine) -> Option<Taken<'a>> {
+    /// Looks once for a local turn that is due. It need not be the first, or a shard that waits for
+    /// a lend would keep every later batch from the shards above it.
+    fn look_for_own_turn<'a>(
+        &mut self,
+        engine: &'a Engine,
+        clock: &dyn Clock,
+    ) -> Option<Taken<'a>> {
         let (queues, mut local) = (&engine.queues, self.local.0.lock());
         let is_whole = local.len() == self.route.len();
-        let due = local.pop_front_if(|own| is_whole && queues[own.queue].is_due(own.number));
+        let at = local.iter().position(|own| is_whole && queues[own.queue].is_due(own.number));
+        let due = at.and_then(|at| self.route.remove(at).and(local.remove(at)));
         drop(local);
         if let Some(turn) = due {
-            self.route.pop_front();
             if let Some(visit) = queues[turn.queue].try_enter() {
                 return Some(Taken { queue: turn.queue, visit, share: turn.share });
             }
@@ -162,8 +170,9 @@ impl Driver {
         } else if !is_whole {
             self.share_turns(engine);
         } else if self.looks_left > 0 {
-            self.looks_left -= 1;
-            std::hint::spin_loop();
+            self.looks_left =
+                self.looks_left.saturating_sub(1 + self.route.len() / QUEUES_PER_LOOK);
+            clock.pause();
         } else {
             engine.local_turns.steal_into(&mut self.stolen);
             self.share_turns(engine);

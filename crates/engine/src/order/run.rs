@@ -126,7 +126,8 @@ impl Runner<'_> {
         run_ops(&mut db, batch, steps, reply, &mut ends[start..]);
         db.finish();
 
-        let nanos = self.host.clock.nanos() - began;
+        let clock = self.host.clock;
+        let nanos = clock.nanos_after_steps(batch.number(), shards.len(), steps.len()) - began;
         let count = shards.len().max(1) as u64;
         for (index, shard) in (0..).zip(shards) {
             shard.busy_nanos += nanos / count;
