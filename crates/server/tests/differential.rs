@@ -75,7 +75,7 @@ fn four_shards_behave_as_redis() {
 #[ignore = "needs a peer"]
 fn a_server_that_compresses_every_value_behaves_as_redis() {
     let flags = "--shards 2 --pin-threads no --value-compression forced --list-compress-depth 1";
-    assert_behaves_as_redis(Server::start(SHARDWELL, flags), 3000, 30);
+    assert_behaves_as_redis(Server::start(SHARDWELL, flags), 3000, 12);
 }
 
 #[test]

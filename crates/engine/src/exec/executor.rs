@@ -155,6 +155,8 @@ impl<'a> Executor<'a> {
         self.note_time(nanos);
         self.read_nanos = nanos;
         if is_first && self.must_catch_up() {
+            // Eviction waits for shards that have yet to find out whether they can compress.
+            self.settle_memory();
             self.evict();
         }
         self.is_exhausted = self.common().memory.is_exhausted(self.rules());

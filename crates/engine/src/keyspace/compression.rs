@@ -53,7 +53,7 @@ impl Keyspace<'_> {
         // what writes have asked for, and reads alone never cause an eviction.
         goal.limit == 0
             || used <= goal.limit - goal.limit / 128
-            || used <= goal.limit && shard.spend_allowance(growth)
+            || used <= goal.limit - goal.limit / 1024 && shard.spend_allowance(growth)
     }
 
     /// Stores a value plain, if it is not, for a command that is about to change it.

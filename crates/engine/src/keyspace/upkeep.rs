@@ -11,6 +11,9 @@ const CATCH_UP_BYTES: usize = 16 << 10;
 const CATCH_UP_BYTES_PER_WRITE: usize = 512;
 /// A write that is the first to overrun the limit leaves any more victims than this to later steps.
 const MAX_VICTIMS_PER_WRITE: usize = 1024;
+/// While values are compressed, writes keep one part in this many of the limit free, for reads to
+/// expand those that are in use.
+const ROOM_FOR_READS: usize = 256;
 /// Entries are moved to free pages when one part in this many of a table is idle: in the
 /// background, and inside writes once memory is near its limit.
 const TOLERATED_IDLE: usize = 8;
@@ -25,7 +28,10 @@ impl Keyspace<'_> {
         }
         self.ring_alarms();
         let chores: [fn(&mut Self) -> bool; 6] = [
-            |view| !view.compression_has_plenty() && view.evict(CATCH_UP_BYTES, usize::MAX),
+            |view| {
+                let limit = view.held.rules.maxmemory;
+                !view.compression_has_plenty() && view.evict(limit, CATCH_UP_BYTES, usize::MAX)
+            },
             Self::sweep,
             Self::sweep_own_key,
             |view| view.held.shards[0].has_abandoned_snapshot() && !view.save_some(64 << 10),
@@ -67,14 +73,17 @@ impl Keyspace<'_> {
             growth += bytes;
         }
         let (used, rules) = (self.charged_memory(), &*self.held.rules);
-        if used > rules.maxmemory {
+        let is_saving = self.held.common.memory.is_saving();
+        let limit = rules.maxmemory - if is_saving { rules.maxmemory / ROOM_FOR_READS } else { 0 };
+        if used > limit {
             let was_overrun = used.saturating_sub(growth) > MemoryUsage::overrun_from(rules);
             let catch_up_bytes = match has_changed {
-                _ if used - rules.maxmemory > growth && self.compression_has_plenty() => 0,
+                _ if used - limit > growth && self.compression_has_plenty() => 0,
                 true => CATCH_UP_BYTES_PER_WRITE,
                 false => CATCH_UP_BYTES,
             };
             self.evict(
+                limit,
                 growth + catch_up_bytes,
                 if was_overrun { usize::MAX } else { MAX_VICTIMS_PER_WRITE },
             );
@@ -88,10 +97,9 @@ impl Keyspace<'_> {
             && if rules.replica { rules.replica_evicts } else { !self.is_replay() }
     }
 
-    /// Evicts towards the limit, but not much over `most_bytes`. Returns whether to go on.
-    fn evict(&mut self, most_bytes: usize, most_victims: usize) -> bool {
-        let (limit, policy, common) =
-            (self.held.rules.maxmemory, self.held.rules.policy, self.held.common);
+    /// Evicts towards `limit`, but not much over `most_bytes`. Returns whether to go on.
+    fn evict(&mut self, limit: usize, most_bytes: usize, most_victims: usize) -> bool {
+        let (policy, common) = (self.held.rules.policy, self.held.common);
         let excess = self.charged_memory().saturating_sub(limit);
         if limit == 0 || excess == 0 || !self.may_evict() {
             return false;

@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicUsize;
 
 /// Only so much of a value serves as a sample, or weighs in a ratio.
 const MAX_SAMPLE_BYTES: usize = 4 << 10;
-const MAX_DICTIONARY_BYTES: usize = 64 << 10;
+const MAX_DICTIONARY_BYTES: usize = 32 << 10;
 /// One sample in this many is kept out of the training, to judge its result by.
 const HELD_OUT: usize = 8;
 /// The ratio is judged after each window of this many bytes.

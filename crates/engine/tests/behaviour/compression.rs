@@ -103,7 +103,10 @@ fn a_full_cache_compresses_before_it_evicts_or_refuses() {
         let mut cli = cache(policy);
         store(&mut cli, 0..2500, documents);
         assert_eq!(total(&mut cli, |shard| shard.compressed), 0, "memory is plentiful");
-        assert_eq!((store(&mut cli, 2500..14_000, documents), evicted(&mut cli)), (0, 0));
+        for first in (2500..14_000).step_by(50) {
+            cli.advance(Duration::from_secs(1));
+            assert_eq!((store(&mut cli, first..first + 50, documents), evicted(&mut cli)), (0, 0));
+        }
         assert!(total(&mut cli, |shard| shard.bytes + shard.saved_bytes) > 2 * LIMIT);
         assert_eq!((read(&mut cli, 0..14_000), evicted(&mut cli)), (14_000, 0));
 
@@ -113,6 +116,16 @@ fn a_full_cache_compresses_before_it_evicts_or_refuses() {
         let held = total(&mut cli, |shard| shard.keys);
         assert_eq!(held + refused + evicted(&mut cli) as usize, 20_000);
     }
+}
+
+#[test]
+fn a_flood_of_keys_that_are_evicted_from_probation_is_not_compressed_first() {
+    let mut cli = cache(Policy::AllKeysS3Fifo);
+    store(&mut cli, 0..20_000, documents);
+    let before = cli.engine().total(|stats| &stats.compressions);
+    store(&mut cli, 20_000..24_000, documents);
+    assert!(cli.engine().total(|stats| &stats.compressions) - before < 400);
+    assert!(total(&mut cli, |shard| shard.keys) > 13_000);
 }
 
 #[test]
@@ -132,10 +145,14 @@ fn small_hashes_are_compressed_and_can_still_be_edited() {
 #[test]
 fn keys_in_use_become_plain_and_stay_so() {
     let mut cli = cache(Policy::AllKeysLru);
-    store(&mut cli, 0..9000, documents);
+    store(&mut cli, 30..20_000, documents);
+    cli.advance(Duration::from_secs(10));
+    store(&mut cli, 0..30, documents);
+    store(&mut cli, 20_000..22_000, documents);
+    assert!(evicted(&mut cli) > 0);
     let mut expansions = 0;
     for round in 0..120 {
-        store(&mut cli, 9000 + 20 * round..9020 + 20 * round, documents);
+        store(&mut cli, 22_000 + 20 * round..22_020 + 20 * round, documents);
         let before = cli.engine().total(|stats| &stats.expansions);
         assert_eq!(read(&mut cli, 0..30), 30);
         expansions = cli.engine().total(|stats| &stats.expansions) - before;

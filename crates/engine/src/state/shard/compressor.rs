@@ -2,12 +2,12 @@
 //!
 //! Invariant: the work follows the shard's growth, and shrinks to next to nothing while it is in vain.
 //!
-//! A hand goes round the tables. It compresses the values that have not been used since it last came
-//! by, and marks their slots as tried, so that later rounds pass them without reading an entry.
+//! A hand goes round the tables. It compresses the values that have not been used for a few turns, and
+//! marks their slots as tried, so that later rounds pass them without reading an entry.
 
 use super::{Databases, access};
 use crate::data::compressed::{Compressed, Compressible};
-use crate::data::store::{Place, Table};
+use crate::data::store::{Entry, Place, Table};
 use crate::state::rules::{Need, Policy};
 use crate::state::training::{Current, Phase, Ratio, Samples, Trainer, Training};
 use std::sync::Arc;
@@ -34,6 +34,8 @@ const MIN_VALUE_BYTES: usize = 24;
 const MIN_GAIN: usize = 8;
 /// A key is no longer in use after this many ticks of the eviction policy's clock.
 const IDLE_TICKS: u32 = 2;
+/// Nor is it once it goes unused for about this many turns of the hand.
+const IDLE_TURNS: u32 = 4;
 /// In a table with more dictionaries, the values of the rarest are moved to the current one.
 const FEW_DICTIONARIES: usize = 12;
 const SAMPLES_BYTES: usize = 512 << 10;
@@ -63,6 +65,7 @@ pub struct Compressor {
     /// The hand's database and hash.
     db: usize,
     hash: u64,
+    rounds: u32,
     /// The growth that no round has been run for.
     growth: usize,
     halvings: u32,
@@ -81,6 +84,8 @@ pub struct Compressor {
 struct Round<'a> {
     terms: Terms<'a>,
     current: Current,
+    /// Whether the values that it spares must be used again, or be compressed at the next turn.
+    clears_uses: bool,
     effort: usize,
     freed: usize,
     compressed: u64,
@@ -138,7 +143,8 @@ impl Compressor {
             return Outcome::default();
         }
 
-        let mut round = Round::new(terms, current);
+        self.rounds = self.rounds.wrapping_add(1);
+        let mut round = Round::new(terms, current, self.rounds.is_multiple_of(IDLE_TURNS));
         let wanted_steps = PACE * bytes * totals.keys / totals.bytes.max(1) + PACE;
         let mut steps = wanted_steps.min(totals.keys + dbs.in_use_from(0).count());
         // A dictionary is needed soon, or not at all.
@@ -156,7 +162,8 @@ impl Compressor {
         }
 
         let Round { effort, freed, compressed, ratio, samples, current, .. } = round;
-        let is_sampling = lacks_dictionary && samples.bytes() > 0 && !self.is_spent(totals.keys);
+        let is_sampling =
+            lacks_dictionary && samples.bytes() > 0 && self.barren_steps < totals.keys;
         if !is_sampling && !is_awaited {
             self.judge(effort, freed);
         }
@@ -193,14 +200,24 @@ impl Compressor {
 }
 
 impl<'a> Round<'a> {
-    fn new(terms: Terms<'a>, current: Current) -> Self {
+    fn new(terms: Terms<'a>, current: Current, clears_uses: bool) -> Self {
         let (ratio, samples, buffer) = Default::default();
-        Self { terms, current, effort: 0, freed: 0, compressed: 0, ratio, samples, buffer }
+        Self {
+            terms,
+            current,
+            clears_uses,
+            effort: 0,
+            freed: 0,
+            compressed: 0,
+            ratio,
+            samples,
+            buffer,
+        }
     }
 
     /// Returns whether it compressed the value.
     fn visit(&mut self, table: &mut Table, place: Place) -> bool {
-        let (Terms { need, policy, now_seconds, .. }, mut entry) = (self.terms, table.entry(place));
+        let (need, entry) = (self.terms.need, table.entry(place));
         let (old, plain_bytes, old_bytes) =
             (entry.compressed(), entry.bytes(), entry.stored_bytes());
         let is_retiring = old.is_some_and(|old| self.is_retiring(table, old));
@@ -208,12 +225,7 @@ impl<'a> Round<'a> {
             table.mark_tried(place);
             return false;
         }
-        if need == Need::Room
-            && old.is_none()
-            && !entry.is_idle()
-            && access::age(entry.marks().access, policy, now_seconds) < IDLE_TICKS
-        {
-            entry.set_idle(true);
+        if need == Need::Room && old.is_none() && self.spares(entry) {
             return false;
         }
 
@@ -251,6 +263,18 @@ impl<'a> Round<'a> {
         self.freed += old_bytes.saturating_sub(table.entry(place).stored_bytes());
         self.compressed += u64::from(is_stored);
         is_stored
+    }
+
+    /// Whether a plain value is in use, or is likely to be evicted in a moment.
+    fn spares(&self, mut entry: Entry) -> bool {
+        let (Terms { policy, now_seconds, .. }, bits) = (self.terms, entry.marks().access);
+        let is_on_probation = policy == Policy::AllKeysS3Fifo && bits & access::ON_PROBATION != 0;
+        let is_spared = (is_on_probation || !entry.is_idle())
+            && access::age(bits, policy, now_seconds) < IDLE_TICKS;
+        if is_spared && self.clears_uses {
+            entry.set_idle(true);
+        }
+        is_spared
     }
 
     /// Whether the current dictionary is another than this value's, and may suit it better.

@@ -11,12 +11,13 @@ mod queue;
 
 use super::Shard;
 use super::access::{ON_PROBATION, USES};
+use super::databases::Totals;
 use crate::data::key::SHARD_BITS;
 use crate::data::store::{Entry, Marks, Place};
 use crate::state::rules::Policy;
 use queue::Queue;
 
-/// The small queue's share of the keys is one in this many.
+/// The small queue's share of the memory is one part in this many.
 const SMALL_SHARE: usize = 16;
 /// Many short fingerprints catch more returning keys than a few long ones. At 8 bits, one new key
 /// in 255 skips its probation by chance.
@@ -59,6 +60,16 @@ fn most_on_probation(keys: usize) -> usize {
 }
 
 impl Shard {
+    /// How many keys the shard's memory would hold if they were plain, as those on probation are.
+    #[inline]
+    fn plain_keys(&self) -> usize {
+        let Totals { keys, bytes, saved_bytes, .. } = self.dbs.totals();
+        match saved_bytes.cast_signed() {
+            ..=0 => keys,
+            _ => (keys as f64 * bytes as f64 / (bytes + saved_bytes) as f64) as usize,
+        }
+    }
+
     /// Enters a key that is about to be added, and returns its low access bits.
     pub fn enqueue(&mut self, db: usize, hash: u64) -> u32 {
         if let Some((ghost, fingerprint)) = self.queues.ghost(hash)
@@ -68,7 +79,7 @@ impl Shard {
             return 1;
         }
         // While there is room, keys leave probation without being judged.
-        if self.queues.small.len() > most_on_probation(self.keys()) {
+        if self.queues.small.len() > most_on_probation(self.plain_keys()) {
             self.end_probation();
             self.end_probation();
         }
@@ -118,7 +129,7 @@ impl Shard {
             self.garbage.extend((old.capacity() > 0).then(|| Box::new(old) as _));
         }
         ghosts.resize((ghosts.len() + GHOSTS_PER_STEP).min(*ghost_slots), 0);
-        let surplus = self.queues.small.len().saturating_sub(keys / SMALL_SHARE);
+        let surplus = self.queues.small.len().saturating_sub(self.plain_keys() / SMALL_SHARE);
         for _ in 0..surplus.min(MAX_QUEUE_STEPS) {
             if let Some((head, place)) = self.end_probation() {
                 if let Some((ghost, fingerprint)) = self.queues.ghost(head) {
