@@ -158,6 +158,8 @@ fn a_bounded_counter_refuses_or_saturates_and_is_logged_as_its_result() {
         [(integer) 8, (integer) 0]
         > INCREX n BYINT 8 UBOUND 10 SATURATE EX 5 ENX
         [(integer) 10, (integer) 2]
+        > INCREX n BYFLOAT inf NONSENSE
+        (error) ERR BYFLOAT increment cannot be Infinity
         > INCREX n BYINT 9223372036854775807
         [(integer) 10, (integer) 0]
         > INCREX n UBOUND -9223372036854775808 SATURATE

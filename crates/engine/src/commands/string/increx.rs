@@ -41,7 +41,13 @@ impl<'a> Options<'a> {
             let may_time = it.time.is_none() && !it.persists;
             match (&*word, TimeUnit::of_option(&word)) {
                 (b"BYINT" | b"BYFLOAT", _) if it.increment.is_none() => {
-                    (it.increment, it.is_float) = (Some(args.bytes()?), &*word == b"BYFLOAT");
+                    let text = args.bytes()?;
+                    (it.increment, it.is_float) = (Some(text), &*word == b"BYFLOAT");
+                    // Its error comes before those of later options.
+                    match it.is_float {
+                        true => _ = increment::<LongDouble>(text)?,
+                        false => _ = increment::<i128>(text)?,
+                    }
                 }
                 (b"LBOUND", _) if it.lower.is_none() => it.lower = Some(args.bytes()?),
                 (b"UBOUND", _) if it.upper.is_none() => it.upper = Some(args.bytes()?),
@@ -143,11 +149,7 @@ fn add<N: Number>(
     args: &Args,
     reply: &mut Reply,
 ) -> Result<()> {
-    let parse = |text: &[u8], name| {
-        N::parse(text).ok_or_else(|| Error::new(format!("ERR {name} {}", N::FAULT)))
-    };
-    let increment = parse(options.increment.unwrap_or(b"1"), "Increment")?;
-    require(increment.fits(), "ERR BYFLOAT increment cannot be Infinity")?;
+    let increment: N = increment(options.increment.unwrap_or(b"1"))?;
     let [least, most] = N::bounds();
     let lower = options.lower.map_or(Ok(least), |text| parse(text, "LBOUND"))?;
     let upper = options.upper.map_or(Ok(most), |text| parse(text, "UBOUND"))?;
@@ -192,6 +194,15 @@ fn add<N: Number>(
     event.into_iter().for_each(|event| db.notify(Class::Generic, event, key));
     log_write(db, key, texts[0].as_bytes(), ttl);
     Ok(())
+}
+
+fn parse<N: Number>(text: &[u8], name: &str) -> Result<N> {
+    N::parse(text).ok_or_else(|| Error::new(format!("ERR {name} {}", N::FAULT)))
+}
+
+fn increment<N: Number>(text: &[u8]) -> Result<N> {
+    let increment: N = parse(text, "Increment")?;
+    require(increment.fits(), "ERR BYFLOAT increment cannot be Infinity").map(|()| increment)
 }
 
 fn require(condition: bool, complaint: &'static str) -> Result<()> {
