@@ -18,6 +18,8 @@ const ROOM_FOR_READS: usize = 256;
 /// background, and inside writes once memory is near its limit.
 const TOLERATED_IDLE: usize = 8;
 const TOLERATED_IDLE_AT_LIMIT: usize = 14;
+/// Compression leaves many gaps. A shard that runs no commands has the time to close them.
+const TOLERATED_IDLE_AT_REST: usize = 64;
 
 impl Keyspace<'_> {
     /// Does upkeep on the shard in view until its time is over. Returns whether more is due.
@@ -26,6 +28,8 @@ impl Keyspace<'_> {
         if watchers.is_small() {
             watchers.purge();
         }
+        let shard = &mut self.held.shards[0];
+        shard.commands_at_upkeep = [shard.commands_at_upkeep[1], shard.commands];
         self.ring_alarms();
         let chores: [fn(&mut Self) -> bool; 6] = [
             |view| {
@@ -36,7 +40,7 @@ impl Keyspace<'_> {
             Self::sweep_own_key,
             |view| view.held.shards[0].has_abandoned_snapshot() && !view.save_some(64 << 10),
             |view| view.held.shards[0].trim_queues(),
-            |view| view.held.shards[0].compact(TOLERATED_IDLE),
+            Self::compact_some,
         ];
         chores.iter().any(|chore| {
             while chore(self) {
@@ -45,6 +49,17 @@ impl Keyspace<'_> {
                 }
             }
             false
+        })
+    }
+
+    fn compact_some(&mut self) -> bool {
+        let shard = &mut self.held.shards[0];
+        let is_at_rest = shard.commands_at_upkeep[0] == shard.commands;
+        let has_compressed = shard.dbs.totals().compressed > 0;
+        shard.compact(if is_at_rest && has_compressed {
+            TOLERATED_IDLE_AT_REST
+        } else {
+            TOLERATED_IDLE
         })
     }
 

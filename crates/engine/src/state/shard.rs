@@ -62,6 +62,8 @@ pub(crate) struct Shard {
     /// The commands run here, and the time spent on them and on upkeep.
     pub commands: u64,
     pub busy_nanos: u64,
+    /// `commands` at the start of the last two slices of upkeep.
+    pub commands_at_upkeep: [u64; 2],
     /// What a command has lately taken here.
     pub nanos_per_step: u64,
 }
@@ -91,6 +93,7 @@ impl Shard {
             compacting: 0,
             commands: 0,
             busy_nanos: 0,
+            commands_at_upkeep: [0; 2],
             nanos_per_step: 0,
         }
     }
