@@ -67,7 +67,8 @@ impl Handshake {
             .chain(greeting.compresses.then_some("compression"))
             .chain(greeting.inherits_limit.then_some("inherit-limit"));
         let words: Vec<_> = capabilities.flat_map(|it| [b"capa", it.as_bytes()]).collect();
-        request("REPLCONF", &words);
+        // A primary hangs up on a request of over ten words before a login, and the cause is lost.
+        words.chunks(8).for_each(|words| request("REPLCONF", words));
         request("REPLCONF", &[b"version", VALKEY_VERSION]);
         let (id, next_byte) = match greeting.resume_from {
             Some(point) => (point.id.to_string(), (point.offset + 1).to_string()),

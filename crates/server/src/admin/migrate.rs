@@ -201,18 +201,22 @@ impl Migrator {
     }
 
     fn send_rounds(&self, shipment: &Shipment, receipt: &mut Receipt) -> Result<()> {
-        let mut target = self.targets.open(&shipment.address, shipment.timeout)?;
-        for (requests, keys) in &shipment.rounds {
-            target.send(requests)?;
-            for key in keys.iter() {
-                match target.next_refusal()? {
-                    None if shipment.is_copy => {}
-                    None => receipt.moved.push(key),
-                    Some(error) => _ = receipt.error.get_or_insert(error),
+        loop {
+            let mut target = self.targets.open(&shipment.address, shipment.timeout)?;
+            let sent = shipment.rounds.iter().try_for_each(|(requests, keys)| {
+                target.send(requests)?;
+                for key in keys.iter() {
+                    match target.next_refusal()? {
+                        None if shipment.is_copy => {}
+                        None => receipt.moved.push(key),
+                        Some(error) => _ = receipt.error.get_or_insert(error),
+                    }
                 }
+                Ok(())
+            });
+            if sent.is_ok() || !target.may_be_stale {
+                return sent.map(|()| self.targets.keep(target));
             }
         }
-        self.targets.keep(target);
-        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::{catch_up, info, pair, start};
 use shardwell_rig::{Peer, free_port};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 #[test]
@@ -49,6 +50,31 @@ fn a_link_is_reused_but_not_without_its_password() {
     assert_eq!(info(&source, "migrate_cached_sockets"), "1");
     let refusal = "ERR Target instance replied with error: NOAUTH";
     assert!(from.call(migrate("REPLACE")).is_error(refusal));
+}
+
+#[test]
+fn a_kept_link_that_closes_as_it_is_used_is_replaced() {
+    let (source, listener) = (start(""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = listener.local_addr().unwrap().port();
+    // On each link it answers SELECT and one RESTORE, and hangs up at the next.
+    let target = std::thread::spawn(move || {
+        for mut link in listener.incoming().take(2).map(Result::unwrap) {
+            let lines =
+                BufReader::new(link.try_clone().unwrap()).split(b'\n').map_while(Result::ok);
+            let requests = lines.filter(|line| line == b"SELECT\r" || line == b"RESTORE\r");
+            for _ in requests.enumerate().take_while(|(count, _)| *count < 2) {
+                link.write_all(b"+OK\r\n").unwrap();
+            }
+        }
+    });
+    let mut client = source.client();
+    client.must("MSET a 1 b 2");
+    for key in ["a", "b"] {
+        assert_eq!(client.call(format!("MIGRATE 127.0.0.1 {port} {key} 0 30000")), "OK");
+    }
+    assert_eq!(client.call("DBSIZE"), 0);
+    drop(source);
+    target.join().unwrap();
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::settings::LiveSettings;
 use parking_lot::Mutex;
 use shardwell_engine::{Error, Result};
 use shardwell_resp::write_command;
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,9 @@ pub struct Address {
 pub struct Target {
     address: Address,
     link: BufReader<Link>,
+    /// Whether it was kept, and has since neither answered nor timed out. If it then fails, the
+    /// other side had closed it, and a new link may do better.
+    pub(super) may_be_stale: bool,
 }
 
 pub struct Targets {
@@ -67,7 +70,7 @@ impl Targets {
     pub(super) fn open(&self, address: &Address, timeout: Duration) -> Result<Target> {
         let kept = self.idle.lock().extract_if(.., |(it, _)| it.address == *address).next();
         match kept.filter(|(it, _)| it.is_open() && it.link.get_ref().block_for(timeout).is_ok()) {
-            Some((target, _)) => Ok(target),
+            Some((target, _)) => Ok(Target { may_be_stale: true, ..target }),
             None => self.connect(address, timeout).ok_or(CANNOT_CONNECT)?.greet(),
         }
     }
@@ -80,7 +83,7 @@ impl Targets {
         let uses_tls =
             settings.tls_cluster || settings.tls_replication && !settings.cluster_enabled;
         let link = dial(&settings, uses_tls.then_some(self.tls), (host, port), timeout).ok()?;
-        Some(Target { address: address.clone(), link: BufReader::new(link) })
+        Some(Target { address: address.clone(), link: BufReader::new(link), may_be_stale: false })
     }
 }
 
@@ -108,13 +111,17 @@ impl Target {
 
     pub fn send(&mut self, requests: &[u8]) -> Result<()> {
         let link = self.link.get_mut();
-        link.write_all(requests).and_then(|()| link.flush()).or(Err(CANNOT_WRITE))
+        let sent = link.write_all(requests).and_then(|()| link.flush());
+        self.may_be_stale &= !is_timeout(&sent);
+        sent.or(Err(CANNOT_WRITE))
     }
 
     /// Reads one reply. `None` is success.
     pub fn next_refusal(&mut self) -> Result<Option<Error>> {
         let mut line = Vec::new();
-        (&mut self.link).take(MAX_REPLY_BYTES).read_until(b'\n', &mut line).or(Err(CANNOT_READ))?;
+        let read = (&mut self.link).take(MAX_REPLY_BYTES).read_until(b'\n', &mut line);
+        self.may_be_stale &= line.is_empty() && !is_timeout(&read);
+        read.or(Err(CANNOT_READ))?;
         match line.strip_suffix(b"\r\n") {
             Some(b"+OK") => Ok(None),
             Some([b'-', cause @ ..]) => {
@@ -123,4 +130,9 @@ impl Target {
             _ => Err(CANNOT_READ),
         }
     }
+}
+
+fn is_timeout<T>(outcome: &io::Result<T>) -> bool {
+    let kind = outcome.as_ref().err().map(io::Error::kind);
+    matches!(kind, Some(ErrorKind::WouldBlock | ErrorKind::TimedOut))
 }
