@@ -246,5 +246,8 @@ pub fn make_room_for_clients(settings: &Settings) -> usize {
             limit = raised;
         }
     }
-    limit.rlim_cur.min(wanted).saturating_sub(reserved) as usize
+    // Half of the general reserve is for rare uses, and goes to clients if few would fit otherwise.
+    let (usable, spare) = (limit.rlim_cur.min(wanted), RESERVED_FILES as libc::rlim_t / 2);
+    let with_spare = (usable + spare).saturating_sub(reserved).min(spare);
+    usable.saturating_sub(reserved).max(with_spare) as usize
 }
