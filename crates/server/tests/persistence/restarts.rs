@@ -89,7 +89,7 @@ fn the_log_can_be_switched_on_and_off() {
 #[test]
 fn enough_descriptors_to_run_are_enough_to_start_again() {
     let launch = Launch::new(SHARDWELL).wrapper("prlimit --nofile=64");
-    let mut server = launch.flags(&format!("{LOGGING} --maxclients 4")).start();
+    let mut server = launch.flags(&format!("{LOGGING} --maxclients 4 --shards 7")).start();
     for starts in 1..=18 {
         assert_eq!(server.client().call("INCR starts"), starts);
         server.restart();
