@@ -31,7 +31,7 @@ pub use order::{
     ShardSet, Standalone, Stop, Task, Worker,
 };
 pub use script::Scripts;
-pub use state::client::{Caller, Client, Is, Line, Mode};
+pub use state::client::{Caller, Client, Homes, Is, Login, Mode, Names, Peer, Traffic};
 pub use state::common::Common;
 pub use state::dataset::{Dataset, DuplicateKey, Loader};
 pub use state::globals::{Globals, Topic, Tracker};

@@ -1,7 +1,7 @@
 //! Users, and what they may do.
 //!
 //! Invariant: a check sees the users as of the last change. Every change raises the epoch, and a
-//! connection's [`Login`] trusts its copy of the user only for the epoch it was taken in.
+//! thread trusts its copies of users only for the epoch they were taken in.
 //!
 //! A check thus writes to no shared memory, and for a user who may do everything it is one
 //! comparison.
@@ -13,13 +13,14 @@ mod file;
 mod selector;
 mod user;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use parking_lot::{Mutex, RwLock};
-use shardwell_engine::{Args, Call, Caller, Command, CommandTable, Is, Mode};
+use parking_lot::RwLock;
+use shardwell_engine::{Args, Call, Caller, Command, CommandTable, Is, Login, Mode};
 use shardwell_resp::parse_int;
 
 use crate::settings::{PubsubDefault, Settings};
@@ -29,7 +30,7 @@ pub use denials::{Attempt, Denials, Reason};
 pub use selector::{Denial, Selector};
 pub use user::{RuleError, User};
 
-pub const DEFAULT_USER: &[u8] = b"default";
+pub const DEFAULT_USER: &[u8] = Login::DEFAULT_USER;
 
 type Users = BTreeMap<Vec<u8>, Arc<User>>;
 
@@ -51,43 +52,23 @@ pub struct Acl {
     pub denials: Denials,
 }
 
-/// The user that a connection acts as.
-#[derive(Default)]
-pub struct Login {
-    /// The epoch in which the user was found to be unrestricted.
-    unrestricted_at: AtomicU64,
-    /// The user, and the epoch of that copy. Absent for the default user, until it is first needed.
-    held: Mutex<Option<(Arc<User>, u64)>>,
-    /// What the open transaction will have selected when its next command runs. It only makes
-    /// refusals early: EXEC checks each command again.
-    queued_db: Mutex<Option<usize>>,
+/// Epochs are unique in the process, so a copy is never taken for that of another list.
+static EPOCHS: AtomicU64 = AtomicU64::new(1);
+
+thread_local! {
+    /// The users that this thread has checked, and their epoch.
+    static COPIES: RefCell<(u64, Users)> = RefCell::default();
 }
 
-impl Login {
-    pub fn user_name(&self) -> Vec<u8> {
-        self.held.lock().as_ref().map_or(DEFAULT_USER, |(user, _)| &user.name).to_vec()
-    }
-
-    /// Follows the SELECTs in a transaction. `call` has passed its check.
-    pub fn note(&self, call: &Call) {
-        match (call.caller, call.command.name) {
-            (Caller::Queue, "select") => {
-                *self.queued_db.lock() = parse_int(&call.args[1]).and_then(|db| db.try_into().ok());
-            }
-            (_, "multi" | "exec" | "discard") => *self.queued_db.lock() = None,
-            _ => {}
+/// Follows the SELECTs in a transaction. `call` has passed its check.
+pub fn note_selection(call: &Call) {
+    let queued_db = &call.client.peer.login.queued_db;
+    match (call.caller, call.command.name) {
+        (Caller::Queue, "select") => {
+            *queued_db.lock() = parse_int(&call.args[1]).and_then(|db| db.try_into().ok());
         }
-    }
-
-    /// Returns to the default user.
-    pub fn reset(&self) {
-        self.hold(None);
-    }
-
-    fn hold(&self, user: Option<Arc<User>>) {
-        let mut held = self.held.lock();
-        *held = user.map(|user| (user, 0));
-        self.unrestricted_at.store(0, Relaxed);
+        (_, "multi" | "exec" | "discard") => *queued_db.lock() = None,
+        _ => {}
     }
 }
 
@@ -97,7 +78,7 @@ impl Acl {
         let acl = Self {
             commands,
             users: RwLock::default(),
-            epoch: 1.into(),
+            epoch: 0.into(),
             needs_login: false.into(),
             denials: Denials::default(),
         };
@@ -130,7 +111,7 @@ impl Acl {
         let outcome = edit(&mut users);
         let default = &users[DEFAULT_USER];
         self.needs_login.store(!(default.enabled && default.nopass), Release);
-        self.epoch.fetch_add(1, Release);
+        self.epoch.store(EPOCHS.fetch_add(1, Relaxed), Release);
         outcome
     }
 
@@ -187,14 +168,13 @@ impl Acl {
     pub fn log_in(&self, login: &Login, name: &[u8], password: &[u8]) -> bool {
         // Hashed first, so that the time taken does not tell whether the user exists.
         let digest = user::digest(password);
-        let Some(user) = self.user(name).filter(|user| user.accepts(&digest)) else { return false };
-        login.hold(Some(user));
-        true
+        let user = self.user(name).filter(|user| user.accepts(&digest));
+        user.map(|_| login.act_as(Some(name))).is_some()
     }
 
     /// Makes `login` act as the user that a checked certificate names, if that user is on.
     pub fn log_in_certified(&self, login: &Login, name: &[u8]) -> bool {
-        self.user(name).filter(|user| user.enabled).map(|user| login.hold(Some(user))).is_some()
+        self.user(name).filter(|user| user.enabled).map(|_| login.act_as(Some(name))).is_some()
     }
 
     /// Whether the connection may make this call.
@@ -233,20 +213,27 @@ impl Acl {
 
     #[inline(never)]
     fn as_user<T>(&self, login: &Login, ask: impl FnOnce(&User) -> T) -> T {
-        let epoch = self.epoch.load(Acquire);
-        let mut held = login.held.lock();
-        let stale = held.take_if(|(_, taken_at)| *taken_at != epoch);
-        let (user, _) = held.get_or_insert_with(|| {
-            let name = stale.as_ref().map_or(DEFAULT_USER, |(user, _)| &user.name);
-            // The connections of a deleted user are being closed, and may do nothing meanwhile.
-            let grammar = Grammar { commands: self.commands, all_channels: false, databases: 0 };
-            let user = self.user(name).unwrap_or_else(|| Arc::new(User::new(name, grammar)));
+        let (epoch, name) = (self.epoch.load(Acquire), login.user.lock());
+        let name = name.as_deref().unwrap_or(DEFAULT_USER);
+        COPIES.with_borrow_mut(|(taken_at, copies)| {
+            if std::mem::replace(taken_at, epoch) != epoch {
+                copies.clear();
+            }
+            let user = match copies.get(name) {
+                Some(user) => user,
+                None => copies.entry(name.to_vec()).or_insert(self.user_or_nobody(name)),
+            };
             if user.is_unrestricted() {
                 login.unrestricted_at.store(epoch, Relaxed);
             }
-            (user, epoch)
-        });
-        ask(user)
+            ask(user)
+        })
+    }
+
+    /// The connections of a deleted user are being closed, and may do nothing meanwhile.
+    fn user_or_nobody(&self, name: &[u8]) -> Arc<User> {
+        let grammar = Grammar { commands: self.commands, all_channels: false, databases: 0 };
+        self.user(name).unwrap_or_else(|| Arc::new(User::new(name, grammar)))
     }
 
     /// Creates or changes a user. If any rule is refused, nothing changes.

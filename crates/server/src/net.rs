@@ -8,6 +8,5 @@ pub mod loops;
 pub mod pause;
 pub mod peer;
 pub mod tls;
-pub mod traffic;
 pub mod transit;
 pub mod transport;

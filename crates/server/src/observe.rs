@@ -41,13 +41,6 @@ pub fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }
 
-/// Who sent a command.
-pub trait Origin {
-    /// `ip:port`, or `path:0` for a Unix socket.
-    fn address(&self) -> &str;
-    fn name(&self) -> Box<[u8]>;
-}
-
 pub struct Observer {
     pub started: Instant,
     pub slow_calls: CommandLog,
@@ -113,11 +106,11 @@ impl Observer {
         self.recorders.add()
     }
 
-    pub fn timed(&self, recorder: &Recorder, call: &Call, origin: &dyn Origin, measured: Measured) {
+    pub fn timed(&self, recorder: &Recorder, call: &Call, measured: Measured) {
         recorder.record(call, measured, self.keeps_timings.load(Relaxed));
         let event = if call.command.has(Flag::Fast) { "fast-command" } else { "command" };
         self.spike(event, Duration::from_nanos(measured.nanos));
-        self.slow_calls.offer(call, origin, measured.nanos / 1000);
+        self.slow_calls.offer(call, measured.nanos / 1000);
     }
 
     /// Whether a sample of the quick commands is not enough.

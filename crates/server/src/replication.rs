@@ -12,7 +12,6 @@ mod uplink;
 use crate::net::clients::Clients;
 use crate::net::loops::Loops;
 use crate::net::pause::{Pause, Paused, Purpose};
-use crate::net::peer::Peer;
 use crate::net::tls::Tls;
 use crate::observe::threads::spawn;
 use crate::persistence::{Persistence, StreamPlace};
@@ -367,7 +366,7 @@ pub fn tick(replication: &'static Replication) {
     let history = node.history();
     for replica in node.replicas() {
         let unsent_bytes = replica.unsent_bytes(history.end().offset) as usize;
-        Peer::of(&replica.client).output_bytes.store(unsent_bytes, Relaxed);
+        replica.client.peer.output_bytes.store(unsent_bytes, Relaxed);
     }
     // What slow replicas hold beyond the backlog must not evict keys, or the DELs would add to it.
     let kept_bytes = history.backlog().map_or(0, |backlog| backlog.heap_bytes());

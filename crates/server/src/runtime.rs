@@ -13,14 +13,13 @@ use crate::acl::Acl;
 use crate::net::clients::Clients;
 use crate::net::loops::Loops;
 use crate::net::pause::Pause;
-use crate::net::peer::Peer;
 use crate::net::transit::Transit;
 use crate::observe::Observer;
 use crate::persistence::Persistence;
 use crate::replication::Replication;
 use crate::settings::LiveSettings;
 use lazy_free::LazyFree;
-use shardwell_engine::Engine;
+use shardwell_engine::{Engine, Peer};
 use std::sync::Arc;
 use trainer::Trainer;
 

@@ -39,7 +39,7 @@ impl<'a> EventLoop<'a> {
     pub fn run(core: &'a Core, engine: &'a Arc<Engine>, traffic: &'a Traffic, clients: usize) {
         let connect = |token| {
             let id = 1 + core.index * clients + token;
-            let session = Session::new(Client::new(id as u64, Mode::default(), ()));
+            let session = Session::new(Client::new(id as u64, Mode::default()));
             Connection { session, input: &[] }
         };
         let mut event_loop = core.untimed(|| Self {

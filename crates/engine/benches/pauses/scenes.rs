@@ -116,7 +116,7 @@ impl<'a> Stage<'a> {
             subject,
             plan,
             worker: BlockingWorker::new(&engine),
-            session: Session::new(Client::new(1, Mode::default(), ())),
+            session: Session::new(Client::new(1, Mode::default())),
             clock: StageClock { now_ms: 1, began: Instant::now() },
             garbage: Garbage(Vec::new()),
             largest: 0,

@@ -53,7 +53,7 @@ impl Engine {
             common,
             local_turns: AllLocalTurns::default(),
             gate: Gate::default(),
-            system: Client::new(0, Mode::default(), ()),
+            system: Client::new(0, Mode::default()),
         })
     }
 

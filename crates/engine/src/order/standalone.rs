@@ -89,7 +89,7 @@ impl Standalone {
     /// For a replay, use a mode with [`Is::Primary`].
     pub fn connect(&mut self, mode: Mode) -> Session {
         self.clients += 1;
-        Session::new(Client::new(self.clients, mode, ()))
+        Session::new(Client::new(self.clients, mode))
     }
 
     /// Runs the whole requests at the start of `input`, until the session blocks or must close, and

@@ -1,21 +1,24 @@
 //! What any thread may know of a connection.
 
 mod context;
+mod peer;
 mod pushes;
+mod traffic;
 mod waiter;
 mod walk;
 mod watch;
 
 pub use context::Caller;
 pub(crate) use context::{Context, SharedUnit, Transaction};
+pub use peer::{Homes, Login, Names, Peer};
 pub(crate) use pushes::{Position, Push, PushQueue};
+pub use traffic::Traffic;
 pub(crate) use waiter::{Waiter, Waiters};
 pub(crate) use walk::{Progress, Walk};
 pub(crate) use watch::Watch;
 
 use parking_lot::Mutex;
 use shardwell_resp::Reply;
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
@@ -78,22 +81,6 @@ impl Mode {
     }
 }
 
-/// The server's side of a client.
-pub trait Line: Any + Send + Sync {
-    /// The client has pushes. It is not called again until they are collected.
-    fn ring(&self);
-
-    fn uses_tls(&self) -> bool;
-}
-
-impl Line for () {
-    fn ring(&self) {}
-
-    fn uses_tls(&self) -> bool {
-        false
-    }
-}
-
 /// Why a client is waiting.
 pub(crate) enum Wait {
     Keys(Arc<Waiter>),
@@ -118,11 +105,16 @@ pub struct Client {
     /// The most that its replies may take in one batch, and what they have been charged.
     pub(crate) output_limit: AtomicUsize,
     pub(crate) reply_bytes: AtomicUsize,
-    line: Box<dyn Line>,
+    pub peer: Peer,
 }
 
 impl Client {
-    pub fn new(id: u64, mode: Mode, line: impl Line) -> Arc<Self> {
+    /// One that has no connection.
+    pub fn new(id: u64, mode: Mode) -> Arc<Self> {
+        Self::with_peer(id, mode, Peer::default())
+    }
+
+    pub fn with_peer(id: u64, mode: Mode, peer: Peer) -> Arc<Self> {
         Arc::new(Self {
             id,
             mode: mode.0.into(),
@@ -137,17 +129,8 @@ impl Client {
             script_calls: 0.into(),
             output_limit: 0.into(),
             reply_bytes: 0.into(),
-            line: Box::new(line),
+            peer,
         })
-    }
-
-    #[inline]
-    pub fn line<T: Line>(&self) -> Option<&T> {
-        (&*self.line as &dyn Any).downcast_ref()
-    }
-
-    pub fn uses_tls(&self) -> bool {
-        self.line.uses_tls()
     }
 
     #[inline]
@@ -173,7 +156,7 @@ impl Client {
     pub(crate) fn overflow(&self) {
         self.overflowed.store(true, Relaxed);
         self.close();
-        self.line.ring();
+        self.peer.ring();
     }
 
     pub fn has_overflowed(&self) -> bool {
@@ -248,7 +231,7 @@ impl Client {
         pushes: impl IntoIterator<Item = (Push, &'a Reply, std::ops::Range<usize>)>,
     ) {
         if !self.is_closed() && self.pushes.post(pushes) {
-            self.line.ring();
+            self.peer.ring();
         }
     }
 }

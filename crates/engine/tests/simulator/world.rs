@@ -69,8 +69,7 @@ pub struct World {
 impl World {
     pub fn new(shards: usize, threads: usize, clients: usize, rules: Rules, seed: u64) -> Self {
         let engine = Engine::new(Dataset::new(shards, 16, seed), &COMMANDS, rules);
-        let client =
-            |id| (Session::new(Client::new(id as u64, Mode::default(), ())), Reply::default());
+        let client = |id| (Session::new(Client::new(id as u64, Mode::default())), Reply::default());
         let finished = Finished::default();
         let worker = |thread| {
             let finished = Arc::clone(&finished);
@@ -90,7 +89,7 @@ impl World {
 
     pub fn speak_resp3(&mut self, client: usize) {
         let mode = Mode::default().with(Is::Resp3, true);
-        self.clients[client].0 = Session::new(Client::new(client as u64 + 1, mode, ()));
+        self.clients[client].0 = Session::new(Client::new(client as u64 + 1, mode));
     }
 
     pub fn session(&mut self, client: usize) -> &mut Session {

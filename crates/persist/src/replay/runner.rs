@@ -165,7 +165,7 @@ impl Runner {
     fn submit_next(&mut self, queue: &mut Queue, host: &mut Host) {
         let (chunk, start, number) = (queue.chunks[0].clone(), queue.at, queue.batches);
         let mode = Mode::default().with(Is::Primary, true).with_db(queue.db);
-        let mut session = Session::new(Client::new(number as u64 + 1, mode, ()));
+        let mut session = Session::new(Client::new(number as u64 + 1, mode));
         let (rest, mut window, mut is_barrier) = (&chunk.commands[start..], WINDOW_BYTES, false);
         let taken = loop {
             // Only a barrier, which the thread that stamped it is running, can be in the way.

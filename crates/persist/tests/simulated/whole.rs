@@ -51,7 +51,7 @@ impl Connection for Reader {
 
 impl State {
     fn read(engine: &Arc<Engine>, now_ms: i64) -> Self {
-        let session = Session::new(Client::new(1000, Mode::default(), ()));
+        let session = Session::new(Client::new(1000, Mode::default()));
         let mut reader =
             Reader { worker: BlockingWorker::new(engine), session, clock: ManualClock(now_ms) };
         Self(Content::read(&mut reader), engine.scripts.libraries().into_iter().collect())

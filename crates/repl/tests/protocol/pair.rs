@@ -90,7 +90,7 @@ pub fn address(port: u16) -> Address {
 }
 
 pub fn session(mode: Mode) -> Session {
-    Session::new(Client::new(IDS.fetch_add(1, Relaxed), mode, ()))
+    Session::new(Client::new(IDS.fetch_add(1, Relaxed), mode))
 }
 
 impl Server {

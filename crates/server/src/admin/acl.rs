@@ -13,7 +13,6 @@ use shardwell_resp::Reply;
 
 use crate::acl::{Attempt, Category, DEFAULT_USER, Reason, Selector};
 use crate::admin::{AdminCommand, Server};
-use crate::net::peer::Peer;
 use crate::observe::now_ms;
 use crate::runtime::access;
 use crate::settings::Settings;
@@ -117,7 +116,7 @@ pub fn log_in(
     password: &[u8],
 ) -> Result<()> {
     let client = db.client();
-    if server.acl.log_in(&Peer::of(client).login, name, password) {
+    if server.acl.log_in(&client.peer.login, name, password) {
         db.set_mode(db.mode().with(Is::Unauthenticated, false));
         return Ok(());
     }
@@ -181,7 +180,7 @@ fn close_disallowed(server: &Server, db: &mut Executor, users_may_be_gone: bool)
     }
     for client in server.clients.all() {
         let subscriptions = &db.globals().subscriptions;
-        let may_stay = server.acl.user(&Peer::of(&client).login.user_name()).is_some_and(|user| {
+        let may_stay = server.acl.user(&client.peer.login.user_name()).is_some_and(|user| {
             [Topic::Channel, Topic::Pattern, Topic::ShardChannel].into_iter().all(|topic| {
                 let mut names = subscriptions.of_client(client.id, topic);
                 names.all(|name| user.allows_channel(name, topic == Topic::Pattern))
@@ -277,7 +276,7 @@ fn users(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> 
 }
 
 fn whoami(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    reply.bulk(Peer::of(db.client()).login.user_name());
+    reply.bulk(db.client().peer.login.user_name());
     Ok(())
 }
 

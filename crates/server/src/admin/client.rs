@@ -14,7 +14,6 @@ use shardwell_resp::Reply;
 use super::{AdminCommand, Handler};
 use crate::admin::Server;
 use crate::net::pause::{Paused, Purpose};
-use crate::net::peer::Peer;
 use crate::observe::now_ms;
 
 /// The syntax of the filters, between these texts.
@@ -161,19 +160,19 @@ fn id(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<
 }
 
 fn get_name(_: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let names = Peer::of(db.client()).names.lock();
+    let names = db.client().peer.names.lock();
     reply.bulk_or_null(Some(&names.name).filter(|name| !name.is_empty()));
     Ok(())
 }
 
 fn set_name(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    Peer::of(db.client()).names.lock().name = checked_name(args.bytes()?, b"Client names")?;
+    db.client().peer.names.lock().name = checked_name(args.bytes()?, b"Client names")?;
     reply.ok();
     Ok(())
 }
 
 fn set_info(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let mut names = Peer::of(db.client()).names.lock();
+    let mut names = db.client().peer.names.lock();
     let field = match args.keyword().as_deref() {
         Some(b"LIB-NAME") => &mut names.library,
         Some(b"LIB-VER") => &mut names.library_version,
@@ -185,7 +184,7 @@ fn set_info(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -
 }
 
 fn no_evict(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    Peer::of(db.client()).no_evict.store(on_or_off(args)?, Relaxed);
+    db.client().peer.no_evict.store(on_or_off(args)?, Relaxed);
     reply.ok();
     Ok(())
 }
@@ -203,7 +202,7 @@ fn set_capabilities(
     reply: &mut Reply,
 ) -> Result<()> {
     if args.any(|name| name.eq_ignore_ascii_case(b"redirect")) {
-        Peer::of(db.client()).follows_redirects.store(true, Relaxed);
+        db.client().peer.follows_redirects.store(true, Relaxed);
     }
     reply.ok();
     Ok(())

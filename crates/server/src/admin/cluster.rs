@@ -7,7 +7,6 @@ mod slots;
 
 use super::{AdminCommand, Handler, Server};
 use crate::cluster::Cluster;
-use crate::net::peer::Peer;
 use shardwell_cluster::{Refusal, SLOTS, Slot};
 use shardwell_engine::Flag::{self, *};
 use shardwell_engine::{Args, Command, Error, Executor, Is, Result, Scope};
@@ -113,7 +112,7 @@ fn set_mode(
     holds: bool,
 ) -> Result<()> {
     // Outside a cluster, a replica redirects only the clients that have asked it to.
-    if matches!(fact, Is::Asking) || !Peer::of(db.client()).follows_redirects.load(Relaxed) {
+    if matches!(fact, Is::Asking) || !db.client().peer.follows_redirects.load(Relaxed) {
         server.cluster()?;
     }
     db.set_mode(db.mode().with(fact, holds));

@@ -10,7 +10,6 @@ use shardwell_resp::Reply;
 
 use crate::admin::{AdminCommand, Server};
 use crate::net::listen::make_room_for_clients;
-use crate::net::peer::Peer;
 use crate::observe::{logging, oom_score};
 use crate::settings::{self, Flag, Refused, Setting, Settings};
 
@@ -69,7 +68,7 @@ fn get(server: &Server, _: &mut Executor, args: &mut Args, reply: &mut Reply) ->
 
 fn set(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let old = server.settings.get();
-    let may_set_protected = old.enable_protected_configs.admits(Peer::of(db.client()).is_local);
+    let may_set_protected = old.enable_protected_configs.admits(db.client().peer.is_local);
     let changes = requested_changes(args, may_set_protected)?;
 
     let mut new = Settings::clone(&old);

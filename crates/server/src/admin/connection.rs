@@ -10,7 +10,6 @@ use shardwell_resp::Reply;
 use super::client::checked_name;
 use super::info::{REDIS_VERSION, VERSION};
 use crate::admin::{AdminCommand, Server};
-use crate::net::peer::Peer;
 
 pub const HELLO: AdminCommand = Command::bound("hello", -1, hello)
     .flags(&[NoScript, Loading, Stale, Fast, NoAuth, AllowBusy, AltersMode])
@@ -51,7 +50,7 @@ fn hello(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply)
         ));
     }
     if let Some(name) = name {
-        Peer::of(db.client()).names.lock().name = name;
+        db.client().peer.names.lock().name = name;
     }
     db.set_mode(db.mode().with(Is::Resp3, resp3));
 
@@ -82,11 +81,11 @@ fn reset(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) ->
     if db.is_replay() {
         return Err(Error::fixed("ERR can only reset normal client connections"));
     }
-    let peer = Peer::of(db.client());
+    let peer = &db.client().peer;
     let client = db.client();
     db.forget_client(client);
     db.set_mode(server.acl.fresh_mode());
-    peer.login.reset();
+    peer.login.act_as(None);
     peer.names.lock().name = Box::default();
     peer.no_evict.store(false, Relaxed);
     reply.status("RESET");

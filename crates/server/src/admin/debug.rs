@@ -9,7 +9,6 @@ use shardwell_resp::{Reply, parse_float, parse_int};
 use super::info::lru_clock;
 use super::persistence;
 use crate::admin::{AdminCommand, Server};
-use crate::net::peer::Peer;
 
 pub const DEBUG: AdminCommand = Command::bound("debug", -2, debug)
     .flags(&[Admin, NoScript, Loading, Stale, Suspends])
@@ -33,7 +32,7 @@ const HELP: [&str; 9] = [
 ];
 
 fn debug(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    if !server.settings.get().enable_debug_command.admits(Peer::of(db.client()).is_local) {
+    if !server.settings.get().enable_debug_command.admits(db.client().peer.is_local) {
         return Err(Error::fixed(
             "ERR DEBUG command not allowed. If the enable-debug-command option is set to \
              \"local\", you can run it from a local connection, otherwise you need to set this \

@@ -10,7 +10,6 @@ use shardwell_resp::{Reply, parse_int};
 
 use super::cluster::slot;
 use super::{AdminCommand, Server};
-use crate::net::peer::Peer;
 use crate::observe::hot_keys::{Plan, Session};
 
 const MAX_COUNT: u64 = 64;
@@ -240,7 +239,7 @@ fn get(server: &Server, _: &mut Executor, _: &mut Args, reply: &mut Reply) -> Re
 fn sampled(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     let most = if args.eat("COUNT") { count(args)? } else { DEFAULT_COUNT };
     args.end()?;
-    let login = &Peer::of(db.client()).login;
+    let login = &db.client().peer.login;
     let command = db.commands().find_full(b"hotkeys|sampled").expect("it is running");
     let may_see = |index| server.acl.may_read_all_keys(login, command, args, index);
     if !may_see(db.mode().db()) {

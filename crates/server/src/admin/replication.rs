@@ -1,7 +1,6 @@
 //! The commands that set up replication, and change roles.
 
 use super::{AdminCommand, Server};
-use crate::net::peer::Peer;
 use crate::replication::Node;
 use shardwell_engine::Flag::*;
 use shardwell_engine::{Args, Caller, Command, Error, Executor, Is, Result, Scope};
@@ -109,22 +108,24 @@ const REPLCONF: AdminCommand = Command::bound("replconf", -1, replconf)
     .scope(Scope::Connection)
     .doc("3.0.0", "", "Describes a replica to its primary.");
 
-fn replconf(_: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
+fn replconf(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
     if args.remaining() % 2 == 1 {
         return Err(Error::SYNTAX);
     }
-    let mut announced = Peer::of(db.client()).announced.lock();
-    let announced = announced.get_or_insert_default();
-    while let (Some(option), Some(value)) = (args.next(), args.next()) {
-        match &*option.to_ascii_lowercase() {
-            // These are never answered, but a transaction or a run needs a reply in their place.
-            b"ack" | b"getack" if db.caller() == Caller::Client && !db.is_replay() => return Ok(()),
-            b"ack" | b"getack" => break,
-            _ => announced.hear(option, value)?,
+    server.clients.announced(db.client(), |announced| {
+        while let (Some(option), Some(value)) = (args.next(), args.next()) {
+            match &*option.to_ascii_lowercase() {
+                // These are never answered, but a transaction or a run needs a reply in their place.
+                b"ack" | b"getack" if db.caller() == Caller::Client && !db.is_replay() => {
+                    return Ok(());
+                }
+                b"ack" | b"getack" => break,
+                _ => announced.hear(option, value)?,
+            }
         }
-    }
-    reply.status(announced.answer(db.rules().compression_limit()));
-    Ok(())
+        reply.status(announced.answer(db.rules().compression_limit()));
+        Ok(())
+    })
 }
 
 const SYNC: AdminCommand =
@@ -153,8 +154,7 @@ fn attach(server: &Server, db: &mut Executor, psync: Option<Psync>) -> Result<()
     if [Is::Subscribed, Is::Tracking, Is::Monitor].into_iter().any(|fact| mode.is(fact)) {
         return Err(Error::fixed("ERR A connection that gets pushes cannot become a replica"));
     }
-    let peer = Peer::of(&client);
-    let announced = peer.announced.lock().clone().unwrap_or_default();
+    let (peer, announced) = (&client.peer, server.clients.announced(&client, |it| it.clone()));
     let ip = peer.address.rsplit_once(':').map_or("?", |(ip, _)| ip.trim_matches(['[', ']']));
     server.replication.in_barrier(db, |node| node.attach(&client, ip, &announced, psync))?;
     db.set_mode(mode.with(Is::Detaching, true));

@@ -10,7 +10,7 @@ pub use input::Input;
 pub use output::Output;
 
 use crate::net::transport::Link;
-use shardwell_engine::{Client, Is, Session};
+use shardwell_engine::{Client, Is, Peer, Session};
 use std::sync::Arc;
 
 /// While this much of its replies is unsent, a connection's requests are read but not run.
@@ -47,6 +47,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    #[inline]
+    pub fn peer(&self) -> &Peer {
+        &self.session.client().peer
+    }
+
     pub fn new(link: Link, client: Arc<Client>) -> Self {
         Self {
             link,

@@ -4,10 +4,9 @@
 //! that it sleeps and then looks for messages; a sender sends and then looks whether it sleeps.
 
 use crate::net::connection::Connection;
-use crate::net::traffic::Traffic;
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Poll, Token, Waker};
-use shardwell_engine::{Batch, Counter, Executor, Reach, Task};
+use shardwell_engine::{Batch, Counter, Executor, Homes, Reach, Task, Traffic};
 use std::ops::Deref;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
@@ -77,6 +76,12 @@ impl Loops {
         self.iter().for_each(|handle| handle.send(Message::Resume));
         // If the channel is full, the link already has its cue.
         let _ = self.link_cues.0.try_send(());
+    }
+}
+
+impl Homes for Loops {
+    fn call(&self, home: usize, token: usize) {
+        self[home].send(Message::Attend(token));
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use shardwell_engine::{Call, Flag};
 
+use super::now_ms;
 use super::redact::redacted;
-use super::{Origin, now_ms};
 use crate::settings::Settings;
 
 pub struct LoggedCall {
@@ -74,23 +74,23 @@ impl CommandLog {
     }
 
     #[inline]
-    pub fn offer(&self, call: &Call, origin: &dyn Origin, amount: u64) {
+    pub fn offer(&self, call: &Call, amount: u64) {
         if self.wants(amount) && !call.command.has(Flag::SkipSlowlog) {
-            self.kept.lock().add(call, origin, amount);
+            self.kept.lock().add(call, amount);
         }
     }
 }
 
 impl Kept {
     #[cold]
-    fn add(&mut self, call: &Call, origin: &dyn Origin, amount: u64) {
+    fn add(&mut self, call: &Call, amount: u64) {
         self.calls.push_front(LoggedCall {
             id: self.next_id,
             unix_seconds: now_ms() / 1000,
             amount,
             args: self.abridged(call),
-            address: origin.address().into(),
-            client_name: origin.name(),
+            address: call.client.peer.address.clone(),
+            client_name: call.client.peer.names.lock().name.clone(),
         });
         self.calls.truncate(self.max_len);
         self.next_id += 1;

@@ -1,9 +1,8 @@
 //! Sends the clients that have asked for it, with CLIENT CAPA, to the primary.
 
 use super::Replication;
-use crate::net::peer::Peer;
 use crate::settings::Primary;
-use shardwell_engine::{Call, Caller, Error, Executor, Flag, Is, Result};
+use shardwell_engine::{Call, Caller, Error, Executor, Flag, Is, Peer, Result};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 fn error(Primary { host, port }: &Primary) -> Error {
@@ -16,7 +15,7 @@ impl Replication {
     }
 
     pub(super) fn redirect(&self, call: &Call) -> Result<()> {
-        let peer = Peer::of(call.client);
+        let peer = &call.client.peer;
         let reads = call.command.has(Flag::ReadOnly) && !call.mode.is(Is::ReadOnly);
         let goes = matches!(call.caller, Caller::Client | Caller::Queue)
             && (call.writes || reads)
@@ -28,7 +27,7 @@ impl Replication {
     /// For a server that has just become a replica.
     pub(super) fn redirect_blocked(&self, db: &mut Executor, primary: &Primary) {
         for client in self.clients.all() {
-            if Peer::of(&client).follows_redirects.load(Relaxed) {
+            if client.peer.follows_redirects.load(Relaxed) {
                 db.unblock(&client, Some(&error(primary)));
             }
         }

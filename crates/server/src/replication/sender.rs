@@ -5,7 +5,6 @@
 
 use super::Replication;
 use super::spool::{Spool, scratch_file};
-use crate::net::peer::Peer;
 use crate::net::transport::{Link, Received};
 use crate::observe::now_ms;
 use crate::observe::threads::spawn;
@@ -153,7 +152,7 @@ impl Sender {
         let mut node = self.replication.lock();
         let replica = node.replica(self.client.id).ok_or_else(unlisted)?;
         replica.wake_with(waker.clone());
-        Peer::of(&self.client).on_kill(move || waker.wake());
+        self.replication.clients.on_kill(&self.client, move || waker.wake());
         let (wants, is_online) = (replica.wants, replica.is_online());
         drop(node);
         match wants {
@@ -183,7 +182,7 @@ impl Sender {
         // The end may have come with the last bytes, and raises no event of its own then.
         self.is_readable = received == Received::Some || !self.input.is_empty();
         if !self.input.is_empty() {
-            Peer::of(&self.client).active_ms.store(now_ms(), Relaxed);
+            self.client.peer.active_ms.store(now_ms(), Relaxed);
             self.replication.lock().hear(self.client.id, &self.input);
             self.input.clear();
         }

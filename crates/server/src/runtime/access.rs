@@ -2,10 +2,9 @@
 
 use shardwell_engine::{Args, Call, Caller, Client, Command, CommandTable, Error, Result};
 
-use crate::acl::{Acl, Attempt, Denial, Reason};
+use crate::acl::{Acl, Attempt, Denial, Reason, note_selection};
 use crate::net::clients::describe;
 use crate::net::connection::Connection;
-use crate::net::peer::Peer;
 use crate::observe::now_ms;
 use crate::runtime::Runtime;
 use crate::settings::Settings;
@@ -13,8 +12,8 @@ use crate::settings::Settings;
 /// Refuses a command that the client's user may not run, and records that.
 #[inline]
 pub fn admit(runtime: &Runtime, call: &Call) -> Result<()> {
-    let login = &Peer::of(call.client).login;
-    runtime.acl.check(login, call).map(|()| login.note(call)).map_err(|denial| {
+    let login = &call.client.peer.login;
+    runtime.acl.check(login, call).map(|()| note_selection(call)).map_err(|denial| {
         let (reason, object) = subject(denial, call.command, call.args);
         let (context, object) = (context(call.caller), object.to_vec());
         let attempt = Attempt { reason, context, object, user_name: login.user_name() };
@@ -33,7 +32,7 @@ pub fn admit(runtime: &Runtime, call: &Call) -> Result<()> {
 
 /// The same check, without a record.
 pub fn permits(acl: &Acl, call: &Call) -> Result<()> {
-    let checked = acl.check(&Peer::of(call.client).login, call);
+    let checked = acl.check(&call.client.peer.login, call);
     checked.map_err(|denial| refusal(denial, call))
 }
 
@@ -122,7 +121,7 @@ fn refusal(denial: Denial, call: &Call) -> Error {
     }
     match denial {
         Denial::Command => {
-            let user_name = Peer::of(call.client).login.user_name();
+            let user_name = call.client.peer.login.user_name();
             Error::quoting("NOPERM ", &explain(denial, &user_name, call.command, call.args), "")
         }
         Denial::Database(_) => Error::fixed("NOPERM No permissions to access database"),

@@ -2,7 +2,6 @@
 
 use super::access;
 use crate::net::loops::Message;
-use crate::net::peer::Peer;
 use crate::observe::{self, Recorder, now_ms};
 use crate::runtime::Runtime;
 use shardwell_engine::{
@@ -36,7 +35,7 @@ impl Clock for Runtime {
 
 impl AccessPolicy for Runtime {
     fn admit(&self, call: &Call) -> Result<()> {
-        if !self.restricts(Peer::of(call.client)) {
+        if !self.restricts(&call.client.peer) {
             return Ok(());
         }
         access::admit(self, call)?;
@@ -51,7 +50,7 @@ impl AccessPolicy for Runtime {
     fn may_read_all_keys(&self, call: &Call) -> bool {
         call.mode.is(Is::Primary)
             || self.acl.may_read_all_keys(
-                &Peer::of(call.client).login,
+                &call.client.peer.login,
                 call.command,
                 call.args,
                 call.mode.db(),
@@ -62,7 +61,7 @@ impl AccessPolicy for Runtime {
         if call.mode.is(Is::Primary) {
             return None;
         }
-        self.acl.writable_keys(&Peer::of(call.client).login, call)
+        self.acl.writable_keys(&call.client.peer.login, call)
     }
 
     fn is_stale(&self) -> bool {
@@ -91,11 +90,11 @@ impl Sink for ServerSink<'_> {
     }
 
     fn timed(&mut self, call: &Call, measured: Measured) {
-        self.runtime.observer.timed(self.recorder, call, Peer::of(call.client), measured);
+        self.runtime.observer.timed(self.recorder, call, measured);
     }
 
     fn monitor_line(&self, call: &Call) -> Option<Vec<u8>> {
-        Some(observe::monitor_line(call, &call.client.line::<Peer>()?.address))
+        call.client.peer.homes.map(|_| observe::monitor_line(call, &call.client.peer.address))
     }
 
     fn serve_while_busy(&mut self) {

@@ -4,7 +4,7 @@ use super::Runtime;
 use crate::net::connection::Connection;
 use crate::net::listen::Kind;
 use crate::net::loops::Message;
-use crate::net::peer::Peer;
+use crate::net::peer::peer_of;
 use crate::net::tls::Tls;
 use crate::net::transport::Link;
 use crate::settings::CertificateField;
@@ -29,7 +29,7 @@ pub fn welcome(runtime: &Runtime, tls: &Tls, socket: Socket, kind: Kind) -> io::
     }
     let tls = (kind == Kind::Tls).then(|| tls.accept()).transpose()?;
     let mut link = Link::new(socket, tls)?;
-    let peer = Peer::new(runtime.loops, &link);
+    let peer = peer_of(&link, runtime.loops);
     let is_protected = settings.protected_mode && !peer.is_local && runtime.acl.is_open();
     if is_protected || runtime.clients.count() >= settings.maxclients {
         runtime.clients.stats.rejected.fetch_add(1, Relaxed);

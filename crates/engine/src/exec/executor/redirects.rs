@@ -50,7 +50,7 @@ impl Executor<'_> {
             }
             _ => self.route_here([(command, args.clone())].into_iter()),
         };
-        outcome.map(drop).map_err(|redirect| redirect.error(self.client().uses_tls()))
+        outcome.map(drop).map_err(|redirect| redirect.error(self.client().peer.uses_tls))
     }
 
     /// The slot of the running command's first key.
@@ -111,7 +111,7 @@ impl Executor<'_> {
             if let Err(redirect) =
                 route(map, context.mode, [(command, self.args(&waiter.args))], || false)
             {
-                self.unblock(&context.client, Some(&redirect.error(context.client.uses_tls())));
+                self.unblock(&context.client, Some(&redirect.error(context.client.peer.uses_tls)));
             }
         }
         let (globals, mut outbox) = self.globals_and_outbox();

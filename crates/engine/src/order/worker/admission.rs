@@ -183,7 +183,7 @@ impl Worker {
                 // Only the ACL comes before a redirect.
                 Err(_) if policy.permits(&call).is_err() => {}
                 Err(redirect) => {
-                    return Err(Refusal::Redirect(redirect.error(session.client.uses_tls())));
+                    return Err(Refusal::Redirect(redirect.error(session.client.peer.uses_tls)));
                 }
             }
         }

@@ -352,7 +352,7 @@ impl Primary {
     fn link(&mut self) {
         self.settle();
         let (client, mut announced) =
-            (Client::new(REPLICA_ID, Mode::default(), ()), Announcement::default());
+            (Client::new(REPLICA_ID, Mode::default()), Announcement::default());
         for capability in ["psync2", "shardwell"] {
             announced.hear(b"capa", capability.as_bytes()).unwrap();
         }

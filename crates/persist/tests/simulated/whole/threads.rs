@@ -48,7 +48,7 @@ pub struct Finished {
 }
 
 fn connect(client: usize) -> Session {
-    Session::new(Client::new(client as u64 + 1, Mode::default(), ()))
+    Session::new(Client::new(client as u64 + 1, Mode::default()))
 }
 
 impl Threads {

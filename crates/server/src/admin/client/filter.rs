@@ -10,7 +10,6 @@ use shardwell_resp::parse_int;
 
 use crate::admin::Server;
 use crate::net::clients::{capabilities, flags, is_replica};
-use crate::net::peer::Peer;
 
 /// The flags of CLIENT LIST in Redis and Valkey. Some are never set here.
 const FLAGS: &[u8] = b"OSMPxbtRBdcuAUreTIiEN";
@@ -108,7 +107,7 @@ impl<'a> Test<'a> {
     }
 
     fn holds_for(&self, client: &Client, globals: &Globals) -> bool {
-        let peer = Peer::of(client);
+        let peer = &client.peer;
         let has_all =
             |has: &str, wanted: &[u8]| wanted.iter().all(|it| has.as_bytes().contains(it));
         match self {

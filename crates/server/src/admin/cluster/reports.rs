@@ -39,7 +39,7 @@ pub const NODES: AdminCommand =
     report("cluster|nodes", 2, nodes).doc("3.0.0", "", "Describes each node in one line.");
 
 fn nodes(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
-    let (node, tls) = (&server.cluster()?.lock().node, db.client().uses_tls());
+    let (node, tls) = (&server.cluster()?.lock().node, db.client().peer.uses_tls);
     let line =
         |member: &Member| node.view().describe(member, tls, node.is_connected(member.id)) + "\n";
     reply.verbatim(node.view().members().map(line).collect::<String>());
@@ -58,7 +58,7 @@ pub const SLAVES: AdminCommand = report("cluster|slaves", 3, replicas).flags(&[A
 );
 
 fn replicas(server: &Server, db: &mut Executor, args: &mut Args, reply: &mut Reply) -> Result<()> {
-    let (node, tls) = (&server.cluster()?.lock().node, db.client().uses_tls());
+    let (node, tls) = (&server.cluster()?.lock().node, db.client().peer.uses_tls);
     let primary = node.find(&args[2]).map_err(refused)?;
     if !primary.is_primary() {
         return Err(Error::fixed("ERR The specified node is not a master"));
@@ -84,7 +84,7 @@ pub const SLOTS: AdminCommand = report("cluster|slots", 2, slots).doc(
 
 fn slots(server: &Server, db: &mut Executor, _: &mut Args, reply: &mut Reply) -> Result<()> {
     let state = server.cluster()?.lock();
-    let (view, tls) = (state.node.view(), db.client().uses_tls());
+    let (view, tls) = (state.node.view(), db.client().peer.uses_tls);
     let preferred = server.settings.get().cluster_preferred_endpoint_type;
     let mut replicas: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for member in view.members().filter(|member| health(member) == "online") {

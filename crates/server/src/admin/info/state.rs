@@ -3,13 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use shardwell_engine::{Client, Executor, ShardStats};
+use shardwell_engine::{Client, Executor, Peer, ShardStats};
 
 use super::{REDIS_VERSION, Section, Usage, VALKEY_VERSION, VERSION};
 use crate::admin::Server;
 use crate::net::clients::{is_blocked, is_replica};
 use crate::net::pause::{Paused, Purpose};
-use crate::net::peer::Peer;
 use crate::observe::{TICK, now_ms, process};
 
 /// Redis's clock of 24 bits, as it stood some seconds ago.
@@ -66,7 +65,7 @@ pub fn clients(server: &Server, db: &mut Executor, out: &mut Section) {
     let clients = server.clients.all();
     let count = |holds: fn(&Client) -> bool| clients.iter().filter(|client| holds(client)).count();
     let most =
-        |bytes: fn(&Peer) -> usize| clients.iter().map(|it| bytes(Peer::of(it))).max().unwrap_or(0);
+        |bytes: fn(&Peer) -> usize| clients.iter().map(|it| bytes(&it.peer)).max().unwrap_or(0);
     let total = |keys: fn(&ShardStats) -> usize| shards.iter().map(keys).sum::<usize>();
     out.field("connected_clients", count(|client| !is_replica(client)));
     out.field("cluster_connections", server.cluster.map_or(0, |it| it.lock().node.links().count()));
@@ -78,7 +77,7 @@ pub fn clients(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("pubsub_clients", db.globals().subscriptions.clients());
     out.field(
         "active_clients",
-        count(|client| now_ms() - Peer::of(client).active_ms.load(Relaxed) < ACTIVE_MS),
+        count(|client| now_ms() - client.peer.active_ms.load(Relaxed) < ACTIVE_MS),
     );
     out.field("watching_clients", count(|client| client.watched_keys() > 0));
     out.field("clients_in_timeout_table", count(|client| client.blocked_until().is_some()));
@@ -161,7 +160,7 @@ pub fn memory(server: &Server, db: &mut Executor, out: &mut Section) {
     out.field("mem_not_counted_for_evict", 0);
     out.field("mem_replication_backlog", usage.backlog);
     let replicas = server.clients.all().into_iter().filter(|client| is_replica(client));
-    let unsent: usize = replicas.map(|it| Peer::of(&it).output_bytes.load(Relaxed)).sum();
+    let unsent: usize = replicas.map(|it| it.peer.output_bytes.load(Relaxed)).sum();
     out.field("mem_total_replication_buffers", usage.backlog + unsent);
     out.field("mem_clients_slaves", unsent);
     out.field("mem_clients_normal", usage.clients);

@@ -3,7 +3,6 @@
 //! Invariant: a row is one line of `name=value` fields with single spaces between them, whatever
 //! text the values came from.
 
-use crate::net::peer::Peer;
 use crate::observe::now_ms;
 use shardwell_engine::{Client, CommandTable, Globals, Is, Topic, Tracker};
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +13,7 @@ pub fn is_replica(client: &Client) -> bool {
 
 /// Whether it waits in a blocking command, or for a pause to end.
 pub fn is_blocked(client: &Client) -> bool {
-    client.is_blocked() || Peer::of(client).is_held.load(Relaxed)
+    client.is_blocked() || client.peer.is_held.load(Relaxed)
 }
 
 /// The id that invalidations go to: 0 for the client itself, and -1 if it is not tracking.
@@ -24,7 +23,7 @@ pub fn redirect_id(tracker: Option<&Tracker>) -> i64 {
 
 /// The letters of its `flags` field.
 pub fn flags(client: &Client, globals: Option<&Globals>) -> String {
-    let (peer, mode) = (Peer::of(client), client.mode());
+    let (peer, mode) = (&client.peer, client.mode());
     let tracker = globals.and_then(|globals| globals.tracking.of(client.id));
     let flags = [
         ('O', mode.is(Is::Monitor)),
@@ -49,12 +48,12 @@ pub fn flags(client: &Client, globals: Option<&Globals>) -> String {
 
 /// The letters of its `capa` field.
 pub fn capabilities(client: &Client) -> &'static str {
-    if Peer::of(client).follows_redirects.load(Relaxed) { "r" } else { "" }
+    if client.peer.follows_redirects.load(Relaxed) { "r" } else { "" }
 }
 
 /// A client's row. Without the globals it shows no subscriptions and no tracking options.
 pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globals>) -> String {
-    let (peer, mode, id) = (Peer::of(client), client.mode(), client.id);
+    let (peer, mode, id) = (&client.peer, client.mode(), client.id);
     let tracker = globals.and_then(|globals| globals.tracking.of(id));
     let [channels, patterns, shard_channels] =
         [Topic::Channel, Topic::Pattern, Topic::ShardChannel]
@@ -79,7 +78,7 @@ pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globa
         mode.db(),
         client.queued_commands().map_or(-1, |count| count as i64),
         client.watched_keys(),
-        size_of::<Client>() + size_of::<Peer>() + query_bytes + output_bytes,
+        size_of::<Client>() + query_bytes + output_bytes,
         if output_bytes > 0 { "rw" } else { "r" },
         client.last_command_id().map_or("NULL", |id| commands.all()[id].name),
         word(&peer.login.user_name()),
@@ -87,7 +86,7 @@ pub fn describe(client: &Client, commands: &CommandTable, globals: Option<&Globa
         if mode.is(Is::Resp3) { 3 } else { 2 },
         word(&names.library),
         word(&names.library_version),
-        peer.home().unwrap_or(0),
+        peer.home.get().map_or(0, |(home, _)| home),
         peer.traffic.read_bytes.get(),
         peer.traffic.written_bytes.get(),
         peer.commands.get() + client.script_calls.load(Relaxed),

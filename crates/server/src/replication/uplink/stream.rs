@@ -4,7 +4,7 @@
 //! ends the link and marks the history, so that the next link starts with a full sync.
 
 use super::{Break, Reader, Uplink, send, timed_out};
-use crate::net::peer::Peer;
+use crate::net::peer::peer_of;
 use crate::observe::now_ms;
 use shardwell_engine::{Is, Mode, Session};
 use shardwell_repl::{Acknowledger, Run, Upstream};
@@ -28,10 +28,13 @@ struct Stream {
 
 pub(super) fn apply(uplink: Uplink, reader: Reader) -> Result<Infallible, Break> {
     let (replication, link) = (uplink.replication, &reader.get_ref().link);
-    let (peer, socket) = (Peer::new(replication.loops, link), link.socket().try_clone()?);
-    peer.on_kill(move || _ = socket.shutdown(Shutdown::Both));
+    let (peer, socket) = (peer_of(link, replication.loops), link.socket().try_clone()?);
     let mode = Mode::default().with(Is::Primary, true);
-    let connect = |db| replication.clients.register(peer, mode.with_db(db));
+    let connect = |db| {
+        let client = replication.clients.register(peer, mode.with_db(db));
+        replication.clients.on_kill(&client, move || _ = socket.shutdown(Shutdown::Both));
+        client
+    };
     let (client, cut) = uplink.with(|mut link| link.begin_stream(connect))?;
     let log_position = replication.persistence.log_position();
     let mut stream = Stream {
@@ -70,7 +73,7 @@ impl Stream {
                 upstream.receive(bytes);
                 let count = bytes.len();
                 self.reader.consume(count);
-                Peer::of(self.session.client()).active_ms.store(now_ms(), Relaxed);
+                self.session.client().peer.active_ms.store(now_ms(), Relaxed);
                 Ok(())
             }
             Err(error) => match error.kind() {

@@ -55,8 +55,8 @@ impl EventLoop {
             || large_replies.wants(reply_bytes as u64)
         {
             batch.review(segment, engine, |call, reply_bytes| {
-                large_requests.offer(call, connection.peer(), request_bytes(call));
-                large_replies.offer(call, connection.peer(), reply_bytes as u64);
+                large_requests.offer(call, request_bytes(call));
+                large_replies.offer(call, reply_bytes as u64);
             });
         }
         if !connection.is_staged {

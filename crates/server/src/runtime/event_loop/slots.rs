@@ -37,7 +37,7 @@ impl EventLoop {
             self.slots.slots.push(None);
             self.slots.slots.len() - 1
         });
-        connection.peer().take_slot(self.index, token);
+        connection.peer().home.set(Some((self.index, token)));
         let interest = Interest::READABLE | Interest::WRITABLE;
         if let Err(error) = self.poll.registry().register(
             &mut SourceFd(&connection.link.fd()),
@@ -57,7 +57,7 @@ impl EventLoop {
         self.slots.free.push(token);
         // It fails only if the socket was never registered.
         let _ = self.poll.registry().deregister(&mut SourceFd(&connection.link.fd()));
-        connection.peer().leave_slot();
+        connection.peer().home.set(None);
         connection.is_queued = false;
         self.timers.reset(token, &mut connection.timer_ms, None);
         self.handle.buffer_bytes.fetch_sub(std::mem::take(&mut connection.counted_bytes), Relaxed);

@@ -1,6 +1,6 @@
 //! What a loop, or one connection, has read and written. Only that loop counts.
 
-use shardwell_engine::Counter;
+use crate::state::stats::Counter;
 
 #[derive(Default)]
 pub struct Traffic {
