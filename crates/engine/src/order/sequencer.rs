@@ -5,12 +5,13 @@
 
 mod awaited;
 
-use super::batch::{Awaited, Batch, Lend};
+use super::batch::{Awaited, Batch, Lend, Op};
 use super::shard_set::ShardSet;
 use crate::exec::command::Flag;
 use crate::exec::host::Clock;
 use awaited::AwaitedKeys;
 use parking_lot::Mutex;
+use std::ops::Range;
 
 #[repr(align(128))]
 pub(super) struct Sequencer(Mutex<State>);
@@ -43,10 +44,13 @@ impl Sequencer {
         // Either another thread got here first with a later reading, or the clock was set back.
         state.now_ms = if now_ms < state.now_ms { clock.now_ms() } else { now_ms };
 
+        // What comes before the batch's first blocking command cannot wake it.
+        let blocks = |op: &Op| op.command.is_some_and(|command| command.has(Flag::Blocking));
+        let first_wait = (!batch.awaits.is_empty()).then(|| batch.ops.iter().position(blocks));
+        let first_wait = first_wait.flatten().unwrap_or(0) as u32;
+        lend_for_waiters(batch, 0..first_wait, &state.awaited);
         batch.awaits.iter().for_each(|key| state.awaited.add(key));
-        if !state.awaited.is_empty() {
-            lend_for_waiters(batch, &state.awaited);
-        }
+        lend_for_waiters(batch, first_wait..u32::MAX, &state.awaited);
         if !batch.lends.is_empty() {
             let lent = batch.lends.iter().map(|lend| lend.shards).reduce(ShardSet::union);
             batch.touched.extend(lent.unwrap_or_default().iter(batch.shards));
@@ -72,11 +76,14 @@ impl Sequencer {
 }
 
 /// A write that may wake a waiter borrows the shards that serving it takes.
-fn lend_for_waiters(batch: &mut Batch, awaited: &AwaitedKeys) {
+fn lend_for_waiters(batch: &mut Batch, among: Range<u32>, awaited: &AwaitedKeys) {
+    if awaited.is_empty() || among.is_empty() {
+        return;
+    }
     let Batch { ops, parts, lends, shards, .. } = batch;
     let mut lend = |op: u32, reach: ShardSet| {
         let own = usize::from(ops[op as usize].part);
-        if reach.iter(*shards).any(|shard| shard != own) {
+        if among.contains(&op) && reach.iter(*shards).any(|shard| shard != own) {
             lends.push(Lend { ops: op..op + 1, shards: reach, takes_globals: false });
         }
     };
