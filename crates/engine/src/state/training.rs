@@ -23,8 +23,9 @@ const WINDOW_BYTES: usize = 256 << 10;
 const MIN_PATIENCE: usize = 4;
 const MAX_PATIENCE: usize = 256;
 const MAX_WINDOWS: usize = 1024;
-/// Ratios are of compressed to plain bytes. Values with a higher one than this hardly compress.
-const POOR_RATIO: f32 = 0.85;
+/// Ratios are of compressed to plain bytes. Values with a higher one than this stay plain.
+/// Random bytes in base 64 are among them: a quarter more of those would cost half the speed.
+pub const POOR_RATIO: f32 = 0.72;
 /// Two ratios differ if one is this many times the other.
 const MARGIN: f32 = 1.1;
 

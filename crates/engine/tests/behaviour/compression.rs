@@ -187,6 +187,16 @@ fn data_that_does_not_compress_is_left_alone_until_its_shape_changes() {
 }
 
 #[test]
+fn random_text_is_compressed_only_if_that_saves_much() {
+    for (letters, is_worth_it) in [(85, false), (64, false), (16, true)] {
+        let mut cli = cache(Policy::AllKeysLru);
+        store(&mut cli, 0..12_000, |n| noise(n).iter().map(|byte| b'(' + byte % letters).collect());
+        let compressed = total(&mut cli, |shard| shard.compressed);
+        assert_eq!(compressed > 0, is_worth_it, "{compressed} values of {letters} letters");
+    }
+}
+
+#[test]
 fn another_shape_gets_another_dictionary_and_the_old_one_goes_with_its_last_value() {
     let mut cli = cache(Policy::AllKeysLru);
     store(&mut cli, 0..10_000, documents);
