@@ -7,9 +7,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// `mi_option_purge_delay`, which the bindings do not name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
+/// The allocator would give memory back from within whichever call finds it due, which can take a
+/// loop 10 ms. So it is never due, and [`release_unused`] is called instead.
+const NEVER_MS: libc::c_long = 1 << 30;
+
 pub fn configure(allows_huge_pages: bool) {
     // SAFETY: options may be set at any time.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 100) };
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, NEVER_MS) };
     // zstd trains in 10 MB from the C library, which would otherwise keep that once it has been freed.
     #[cfg(target_env = "gnu")]
     // SAFETY: it only sets a threshold.
@@ -24,8 +28,7 @@ pub fn configure(allows_huge_pages: bool) {
     }
 }
 
-/// Gives this thread's unused pages back to the system. The allocator would otherwise do so only
-/// when the thread next needs memory.
+/// Gives this thread's unused pages back to the system, and those that other threads have let go of.
 pub fn release_unused() {
     // SAFETY: it frees only what is not in use.
     unsafe { libmimalloc_sys::mi_collect(true) };

@@ -1,14 +1,15 @@
-//! The thread that frees large values.
+//! The thread that frees large values, and gives freed memory back to the system.
 
 use crate::observe::allocator::release_unused;
 use crate::observe::threads::spawn;
-use crossbeam_channel::Sender;
+use crossbeam_channel::{RecvTimeoutError, Sender};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// Freeing that takes this long has freed much.
 const LONG_JOB: Duration = Duration::from_millis(1);
+const RELEASE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct LazyFree {
     garbage: Sender<Box<dyn Send>>,
@@ -22,14 +23,18 @@ impl LazyFree {
         let lazy_free = Self { garbage, counts: Arc::default() };
         let counts = Arc::clone(&lazy_free.counts);
         spawn("lazy-free", move || {
-            for item in bin {
-                let began = Instant::now();
-                drop(item);
-                // Or a loop would give it all back to the system, on its next allocation.
-                if began.elapsed() > LONG_JOB {
+            let mut release_at = Instant::now();
+            loop {
+                let (item, began) = (bin.recv_deadline(release_at), Instant::now());
+                let has_freed = match item.map(drop) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    outcome => outcome.is_ok(),
+                };
+                if began >= release_at || began.elapsed() > LONG_JOB {
                     release_unused();
+                    release_at = Instant::now() + RELEASE_INTERVAL;
                 }
-                counts[1].fetch_add(1, Relaxed);
+                counts[1].fetch_add(has_freed.into(), Relaxed);
             }
         })?;
         Ok(lazy_free)

@@ -33,7 +33,7 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 #[derive(Clone, Debug)]
 pub struct Dict {
     /// The pages are small, because a change to a shared one copies all of its records.
-    buckets: Paged<Bucket, 31>,
+    buckets: Paged<Bucket, 15>,
     spill: Spill,
     /// Taken from the first key. If all tables hashed alike, one that is filled in another's scan
     /// order would crowd its keys into a few buckets.

@@ -27,7 +27,7 @@ const MAX_HAND_STEPS: usize = 512;
 /// If this many at the head of the small queue were used or are gone, the hand chooses instead.
 const MAX_QUEUE_STEPS: usize = 512;
 /// A new table of ghosts is cleared by this much for each eviction.
-const GHOSTS_PER_STEP: usize = 4 << 10;
+const GHOSTS_PER_STEP: usize = 512;
 /// The hand stays in a database for about this many evictions, since drawing one takes a pass.
 const EVICTIONS_PER_DB: usize = 16;
 
@@ -50,7 +50,8 @@ impl Queues {
     }
 
     fn ghost(&mut self, hash: u64) -> Option<(&mut u8, u8)> {
-        let index = (u128::from(hash) * self.ghost_slots as u128) >> 64;
+        // Only the first bits of a hash are spread unevenly.
+        let index = (u128::from(hash << 4) * self.ghost_slots as u128) >> 64;
         Some((self.ghosts.get_mut(index as usize)?, ((hash >> 16) as u8).max(1)))
     }
 }
