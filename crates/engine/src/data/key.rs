@@ -1,7 +1,7 @@
 //! Keys and their hashes.
 //!
 //! Invariant: the low 16 bits of a hash pick the shard, and the high bits the segment and the tag,
-//! so the keys of one shard spread evenly over its table. Only the low bits follow the [`Placement`].
+//! so the keys of one shard spread over all of its table. Only the low bits follow the [`Placement`].
 
 use super::slot::{key_slot, slot_bits, surely_has_no_tag, tag_of};
 use foldhash::SharedSeed;
@@ -28,6 +28,15 @@ impl PartialEq for Key<'_> {
 #[inline]
 pub(crate) fn shard_of(hash: u64, shards: usize) -> usize {
     ((hash & SHARD_BITS) as usize * shards) >> 16
+}
+
+/// Turns a uniform number into one that is spread as hashes are: twice as densely at the low end as
+/// at the high end. A table's segments are then of every size, and grow one after another. If all
+/// grew together, nothing would fill the gaps that they leave in the allocator's pages.
+#[inline(always)]
+pub(crate) fn skew(uniform: u64) -> u64 {
+    let high = (uniform >> 32) as u32;
+    uniform - u64::from(high / 3) * u64::from(!high)
 }
 
 /// The lowest hash that belongs to a shard.
@@ -65,7 +74,7 @@ impl KeyHasher {
 
     #[inline(always)]
     pub fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
-        let hash = self.hash(bytes);
+        let hash = skew(self.hash(bytes));
         let is_placed_whole = self.placement == Placement::WholeKey
             || self.placement == Placement::Tag && surely_has_no_tag(bytes);
         Key { bytes, hash: if is_placed_whole { hash } else { self.place(bytes, hash) } }
@@ -169,6 +178,17 @@ mod tests {
         for (key, tag) in cases {
             assert_eq!(tag_of(key.as_bytes()), tag.map(str::as_bytes), "{key}");
         }
+    }
+
+    #[test]
+    fn hashes_thin_out_to_half_and_shards_stay_even() {
+        let (hasher, mut ranges, mut shards) = (KeyHasher::new(1), [0.0; 32], [0.0f64; 7]);
+        for hash in (0..700_000).map(|n: u32| hasher.key(n.to_string().as_bytes()).hash) {
+            ranges[(hash >> 59) as usize] += 1.0;
+            shards[shard_of(hash, 7)] += 1.0;
+        }
+        assert!((1.85..2.05).contains(&(ranges[0] / ranges[31])), "{ranges:?}");
+        assert!(shards.iter().all(|keys| (keys - 1e5).abs() < 2e3), "{shards:?}");
     }
 
     #[test]

@@ -6,6 +6,7 @@
 
 mod entry;
 mod expires;
+mod pool;
 mod prefetch;
 mod segment;
 mod sizes;

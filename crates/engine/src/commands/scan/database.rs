@@ -2,6 +2,7 @@
 
 use super::{ScanOptions, Scanned, cursor};
 use crate::commands::prelude::*;
+use crate::data::key::skew;
 use crate::keyspace::{CURSOR_BITS, Met};
 
 /// RANDOMKEY chooses among this many keys after a random point, which evens out the gaps between them.
@@ -110,7 +111,8 @@ fn merge_keys(shares: &[&[u8]], reply: &mut Reply) {
 /// Lists keys by their distance from the random point, going round. Expired ones count a round more.
 fn gather_candidates(db: &mut Keyspace, _: &mut Args, share: &mut Reply) -> Result<()> {
     let (mut rng, round) = (db.rng(), 1 << CURSOR_BITS);
-    let (start, settles) = (rng.u64(..round), db.may_have_only_hidden_keys());
+    let (start, settles) =
+        (skew(rng.u64(..)) >> (64 - CURSOR_BITS), db.may_have_only_hidden_keys());
     let (mut live, mut looks) = (0, 0..if settles { MOST_LOOKS_AMONG_EXPIRED } else { usize::MAX });
     for points in [start..round, 0..start] {
         let mut next = Some(points.start);

@@ -8,7 +8,7 @@
 //! is resized without reading any key, and walking the slots walks the hashes in order.
 
 use super::expires::Expires;
-use crate::data::memory::allocated;
+use super::pool::{Array, Pool};
 use std::ptr::NonNull;
 
 /// A segment that would need more slots than this is split.
@@ -75,7 +75,7 @@ impl Slot {
 /// It fills one cache line.
 #[repr(align(64))]
 pub struct Segment {
-    pub slots: Vec<Slot>,
+    pub slots: Array<Slot>,
     homes: u32,
     pub len: u32,
     /// The lowest hash that belongs here, and the number of its leading bits that all share.
@@ -86,20 +86,27 @@ pub struct Segment {
 
 impl Segment {
     /// Lays out `sorted` with some room to grow.
-    pub fn new(first_hash: u64, depth: u32, sorted: &[Slot], expires: Expires) -> Self {
-        let mut segment = Self { slots: Vec::new(), homes: 0, len: 0, first_hash, depth, expires };
+    pub fn new(
+        first_hash: u64,
+        depth: u32,
+        sorted: &[Slot],
+        expires: Expires,
+        pool: Option<Pool>,
+    ) -> Self {
+        let slots = Array::filled(Slot::EMPTY, with_room(sorted.len()), pool);
+        let mut segment = Self { slots, homes: 0, len: 0, first_hash, depth, expires };
         segment.fill(sorted.len(), sorted.iter().copied());
         segment
     }
 
     pub fn resize(&mut self) {
-        let old = std::mem::take(&mut self.slots);
-        self.fill(self.len as usize, old.into_iter().filter(|slot| !slot.is_empty()));
+        let empty = self.slots.sibling(Slot::EMPTY, with_room(self.len as usize));
+        let old = std::mem::replace(&mut self.slots, empty);
+        self.fill(self.len as usize, old.iter().copied().filter(|slot| !slot.is_empty()));
     }
 
     fn fill(&mut self, len: usize, sorted: impl Iterator<Item = Slot>) {
-        let capacity = allocated((len + len * 3 / 8 + 8) * size_of::<Slot>()) / size_of::<Slot>();
-        self.slots = vec![Slot::EMPTY; capacity];
+        let capacity = self.slots.len();
         self.homes = (capacity - capacity / 64 - 2) as u32;
         self.len = len as u32;
         let mut next = 0;
@@ -114,9 +121,15 @@ impl Segment {
     #[inline]
     fn keep_last_empty(&mut self, filled: usize) {
         if filled + 1 == self.slots.len() {
-            self.slots.reserve_exact(self.slots.len() / 8);
-            self.slots.resize(self.slots.capacity(), Slot::EMPTY);
+            self.lengthen();
         }
+    }
+
+    #[cold]
+    fn lengthen(&mut self) {
+        let mut longer = self.slots.sibling(Slot::EMPTY, self.slots.len() * 17 / 16 + 1);
+        longer[..self.slots.len()].copy_from_slice(&self.slots);
+        self.slots = longer;
     }
 
     #[inline]
@@ -208,8 +221,12 @@ impl Segment {
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        allocated(self.slots.capacity() * size_of::<Slot>()) + self.expires.heap_bytes()
+        size_of_val(&*self.slots) + self.expires.heap_bytes()
     }
+}
+
+fn with_room(len: usize) -> usize {
+    len + len * 3 / 8 + 8
 }
 
 /// How far the first slot with this tag, or its place, lies from its home, where `slots` start.

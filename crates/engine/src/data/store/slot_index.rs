@@ -39,7 +39,7 @@ impl SlotIndex {
     pub fn insert(&mut self, hash: u64, bytes: &mut usize) {
         self.change(hash, bytes, |list, mark| {
             if list.len() == list.capacity() {
-                list.reserve_exact(allocated((list.len() * 17 / 16 + 2) * 3) / 3 - list.len());
+                list.reserve_exact(allocated((list.len() + 1) * 3) / 3 - list.len());
             }
             list.insert(list.partition_point(|other| number(*other) < number(mark)), mark);
         });

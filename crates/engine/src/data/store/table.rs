@@ -14,6 +14,7 @@ pub use burst::{BURST_KEYS, Hint, search_ahead};
 
 use super::entry::{Entry, Layout, Marks};
 use super::expires::Expires;
+use super::pool::Pool;
 use super::prefetch::prefetch;
 use super::segment::{Segment, Slot};
 use super::sizes::{Footprint, Sizes};
@@ -37,6 +38,8 @@ pub struct Table {
     depth: u32,
     segments: Vec<Segment>,
     slab: Slab,
+    /// Only a table that has been large has one.
+    pool: Option<Pool>,
     hasher: KeyHasher,
     /// Only a cluster node has one.
     by_slot: Option<Box<SlotIndex>>,
@@ -57,13 +60,14 @@ pub struct Table {
 
 impl Table {
     pub fn new(hasher: &KeyHasher) -> Self {
-        let segment = Segment::new(0, 0, &[], Expires::default());
+        let segment = Segment::new(0, 0, &[], Expires::default(), None);
         Self {
             directory: vec![0],
             depth: 0,
             index_bytes: segment.heap_bytes(),
             segments: vec![segment],
             slab: Slab::default(),
+            pool: None,
             hasher: hasher.clone(),
             by_slot: (hasher.placement == Placement::Slot).then(Box::default),
             len: 0,

@@ -5,10 +5,18 @@
 
 use super::Table;
 use crate::data::store::expires::{Expires, GROUPS};
+use crate::data::store::pool::Pool;
 use crate::data::store::prefetch::prefetch;
 use crate::data::store::segment::{MAX_SLOTS, Segment, Slot};
 
+/// Segments are this deep from about 100,000 keys on. For fewer, a pool's pages would be half empty.
+const POOLED_DEPTH: u32 = 8;
+
 impl Table {
+    fn pool_for(&mut self, depth: u32) -> Option<Pool> {
+        (depth >= POOLED_DEPTH).then(|| self.pool.get_or_insert_default().clone())
+    }
+
     #[inline]
     pub(super) fn segment_with_room(&mut self, hash: u64) -> usize {
         let number = self.segment_of(hash);
@@ -53,7 +61,7 @@ impl Table {
         let mut next_hash = first_hash;
         let [low, high] = halves.map(|(mut slots, expires)| {
             slots.sort_by_key(|slot| slot.tag());
-            let half = Segment::new(next_hash, depth, &slots, expires);
+            let half = Segment::new(next_hash, depth, &slots, expires, self.pool_for(depth));
             next_hash = half.last_hash().wrapping_add(1);
             half
         });
@@ -89,7 +97,8 @@ impl Table {
                 expires.lower((side * GROUPS + group) / 2, half.expires.bound(group));
             }
         }
-        let merged = Segment::new(halves[0].first_hash, halves[0].depth - 1, &slots, expires);
+        let (first_hash, depth) = (halves[0].first_hash, halves[0].depth - 1);
+        let merged = Segment::new(first_hash, depth, &slots, expires, self.pool_for(depth));
         self.change_segment(kept, |segment| *segment = merged);
         self.enter(kept);
         self.index_bytes -= self.segments.swap_remove(dropped).heap_bytes();
