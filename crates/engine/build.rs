@@ -40,7 +40,7 @@ fn main() {
     if env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some() {
         build.define("LUA_USE_APICHECK", None);
     }
-    build.opt_level(2).warnings(false).compile("lua");
+    build.opt_level(3).warnings(false).compile("lua");
 }
 
 /// The crate does not say where its files are, but cargo does.

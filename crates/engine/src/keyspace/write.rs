@@ -4,6 +4,7 @@
 //! wait for the key are told after.
 
 use super::{Keyspace, Purpose};
+use crate::data::error::Result;
 use crate::data::key::Key;
 use crate::data::notify::Class;
 use crate::data::store::{Marks, Place};
@@ -36,7 +37,6 @@ impl Keyspace<'_> {
     /// The caller sends the notification.
     #[inline]
     pub(crate) fn set(&mut self, key: Key, mut value: Value, ttl: Ttl) -> Option<i64> {
-        let (db, new_type) = (self.mode.db(), value.as_ref().type_of());
         if let (Value::Text(text), Some(long)) = (&value, self.held.long_argument)
             && std::ptr::eq(&**text, &long[..])
         {
@@ -50,6 +50,30 @@ impl Keyspace<'_> {
             Ttl::Clear => None,
             Ttl::At(deadline) => Some(deadline),
         };
+        self.put(key, place, value, deadline);
+        old_deadline
+    }
+
+    /// Gives a key the integer that `change` makes of its value, in one search. It keeps its TTL.
+    /// The caller sends the notification.
+    #[inline(always)]
+    pub(crate) fn set_int(
+        &mut self,
+        key: Key,
+        change: impl FnOnce(Option<ValueRef>) -> Result<i64>,
+    ) -> Result<i64> {
+        let (place, mut scratch) = (self.visit(key, Purpose::Write), None);
+        let table = self.table(key);
+        let entry = place.map(|place| table.entry(place));
+        let int = change(entry.map(|entry| table.plain(entry, &mut scratch)))?;
+        self.put(key, place, Value::Int(int), entry.and_then(|entry| entry.deadline()));
+        Ok(int)
+    }
+
+    /// `place` is that of the key, if it exists.
+    #[inline(always)]
+    fn put(&mut self, key: Key, place: Option<Place>, value: Value, deadline: Option<i64>) {
+        let (db, new_type) = (self.mode.db(), value.as_ref().type_of());
         if let Some(place) = place {
             let shard = self.shard(key);
             shard.save_before_change(db, place);
@@ -61,7 +85,6 @@ impl Keyspace<'_> {
             self.notify(Class::New, "new", key);
         }
         self.changed(key, Some(new_type), 1);
-        old_deadline
     }
 
     /// As [`Keyspace::set`], but as a new key in every respect, even if it existed.

@@ -44,15 +44,17 @@ fn decrby(db: &mut Keyspace, args: &mut Args, reply: &mut Reply) -> Result<()> {
 
 /// A missing key counts as zero.
 fn add(db: &mut Keyspace, key: Key, increment: i64, reply: &mut Reply) -> Result<()> {
-    let current = match db.value(key) {
-        None => 0,
-        Some(ValueRef::Int(int)) => int,
-        Some(value) => {
-            parse_int(&value.as_string().ok_or(Error::WRONG_TYPE)?).ok_or(Error::NOT_INTEGER)?
-        }
-    };
-    let sum = current.checked_add(increment).ok_or(Error::OVERFLOW)?;
-    db.set_string(key, Value::Int(sum), Ttl::Keep, "incrby");
+    let sum = db.set_int(key, |value| {
+        let current = match value {
+            None => 0,
+            Some(ValueRef::Int(int)) => int,
+            Some(value) => {
+                parse_int(&value.as_string().ok_or(Error::WRONG_TYPE)?).ok_or(Error::NOT_INTEGER)?
+            }
+        };
+        current.checked_add(increment).ok_or(Error::OVERFLOW)
+    })?;
+    db.notify(Class::String, "incrby", key);
     reply.int(sum);
     Ok(())
 }
