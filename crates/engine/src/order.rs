@@ -14,6 +14,7 @@ mod engine;
 mod footprint;
 mod gate;
 mod local_turns;
+mod offers;
 mod ops;
 mod pushes;
 mod replies;

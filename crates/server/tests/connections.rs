@@ -337,3 +337,20 @@ fn a_consumer_waiting_on_several_streams_is_told_when_one_expires() {
     client.must("PEXPIRE b 20");
     assert!(consumer.read().is_error("NOGROUP"));
 }
+
+#[test]
+fn each_of_many_listeners_gets_every_message_in_order() {
+    let server = start("");
+    let mut listeners: Vec<_> = (0..200).map(|_| server.client()).collect();
+    listeners.iter_mut().for_each(|listener| drop(listener.must("SUBSCRIBE news")));
+    let messages: Vec<_> =
+        (0..60).map(|n| n.to_string().repeat(if n == 25 { 20_000 } else { 1 })).collect();
+    let mut publisher = server.client();
+    for some in messages.chunks(7) {
+        let counts = publisher.pipeline(some.iter().map(|text| format!("PUBLISH news {text}")));
+        assert!(counts.iter().all(|count| *count == 200));
+    }
+    for listener in &mut listeners {
+        messages.iter().for_each(|text| assert_eq!(listener.read()[2].text(), *text));
+    }
+}

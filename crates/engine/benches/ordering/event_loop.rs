@@ -15,6 +15,7 @@ use std::sync::Arc;
 /// As in the server.
 const MAX_IN_FLIGHT: usize = 2;
 const EXTRA_TURNS: usize = 32;
+const HELP_NANOS: u64 = 100_000;
 
 struct Connection<'a> {
     session: Session,
@@ -65,7 +66,7 @@ impl<'a> EventLoop<'a> {
     }
 
     fn poll(&mut self) {
-        if !self.worker.has_work() && (self.ready.is_empty() || !self.may_plan()) {
+        if !self.worker.has_work() && (self.ready.is_empty() || !self.may_plan()) && !self.help() {
             self.core.sleep(self.arrivals.front().map(|(time, _)| *time));
         }
         self.core.spend(Account::Kernel, self.core.machine.costs.poll);
@@ -74,6 +75,23 @@ impl<'a> EventLoop<'a> {
         while let Some((_, token)) = self.arrivals.pop_front_if(|(time, _)| *time <= now) {
             self.ready.push_back(token);
         }
+    }
+
+    /// Looks for turns to take while its batches are with other threads. Returns whether any work came.
+    fn help(&mut self) -> bool {
+        let (core, until) = (self.core, self.core.now() + HELP_NANOS);
+        while core.now() < until && !core.in_flight.borrow().is_empty() {
+            core.synchronise();
+            let has_request = self.arrivals.front().is_some_and(|(time, _)| *time <= core.now());
+            if core.untimed(|| self.worker.help()) {
+                core.fetch(2, 0);
+                return true;
+            } else if has_request || core.has_messages() {
+                return true;
+            }
+            core.spend(Account::Waiting, core.machine.costs.poll);
+        }
+        false
     }
 
     fn drive(&mut self) {

@@ -165,7 +165,7 @@ impl<'a> Core<'a> {
     }
 
     /// A line is already here if this core was the last to use it.
-    fn fetch(&self, lines: u64, bulk_lines: u64) {
+    pub fn fetch(&self, lines: u64, bulk_lines: u64) {
         let (costs, cores) = (self.machine.costs, self.machine.schedules.len() as u64);
         let nanos = lines * costs.handover + bulk_lines * costs.bulk_line;
         self.spend(Account::CacheLines, nanos * (cores - 1) / cores);
@@ -174,6 +174,10 @@ impl<'a> Core<'a> {
     pub fn home(&self) -> impl Fn(Box<Batch>) + Send + Sync + 'static {
         let (sender, index) = (self.machine.posted.0.clone(), self.index);
         move |batch| drop(sender.send((index, Message::Finished(batch))))
+    }
+
+    pub fn has_messages(&self) -> bool {
+        !self.machine.inboxes[self.index].borrow().is_empty()
     }
 
     pub fn next_message(&self) -> Option<Message> {
@@ -217,8 +221,7 @@ impl<'a> Core<'a> {
     /// Sleeps until a message comes, or until a request that arrives at `until` has woken it.
     pub fn sleep(&self, until: Option<u64>) {
         self.synchronise();
-        let has_messages = !self.machine.inboxes[self.index].borrow().is_empty();
-        if has_messages || until.is_some_and(|until| until <= self.now()) {
+        if self.has_messages() || until.is_some_and(|until| until <= self.now()) {
             return;
         }
         let is_asleep = &self.machine.schedules[self.index].is_asleep;

@@ -160,7 +160,7 @@ impl Keyspace<'_> {
         freed >= most_bytes
     }
 
-    /// What follows each part: telling the usage counter, and keeping resident memory near the limit.
+    /// What follows each part: reporting the memory in use, and keeping resident memory near the limit.
     pub(crate) fn report_memory(&mut self) {
         let (common, rules) = (self.held.common, &*self.held.rules);
         let limit = rules.compression_goal().limit;

@@ -16,6 +16,7 @@ use super::batch::{Batch, Resident, Share};
 use super::engine::Engine;
 use super::local_turns::{LocalTurns, Turn};
 use super::run::Runner;
+use super::shard_set::ShardSet;
 use super::turn_queue::Visit;
 use crate::exec::host::Clock;
 use fixedbitset::FixedBitSet;
@@ -40,8 +41,10 @@ pub(super) struct Driver {
     /// Queues in whose channels a turn may be due.
     to_visit: VecDeque<usize>,
     is_listed: Vec<bool>,
+    /// Those of them that were found due, and have not been offered to other threads.
+    due: ShardSet,
     /// The queues that another thread has been called to since this one was last there.
-    is_offered: FixedBitSet,
+    is_summoned: FixedBitSet,
     /// The shard that this thread looks after, if any.
     pub own_shard: Option<usize>,
     /// Scratch space.
@@ -62,8 +65,9 @@ impl Driver {
             route: VecDeque::new(),
             looks_left: 0,
             to_visit: VecDeque::new(),
+            due: ShardSet::default(),
             is_listed: vec![false; engine.shards + 1],
-            is_offered: FixedBitSet::with_capacity(engine.shards + 1),
+            is_summoned: FixedBitSet::with_capacity(engine.shards + 1),
             own_shard: None,
             stolen: Vec::new(),
         }
@@ -84,6 +88,15 @@ impl Driver {
         } else if engine.queues[shard].has_new_turns() {
             self.stay(shard);
         }
+    }
+
+    /// Takes up a turn that another thread has offered. Returns whether there was one.
+    pub fn help(&mut self, engine: &Engine) -> bool {
+        let offer = engine.offers.take(self.own_shard.unwrap_or(0));
+        if !offer.is_empty() {
+            offer.iter(engine.shards + 1).for_each(|queue| self.stay(queue));
+        }
+        !offer.is_empty()
     }
 
     pub fn has_work(&self) -> bool {
@@ -107,6 +120,9 @@ impl Driver {
 
     fn send(&mut self, engine: &Engine, turn: Turn) {
         self.list(turn.queue);
+        if engine.queues[turn.queue].is_due(turn.number) {
+            self.due = self.due.union(ShardSet::of(turn.queue));
+        }
         engine.queues[turn.queue].send(turn.number, turn.share);
     }
 
@@ -130,6 +146,11 @@ impl Driver {
         }
     }
 
+    fn list_as_due(&mut self, queue: usize) {
+        self.list(queue);
+        self.due = self.due.union(ShardSet::of(queue));
+    }
+
     /// Keeps this thread at a queue, whose cache lines it now has.
     pub fn stay(&mut self, queue: usize) {
         if !std::mem::replace(&mut self.is_listed[queue], true) {
@@ -139,7 +160,7 @@ impl Driver {
 
     fn visit<'a>(&mut self, engine: &'a Engine, queue: usize) -> Option<Taken<'a>> {
         self.is_listed[queue] = false;
-        self.is_offered.remove(queue);
+        self.is_summoned.remove(queue);
         let mut visit = engine.queues[queue].try_enter()?;
         let Some(share) = visit.take_due() else {
             if visit.leave() {
@@ -181,24 +202,25 @@ impl Driver {
     }
 
     /// Calls other threads to the queues that this one is about to neglect.
-    fn offer_other_turns(&mut self, runner: &mut Runner, busy_at: usize) {
+    fn summon_to_other_turns(&mut self, runner: &mut Runner, busy_at: usize) {
         self.share_turns(runner.engine);
         for &queue in self.to_visit.iter().filter(|queue| **queue < runner.engine.shards) {
             let thread = if Some(queue) == self.own_shard { busy_at } else { queue };
-            if queue != busy_at && !self.is_offered.put(queue) {
+            if queue != busy_at && !self.is_summoned.put(queue) {
                 runner.host.sink.summon(thread, queue);
             }
         }
     }
 
     fn run(&mut self, Taken { queue, mut visit, share }: Taken, runner: &mut Runner) {
+        runner.engine.offers.add(std::mem::take(&mut self.due).without(queue));
         let lend = match visit.resident() {
             Some(Resident::Shard(shard)) => {
                 if self.has_work()
                     && !share.is_alone
                     && runner.expected_nanos(&share, shard) > LONG_PART_NANOS
                 {
-                    self.offer_other_turns(runner, queue);
+                    self.summon_to_other_turns(runner, queue);
                 }
                 runner.run_part(&share, shard)
             }
@@ -251,7 +273,7 @@ impl Driver {
             } else if !queue.give_back(Resident::Shard(shard)) {
                 continue;
             }
-            self.list(number);
+            self.list_as_due(number);
         }
     }
 
@@ -261,7 +283,7 @@ impl Driver {
         if let Some(mut globals) = batch.globals.get_mut().take() {
             runner.commit(&mut batch, &mut globals);
             if runner.engine.queues[queue].give_back(Resident::Globals(globals)) {
-                self.list(queue);
+                self.list_as_due(queue);
             }
         } else if let Some(number) = batch.global_turn {
             return self.carry(Turn { queue, number, share: Share::new(batch) });

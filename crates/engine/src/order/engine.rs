@@ -3,6 +3,7 @@
 use super::batch::{Resident, Share};
 use super::gate::Gate;
 use super::local_turns::AllLocalTurns;
+use super::offers::Offers;
 use super::sequencer::Sequencer;
 use super::turn_queue::TurnQueue;
 use crate::exec::command::Family;
@@ -26,6 +27,7 @@ pub struct Engine {
     /// One for each shard, then that of the globals.
     pub(super) queues: Box<[TurnQueue<Resident, Share>]>,
     pub(super) local_turns: AllLocalTurns,
+    pub(super) offers: Offers,
     pub(super) gate: Gate,
     /// The client that tasks run as.
     pub(super) system: Arc<Client>,
@@ -52,6 +54,7 @@ impl Engine {
             queues,
             common,
             local_turns: AllLocalTurns::default(),
+            offers: Offers::default(),
             gate: Gate::default(),
             system: Client::new(0, Mode::default()),
         })

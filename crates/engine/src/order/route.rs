@@ -70,8 +70,8 @@ impl Batch {
         });
     }
 
-    /// Routes the ops from `first` on, whose one key is their first argument. In a loop of their own
-    /// their hashes overlap.
+    /// Routes one or more ops from `first` on, whose one key is their first argument. In a loop of
+    /// their own, their hashes overlap.
     #[inline(never)]
     pub(super) fn route_plain(&mut self, first: usize, engine: &Engine) {
         #[inline(always)]
@@ -84,9 +84,7 @@ impl Batch {
         let ops = &mut self.ops[first..];
         if engine.shards == 1 {
             let steps = &mut self.parts[0].get_mut().steps;
-            if !ops.is_empty() {
-                self.touched.insert(0);
-            }
+            self.touched.insert(0);
             let first_step = steps.len();
             return steps.extend(ops.iter_mut().enumerate().map(|(index, op)| {
                 op.step = (first_step + index) as u32;

@@ -3,7 +3,7 @@
 //! Invariant: it contains every shard that was put in. Past 64 shards, each bit stands for several.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ShardSet(u64);
+pub struct ShardSet(pub(super) u64);
 
 impl ShardSet {
     pub(super) const ALL: Self = Self(u64::MAX);
@@ -14,6 +14,10 @@ impl ShardSet {
 
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    pub(super) fn without(self, shard: usize) -> Self {
+        Self(self.0 & !Self::of(shard).0)
     }
 
     pub(super) fn is_empty(self) -> bool {

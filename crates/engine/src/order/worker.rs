@@ -155,6 +155,12 @@ impl Worker {
         self.driver.favour(&self.engine);
     }
 
+    /// For a thread that waits for its batches: takes up a turn that other threads are too busy for.
+    /// Returns whether there was one.
+    pub fn help(&mut self) -> bool {
+        self.driver.help(&self.engine)
+    }
+
     /// Another thread has called this one to a queue.
     pub fn attend(&mut self, queue: usize) {
         self.driver.stay(queue);
@@ -343,6 +349,9 @@ impl Worker {
                 is_wide: false,
             });
             at = end;
+        }
+        if at == range.start {
+            return at;
         }
         batch.route_plain(first_op, &self.engine);
         if let Some(slots) = &self.engine.slots {

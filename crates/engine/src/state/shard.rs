@@ -55,7 +55,7 @@ pub(crate) struct Shard {
     pub found_due: (usize, usize),
     /// The database at which compaction goes on.
     compacting: usize,
-    /// What the usage counter was last told.
+    /// What it last reported to [`MemoryUsage`].
     published: usage::Usage,
     /// The memory in use after the last write or part.
     pub settled_bytes: usize,

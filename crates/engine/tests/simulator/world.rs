@@ -198,6 +198,9 @@ impl World {
             1 => self.collect_pushes(rng.usize(..self.clients.len())),
             _ => {
                 self.threads[thread].favour(rng.usize(..self.engine.shards));
+                if rng.bool() {
+                    self.threads[thread].help();
+                }
                 self.drive(thread, 1);
             }
         }

@@ -53,13 +53,16 @@ pub struct EventLoop {
     /// Absent without io_uring.
     bursts: Option<Bursts>,
     timers: Timers,
-    linger: Linger,
+    for_requests: Linger,
+    for_turns: Linger,
     keeps_core_until: Instant,
     /// Connections with input to read or plan.
     ready: VecDeque<usize>,
     /// Connections whose next request is a barrier, or is held.
     barriers: VecDeque<usize>,
     held: Vec<usize>,
+    /// Connections with pushes that may wait for more to gather.
+    gathering: VecDeque<usize>,
     tasks: VecDeque<(Reach, Task)>,
     in_flight: usize,
     /// A barrier or a busy script is in the way of connections, or of tasks and barriers.
@@ -98,11 +101,13 @@ impl EventLoop {
             slots: Slots::default(),
             bursts: ring.and_then(Result::ok).map(Bursts::new),
             timers: Timers::default(),
-            linger: Linger::default(),
+            for_requests: Linger::new(linger::FOR_REQUESTS),
+            for_turns: Linger::new(linger::FOR_TURNS),
             keeps_core_until: Instant::now(),
             ready: VecDeque::new(),
             barriers: VecDeque::new(),
             held: Vec::new(),
+            gathering: VecDeque::new(),
             tasks: VecDeque::new(),
             in_flight: 0,
             intake_stalled: false,
@@ -119,6 +124,7 @@ impl EventLoop {
 
     fn turn(&mut self) {
         let has_work = self.worker.has_work()
+            || !self.gathering.is_empty()
             || !self.ready.is_empty() && self.may_plan_connections()
             || !(self.tasks_stalled || self.tasks.is_empty() && self.barriers.is_empty());
         self.wait(if has_work { Duration::ZERO } else { self.time_to_next_timer() });
@@ -127,6 +133,7 @@ impl EventLoop {
         self.fire_timers(began);
         self.plan_connections();
         self.plan_tasks();
+        self.send_gathered();
         self.handle.busy_nanos.add(began.elapsed().as_nanos() as u64);
     }
 
@@ -135,6 +142,7 @@ impl EventLoop {
         self.wait(Duration::ZERO);
         self.read_messages();
         self.plan_connections();
+        self.send_gathered();
     }
 
     fn wait(&mut self, timeout: Duration) {
@@ -142,8 +150,11 @@ impl EventLoop {
         let mut poll = |timeout| {
             self.poll.poll(&mut self.events, Some(timeout)).is_ok() && !self.events.is_empty()
         };
-        let look = || poll(Duration::ZERO) || self.handle.has_messages();
-        if timeout.is_zero() || !self.linger.finds_work(look) {
+        let helps = self.in_flight > 0;
+        let linger = if helps { &mut self.for_turns } else { &mut self.for_requests };
+        let look =
+            || poll(Duration::ZERO) || self.handle.has_messages() || helps && self.worker.help();
+        if timeout.is_zero() || !linger.finds_work(look) {
             self.handle.sleep(timeout, poll);
         }
         self.now_ms = now_ms();
@@ -202,7 +213,7 @@ impl EventLoop {
                 Message::Resume => self.resume(),
             }
         }
-        with_pushes.into_iter().for_each(|token| self.attend(token));
+        self.send_pushes(with_pushes);
     }
 
     fn resume(&mut self) {

@@ -142,8 +142,8 @@ impl Shard {
         self.published.has_plenty_to_compress
     }
 
-    /// Reports to the usage counter, if the last report is no longer good enough for `shards` shards.
-    pub fn report(&mut self, gauge: &MemoryUsage, rules: &Rules, shards: usize) {
+    /// Adds its change to the total, if the last report is no longer good enough for `shards` shards.
+    pub fn report(&mut self, total: &MemoryUsage, rules: &Rules, shards: usize) {
         let (old, new) = (
             self.published,
             Usage {
@@ -164,10 +164,10 @@ impl Shard {
             || new.has_plenty_to_compress != old.has_plenty_to_compress
         {
             let [is, was] = [new, old].map(|usage| usize::from(usage.has_plenty_to_compress));
-            gauge.compressing_shards.fetch_add(is.wrapping_sub(was), Relaxed);
-            gauge.saved_bytes.fetch_add(new.saved_bytes.wrapping_sub(old.saved_bytes), Relaxed);
-            gauge.bytes.fetch_add(new.bytes.wrapping_sub(old.bytes), Relaxed);
-            gauge.evictable.fetch_add(new.evictable.wrapping_sub(old.evictable), Relaxed);
+            total.compressing_shards.fetch_add(is.wrapping_sub(was), Relaxed);
+            total.saved_bytes.fetch_add(new.saved_bytes.wrapping_sub(old.saved_bytes), Relaxed);
+            total.bytes.fetch_add(new.bytes.wrapping_sub(old.bytes), Relaxed);
+            total.evictable.fetch_add(new.evictable.wrapping_sub(old.evictable), Relaxed);
             self.published = new;
         }
     }

@@ -10,6 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The scratch buffer keeps no more than this between uses.
 const SCRATCH_BYTES: usize = 1 << 20;
+/// From this many connections with pushes on, those with less than this wait for more.
+const MANY_LISTENERS: usize = 32;
+const GATHERED_BYTES: usize = 32 << 10;
 
 impl EventLoop {
     pub(super) fn deliver(&mut self, mut batch: Box<Batch>) {
@@ -61,6 +64,29 @@ impl EventLoop {
         }
         if !connection.is_staged {
             self.attend(token);
+        }
+    }
+
+    pub(super) fn send_pushes(&mut self, tokens: Vec<usize>) {
+        let are_many = tokens.len() + self.gathering.len() >= MANY_LISTENERS;
+        for token in tokens {
+            let client = self.slots.get_mut(token).map(|connection| connection.session.client());
+            if are_many && client.is_some_and(|client| client.push_bytes() < GATHERED_BYTES) {
+                self.gathering.push_back(token);
+            } else {
+                self.attend(token);
+            }
+        }
+    }
+
+    /// Of many listeners it writes to half, once in each turn of the loop. Other clients then wait
+    /// half as long, and under a stream of messages each write carries twice as many.
+    pub(super) fn send_gathered(&mut self) {
+        let count = self.gathering.len();
+        for _ in 0..if count < MANY_LISTENERS { count } else { count.div_ceil(2) } {
+            if let Some(token) = self.gathering.pop_front() {
+                self.attend(token);
+            }
         }
     }
 

@@ -1,26 +1,33 @@
 //! Looks for more work for a moment before the loop sleeps, while that keeps paying off.
 //!
-//! Invariant: lingering lasts about as long as a sleep and a wake-up would cost, and stops being
-//! tried, but for rare probes, unless work mostly comes in that time.
+//! Invariant: lingering is brief, and stops being tried, but for rare probes, unless work mostly
+//! comes in that time.
 //!
 //! A client on the same host pays for each wake-up too, inside its own write.
 
 use std::time::{Duration, Instant};
 
-const LONGEST: Duration = Duration::from_micros(15);
+/// About what a sleep and a wake-up cost.
+pub const FOR_REQUESTS: Duration = Duration::from_micros(15);
+/// While its batches are with other threads. If it slept, a few of those would do the work of all.
+pub const FOR_TURNS: Duration = Duration::from_micros(100);
 /// The credit is at most this. Work that comes in time adds one, and a vain wait takes two.
 const MAX_CREDIT: u8 = 16;
 const VAIN_COST: u8 = 2;
 /// Without credit, one wait in this many is a probe.
 const PROBE_EVERY: u8 = 32;
 
-#[derive(Default)]
 pub struct Linger {
+    longest: Duration,
     credit: u8,
     waits: u8,
 }
 
 impl Linger {
+    pub fn new(longest: Duration) -> Self {
+        Self { longest, credit: 0, waits: 0 }
+    }
+
     /// Calls `look` until it finds work or the time is up, and returns whether it did.
     pub fn finds_work(&mut self, mut look: impl FnMut() -> bool) -> bool {
         self.waits = self.waits.wrapping_add(1);
@@ -31,7 +38,7 @@ impl Linger {
         if look() {
             return true;
         }
-        let until = Instant::now() + LONGEST;
+        let until = Instant::now() + self.longest;
         while !look() {
             if Instant::now() >= until {
                 self.credit = self.credit.saturating_sub(VAIN_COST);
@@ -45,7 +52,7 @@ impl Linger {
 
 #[test]
 fn a_loop_lingers_only_while_work_mostly_comes() {
-    let mut linger = Linger::default();
+    let mut linger = Linger::new(FOR_REQUESTS);
     // How many of 320 waits linger, if `work_comes` says in which ones that would pay.
     let mut lingering = |work_comes: fn(usize) -> bool| {
         let lingers = |wait: &usize| {
