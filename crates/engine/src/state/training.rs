@@ -23,9 +23,9 @@ const WINDOW_BYTES: usize = 256 << 10;
 const MIN_PATIENCE: usize = 4;
 const MAX_PATIENCE: usize = 256;
 const MAX_WINDOWS: usize = 1024;
-/// Ratios are of compressed to plain bytes. Values with a higher one than this stay plain.
+/// Ratios are of compressed to plain bytes. A higher one than this is worth it only in urgency.
 /// Random bytes in base 64 are among them: a quarter more of those would cost half the speed.
-pub const POOR_RATIO: f32 = 0.72;
+const POOR_RATIO: f32 = 0.72;
 /// Two ratios differ if one is this many times the other.
 const MARGIN: f32 = 1.1;
 
@@ -100,6 +100,11 @@ pub struct Current {
 }
 
 impl Current {
+    /// Whether a value with this ratio hardly compresses, and nor does the data as a whole.
+    pub fn is_poor(&self, ratio: f32) -> bool {
+        ratio > POOR_RATIO && self.expected.is_some_and(|expected| expected > POOR_RATIO)
+    }
+
     /// Whether a value with this ratio is likely to do better if it is compressed again.
     pub fn improves_on(&self, ratio: f32) -> bool {
         self.expected.is_some_and(|expected| ratio > expected * MARGIN * MARGIN)

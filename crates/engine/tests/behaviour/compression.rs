@@ -231,6 +231,7 @@ fn without_a_limit_values_are_compressed_only_if_asked_for() {
         store(&mut cli, 0..4000, documents);
         (0..5).for_each(|_| cli.upkeep());
         let expected = if compression == Compression::Always { 3900..4001 } else { 0..1 };
-        assert!(expected.contains(&total(&mut cli, |shard| shard.compressed)));
+        let compressed = total(&mut cli, |shard| shard.compressed);
+        assert!(expected.contains(&compressed), "{compressed}");
     }
 }

@@ -1,5 +1,6 @@
 //! Traffic that is dense in what spans shards: moves, transactions, scripts and waits, on a few keys.
 
+use crate::world::World;
 use fastrand::Rng;
 use shardwell_engine::{Dataset, Mode, Rules, Standalone};
 use shardwell_resp::Reply;
@@ -35,6 +36,14 @@ const SHARED_TEMPLATES: &[&str] = &[
     "SCAN 0 COUNT 3",
     "RANDOMKEY",
 ];
+
+/// A script that is not cached yet has another place in its batch's rounds. That is as right, but
+/// would make the order depend on the delays.
+pub fn load_scripts(world: &mut World) {
+    for script in TEMPLATES.iter().filter_map(|template| template.split('\'').nth(1)) {
+        assert!(world.call(0, 0, &[&format!("SCRIPT LOAD '{script}'")]).starts_with("$40"));
+    }
+}
 
 /// With `owner`, no other client uses its keys.
 pub fn requests(rng: &mut Rng, count: usize, owner: Option<usize>) -> VecDeque<Vec<u8>> {

@@ -99,6 +99,7 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
     let compression = if seed % 5 < 2 { Compression::Forced } else { Compression::Never };
     let compressing = Rules { compression, ..rules(seed, scenario) };
     let mut world = World::new(shards, THREADS, CLIENTS, compressing, seed);
+    lends::load_scripts(&mut world);
     let (mut history, mut now_ms) = (Vec::new(), 1_700_000_000_000);
     for round in 0.. {
         if world.is_quiet() && requests.iter().all(VecDeque::is_empty) {
@@ -160,6 +161,7 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
         history.chunks_exact_mut(2).for_each(|pair| pair.swap(0, 1));
     }
     let mut reference = World::new(1, 1, CLIENTS, rules(seed, scenario), seed);
+    lends::load_scripts(&mut reference);
     if scenario.owns_keys {
         // No order among the clients can show, so each may as well run alone.
         history.clear();

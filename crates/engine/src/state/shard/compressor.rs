@@ -9,7 +9,7 @@ use super::{Databases, access};
 use crate::data::compressed::{Compressed, Compressible};
 use crate::data::store::{Entry, Place, Table};
 use crate::state::rules::{Need, Policy};
-use crate::state::training::{Current, POOR_RATIO, Phase, Ratio, Samples, Trainer, Training};
+use crate::state::training::{Current, Phase, Ratio, Samples, Trainer, Training};
 use std::sync::Arc;
 
 /// A round is run for this much growth at least, and at most.
@@ -250,11 +250,12 @@ impl<'a> Round<'a> {
         if old.is_none() {
             self.ratio.add(plain_len, block_len);
         }
+        let is_poor = self.current.is_poor(block_len as f32 / plain_len as f32);
 
         let most_bytes = match old {
             _ if need == Need::Forced => usize::MAX,
             Some(_) if !is_retiring => old_bytes - 1,
-            _ if block_len as f32 > plain_len as f32 * POOR_RATIO => 0,
+            _ if need == Need::Room && is_poor => 0,
             _ => plain_bytes - plain_bytes / MIN_GAIN,
         };
         let dictionary = encoder.map(|encoder| &encoder.dictionary);
