@@ -119,9 +119,10 @@ impl Driver {
     }
 
     fn send(&mut self, engine: &Engine, turn: Turn) {
-        self.list(turn.queue);
         if engine.queues[turn.queue].is_due(turn.number) {
-            self.due = self.due.union(ShardSet::of(turn.queue));
+            self.list_as_due(turn.queue);
+        } else {
+            self.list(turn.queue);
         }
         engine.queues[turn.queue].send(turn.number, turn.share);
     }
@@ -149,6 +150,8 @@ impl Driver {
     fn list_as_due(&mut self, queue: usize) {
         self.list(queue);
         self.due = self.due.union(ShardSet::of(queue));
+        // A thread that was called there earlier may have come in vain, and gone to sleep.
+        self.is_summoned.remove(queue);
     }
 
     /// Keeps this thread at a queue, whose cache lines it now has.
