@@ -79,7 +79,7 @@ impl Keyspace<'_> {
         let tables = || self.held.shards.iter().map(|shard| &shard.dbs[self.mode.db()]);
         let (last, mut keys) = (tables().map(|table| table.segment_end(first)).min()?, Vec::new());
         for table in tables() {
-            let entries = table.places_in_segment(first, false).map(|place| table.entry(place));
+            let entries = table.rest_of_segment(first);
             let matches = entries.filter(|entry| wanted(entry.key())).map(|it| table.key_of(it));
             keys.extend(matches.filter(|key| (first..=last).contains(&key.hash)));
         }

@@ -9,6 +9,7 @@
 
 use super::expires::Expires;
 use super::pool::{Array, Pool};
+use super::prefetch::prefetch;
 use std::ptr::NonNull;
 
 /// A segment that would need more slots than this is split.
@@ -69,6 +70,13 @@ impl Slot {
     #[inline]
     pub fn address(self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut((self.0 & Self::ADDRESS) as usize)
+    }
+
+    /// Starts loading the entry's header and a key of the usual length, which may span two lines.
+    #[inline]
+    pub fn prefetch_key(self) {
+        prefetch(self.address());
+        prefetch(self.address().wrapping_add(31));
     }
 }
 

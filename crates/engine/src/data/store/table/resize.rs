@@ -6,7 +6,6 @@
 use super::Table;
 use crate::data::store::expires::{Expires, GROUPS};
 use crate::data::store::pool::Pool;
-use crate::data::store::prefetch::prefetch;
 use crate::data::store::segment::{MAX_SLOTS, Segment, Slot};
 
 /// Segments are this deep from about 100,000 keys on. For fewer, a pool's pages would be half empty.
@@ -44,7 +43,7 @@ impl Table {
         let segment = &self.segments[number];
         let (first_hash, depth) = (segment.first_hash, segment.depth + 1);
         let mut halves: [(Vec<Slot>, Expires); 2] = Default::default();
-        segment.occupied_from(0).for_each(|(_, slot)| prefetch(slot.address()));
+        segment.occupied_from(0).for_each(|(_, slot)| slot.prefetch_key());
         for (_, slot) in segment.occupied_from(0) {
             let entry = self.entry_in(slot);
             let tag = (self.hasher.key(entry.key()).hash << depth >> 48) as u16;

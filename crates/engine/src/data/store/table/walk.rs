@@ -59,12 +59,21 @@ impl Table {
         let segment = &self.segments[number];
         let wanted = move |(_, slot): &(usize, Slot)| !timed_only || slot.is_timed();
         let slots = segment.occupied_from(segment.tag_of(first)).filter(wanted);
-        let mut ahead = slots.clone().map(|(_, slot)| prefetch(slot.address()));
+        let mut ahead = slots.clone().map(|(_, slot)| slot.prefetch_key());
         ahead.nth(LOOK_AHEAD);
         slots.map(move |(index, _)| {
             ahead.next();
             Place { segment: number as u32, index: index as u32 }
         })
+    }
+
+    /// The entries from `first` to the end of its segment, for a caller that will read all their keys.
+    /// Their cache misses overlap more if they are started in a loop of their own.
+    pub fn rest_of_segment(&self, first: u64) -> impl Iterator<Item = Entry<'_>> {
+        let (_, segment) = self.segment(first);
+        let slots = segment.occupied_from(segment.tag_of(first));
+        slots.clone().for_each(|(_, slot)| slot.prefetch_key());
+        slots.map(|(_, slot)| self.entry_in(slot))
     }
 
     /// The keys whose hashes lie between `first` and `last`, both included.
