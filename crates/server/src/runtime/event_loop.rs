@@ -56,6 +56,8 @@ pub struct EventLoop {
     for_requests: Linger,
     for_turns: Linger,
     keeps_core_until: Instant,
+    /// Whether this turn has run a long part or a slice, which more are likely to follow.
+    is_amid_long_work: bool,
     /// Connections with input to read or plan.
     ready: VecDeque<usize>,
     /// Connections whose next request is a barrier, or is held.
@@ -104,6 +106,7 @@ impl EventLoop {
             for_requests: Linger::new(linger::FOR_REQUESTS),
             for_turns: Linger::new(linger::FOR_TURNS),
             keeps_core_until: Instant::now(),
+            is_amid_long_work: false,
             ready: VecDeque::new(),
             barriers: VecDeque::new(),
             held: Vec::new(),
@@ -135,6 +138,9 @@ impl EventLoop {
         self.plan_tasks();
         self.send_gathered();
         self.handle.busy_nanos.add(began.elapsed().as_nanos() as u64);
+        if self.is_amid_long_work {
+            self.give_way();
+        }
     }
 
     /// Answers clients from within a script that has this thread. No batch is stamped meanwhile.
@@ -150,7 +156,7 @@ impl EventLoop {
         let mut poll = |timeout| {
             self.poll.poll(&mut self.events, Some(timeout)).is_ok() && !self.events.is_empty()
         };
-        let helps = self.in_flight > 0;
+        let helps = std::mem::take(&mut self.is_amid_long_work) || self.in_flight > 0;
         let linger = if helps { &mut self.for_turns } else { &mut self.for_requests };
         let look =
             || poll(Duration::ZERO) || self.handle.has_messages() || helps && self.worker.help();
@@ -207,7 +213,10 @@ impl EventLoop {
                 Message::Shed { to, share } => self.shed(to, share),
                 Message::Task(reach, task) => self.tasks.push_back((reach, task)),
                 Message::Upkept { again_after } => self.upkept(again_after),
-                Message::Summons(queue) if self.spare.is_some() => self.worker.attend(queue),
+                Message::Summons(queue) if self.spare.is_some() => {
+                    self.is_amid_long_work = true;
+                    self.worker.attend(queue);
+                }
                 // This thread is inside a script, and the one that called it will get there itself.
                 Message::Summons(_) => {}
                 Message::Resume => self.resume(),

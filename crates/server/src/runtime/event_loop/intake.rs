@@ -36,7 +36,7 @@ impl EventLoop {
                 }
             }
             self.submit(batch);
-            if left > 0 {
+            if left > 0 && self.runtime.loops.len() > 1 && !self.handle.is_alone.load(Relaxed) {
                 self.give_way();
             }
         }
@@ -44,10 +44,8 @@ impl EventLoop {
 
     /// Lets another thread have the core between two batches. If the kernel took the core away in
     /// the middle of a part, every loop would wait for that shard for a whole time slice.
-    fn give_way(&mut self) {
-        let has_company = self.runtime.loops.len() > 1 && !self.handle.is_alone.load(Relaxed);
-        if has_company
-            && !self.worker.has_work()
+    pub(super) fn give_way(&mut self) {
+        if !self.worker.has_work()
             && let began = Instant::now()
             && began >= self.keeps_core_until
         {
@@ -149,7 +147,8 @@ impl EventLoop {
                     connection.peer().is_held.store(true, Relaxed);
                     self.held.push(token);
                 }
-                Stop::Drained | Stop::Yielded | Stop::Unfinished => {}
+                Stop::Unfinished => self.is_amid_long_work = true,
+                Stop::Drained | Stop::Yielded => {}
             }
         } else if connection.input.is_readable() {
             // A client may write all its requests before it reads any reply, or hang up while blocked.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 /// About what a sleep and a wake-up cost.
 pub const FOR_REQUESTS: Duration = Duration::from_micros(15);
-/// While its batches are with other threads. If it slept, a few of those would do the work of all.
+/// While other threads have its batches, or need its help. If it slept, a few would do the work of all.
 pub const FOR_TURNS: Duration = Duration::from_micros(100);
 /// The credit is at most this. Work that comes in time adds one, and a vain wait takes two.
 const MAX_CREDIT: u8 = 16;

@@ -129,6 +129,7 @@ impl EventLoop {
     }
 
     pub(super) fn upkept(&mut self, again_after: Duration) {
+        self.is_amid_long_work |= again_after.is_zero();
         self.timers.upkeep_at = Some(Instant::now() + again_after);
     }
 }
