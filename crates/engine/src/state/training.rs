@@ -23,7 +23,7 @@ const WINDOW_BYTES: usize = 256 << 10;
 const MIN_PATIENCE: usize = 4;
 const MAX_PATIENCE: usize = 256;
 const MAX_WINDOWS: usize = 1024;
-/// Ratios are of compressed to plain bytes. A higher one than this is worth it only in urgency.
+/// Ratios are of compressed to plain bytes. Data with a higher one than this stays plain.
 /// Random bytes in base 64 are among them: a quarter more of those would cost half the speed.
 const POOR_RATIO: f32 = 0.72;
 /// Two ratios differ if one is this many times the other.

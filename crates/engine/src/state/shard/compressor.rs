@@ -255,7 +255,7 @@ impl<'a> Round<'a> {
         let most_bytes = match old {
             _ if need == Need::Forced => usize::MAX,
             Some(_) if !is_retiring => old_bytes - 1,
-            _ if need == Need::Room && is_poor => 0,
+            _ if is_poor => 0,
             _ => plain_bytes - plain_bytes / MIN_GAIN,
         };
         let dictionary = encoder.map(|encoder| &encoder.dictionary);
