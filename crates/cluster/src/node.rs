@@ -79,6 +79,8 @@ pub struct Node {
     has_news: bool,
     /// Slots that their owner has stopped claiming. Any other claim takes them, whatever its epoch.
     disowned: SlotSet,
+    /// Slots that this primary has imported, by a source that has not yet been heard to let them go.
+    imported: BTreeMap<NodeId, SlotSet>,
     /// Slots that this primary has lost, whose keys are still to be deleted.
     lost: SlotSet,
     /// Nodes that gossip must not bring back, and until when.
@@ -108,6 +110,7 @@ impl Node {
             ticks: 0,
             has_news: false,
             disowned: SlotSet::default(),
+            imported: BTreeMap::new(),
             lost: SlotSet::default(),
             banned: BTreeMap::new(),
             up: false,

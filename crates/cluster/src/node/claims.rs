@@ -79,6 +79,7 @@ impl Node {
             self.note_epoch_taken(epoch);
             self.changed();
         }
+        self.defend_imports(id, epoch, slots);
         if wanted.is_empty() {
             return;
         }
@@ -101,6 +102,24 @@ impl Node {
             log::info!("Cluster: node {id} has taken over slots{taken}");
             self.lost = &self.lost | &taken;
             self.changed_myself();
+        }
+    }
+
+    /// A source's claim may be older than an import, though its epoch is news here. To accept it
+    /// would delete the only copy of the slot's keys, so this node takes a higher epoch instead.
+    fn defend_imports(&mut self, source: NodeId, epoch: u64, claimed: &SlotSet) {
+        let Some(imported) = self.imported.remove(&source) else { return };
+        let myself = self.view.myself();
+        let leaving: SlotSet = self.view.migrating.keys().copied().collect();
+        let disputed = &(&(&imported & claimed) & &myself.slots) - &leaving;
+        if disputed.is_empty() {
+            return;
+        }
+        if epoch < myself.config_epoch {
+            self.imported.insert(source, disputed);
+        } else {
+            self.bump_epoch();
+            self.announce();
         }
     }
 

@@ -171,9 +171,11 @@ impl Node {
     }
 
     fn give_slot(&mut self, slot: Slot, owner: NodeId, was_mine: bool) {
-        let imported = owner == self.view.my_id && self.view.importing.contains_key(&slot);
+        let source = self.view.importing.get(&slot).copied().filter(|_| owner == self.view.my_id);
         self.assign(&SlotSet::from_iter([slot]), Some(owner));
-        if imported {
+        if let Some(source) = source {
+            let imported = self.imported.entry(source).or_default();
+            *imported = &*imported | &SlotSet::from_iter([slot]);
             self.bump_epoch();
             self.announce();
         } else if was_mine

@@ -142,6 +142,32 @@ fn a_moved_slot_becomes_known_and_its_source_drops_the_keys() -> Outcome {
 }
 
 #[test]
+fn slots_that_move_both_ways_faster_than_the_bus_stay_where_they_were_put() -> Outcome {
+    for seed in 0..10 {
+        let mut world = World::formed(seed, 3, 3, TIMEOUT)?;
+        for (slot, from, to) in [(16000, 2, 0), (5, 0, 2)] {
+            let (source, target) = (world.id(from), world.id(to));
+            let owner = || SlotChange::Owner { id: target.as_bytes(), has_keys: false };
+            for (index, change) in [
+                (to, SlotChange::Importing(source.as_bytes())),
+                (from, SlotChange::Migrating(target.as_bytes())),
+                (to, owner()),
+                (from, owner()),
+            ] {
+                world.command(index, |node| node.set_slot(slot, change).unwrap())?;
+            }
+        }
+        world.settle()?;
+        let owns = |index: usize, slot| world.node(index).view().myself().slots.contains(slot);
+        assert!(owns(0, 16000) && owns(2, 5), "seed {seed}");
+        assert!((0..3).all(
+            |index| world.command(index, Node::take_lost_slots) == Ok(Some(SlotSet::default()))
+        ));
+    }
+    Ok(())
+}
+
+#[test]
 fn one_spare_replica_moves_to_an_orphaned_primary() -> Outcome {
     let mut world = World::formed(1, 3, 7, TIMEOUT)?;
     world.crash(4);
