@@ -65,7 +65,7 @@ impl CommandTable {
         let mut table = Self::of(&[]);
         let kept =
             self.all.into_iter().filter(|command| !command.is_subcommand && command.name != name);
-        kept.for_each(|command| table.add(*command));
+        kept.for_each(|command| table.add(*command, command.subcommands));
         table
     }
 
@@ -78,24 +78,24 @@ impl CommandTable {
         for family in families {
             for command in family.commands.iter().copied().flatten() {
                 let subcommands = command.subcommands.iter().map(entry).collect::<Vec<_>>();
-                let mut command = entry(command).subcommands(subcommands.leak());
+                let mut command = entry(command);
                 command.group = family.group;
-                self.add(command);
+                self.add(command, &subcommands);
             }
         }
         self
     }
 
-    fn add(&mut self, mut command: Command) {
+    fn add(&mut self, mut command: Command, subcommands: &[Command]) {
         assert!(self.find(command.name.as_bytes()).is_none(), "{} is defined twice", command.name);
-        if !command.subcommands.is_empty() {
+        if !subcommands.is_empty() {
             let help = Command::with_handler(format!("{}|help", command.name).leak(), 2, None)
                 .flags(&[Flag::Loading, Flag::Stale])
                 .scope(Scope::Connection)
                 .doc(command.since, "", "Lists the subcommands.");
-            let lacks_help = command.subcommand(b"help").is_none();
+            let lacks_help = !subcommands.iter().any(|sub| sub.name.ends_with("|help"));
             let numbered =
-                command.subcommands.iter().chain(lacks_help.then_some(&help)).zip(self.all.len()..);
+                subcommands.iter().chain(lacks_help.then_some(&help)).zip(self.all.len()..);
             let subcommands = numbered.map(|(sub, id)| {
                 let mut sub = *sub;
                 (sub.id, sub.is_subcommand, sub.group) = (id, true, command.group);
