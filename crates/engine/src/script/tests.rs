@@ -7,7 +7,9 @@ use super::interpreter::{self, Connection, Inputs, Interpreter};
 use super::vm::{Host, NONE, Outcome, Request, Stack};
 use crate::data::args::OwnedArgs;
 use crate::data::key::KeyHasher;
+use crate::exec::table::CommandTable;
 use shardwell_resp::Reply;
+use std::sync::LazyLock;
 
 const LIMIT_BYTES: usize = 4 << 20;
 
@@ -121,7 +123,9 @@ fn a_traversal_cannot_lose_its_place() {
 
 #[test]
 fn a_confined_script_is_held_to_its_keys_whatever_the_analysis_said() {
-    let (commands, hasher) = (crate::command_table(), KeyHasher::new(1));
+    // A table is never freed, so Valgrind must still find it at exit.
+    static COMMANDS: LazyLock<CommandTable> = LazyLock::new(crate::command_table);
+    let hasher = KeyHasher::new(1);
     for key_count in [2, 40] {
         let given = (0..=key_count).map(|number| format!("k{number}"));
         let call = OwnedArgs::from_iter(["eval".into()].into_iter().chain(given));
@@ -129,7 +133,7 @@ fn a_confined_script_is_held_to_its_keys_whatever_the_analysis_said() {
         let allows = |line: &str| {
             let args = OwnedArgs::from_iter(line.split(' '));
             let args = args.args(&hasher);
-            DeclaredKeys::of(&inputs).check(commands.lookup(&args).unwrap(), &args).is_ok()
+            DeclaredKeys::of(&inputs).check(COMMANDS.lookup(&args).unwrap(), &args).is_ok()
         };
         assert!(allows("MSET k0 x k1 y") && allows("PING"));
         assert!(!allows(&format!("MGET k0 k{key_count}")) && !allows("KEYS k0"));
