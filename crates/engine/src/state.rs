@@ -12,4 +12,5 @@ pub mod side_effects;
 pub mod slot_map;
 pub mod stamp;
 pub mod stats;
+pub mod step_cost;
 pub mod training;

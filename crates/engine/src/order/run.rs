@@ -27,8 +27,8 @@ impl Runner<'_> {
             return SLICE_NANOS;
         }
         let part = batch.parts[shard.number].lock();
-        (part.steps_before(batch.next_lend_op(shard.number, &part)) - part.done) as u64
-            * shard.nanos_per_step
+        let end = part.steps_before(batch.next_lend_op(shard.number, &part));
+        shard.step_cost.expected_nanos(end - part.done)
     }
 
     /// Runs a shard's steps up to the next lend that takes it, and returns that lend.
@@ -132,10 +132,7 @@ impl Runner<'_> {
         for (index, shard) in (0..).zip(shards) {
             shard.busy_nanos += nanos / count;
             shard.commands += (steps.len() as u64 + index) / count;
-            if let Some(each) = nanos.checked_div(steps.len() as u64) {
-                // It falls at once and rises slowly, so that one stall calls no thread.
-                shard.nanos_per_step = each.min(shard.nanos_per_step * 2 + 100);
-            }
+            shard.step_cost.record(steps.len(), nanos);
         }
     }
 

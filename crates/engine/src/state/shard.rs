@@ -15,6 +15,7 @@ mod watchers;
 pub use databases::Databases;
 pub use usage::MemoryUsage;
 
+use super::step_cost::StepCost;
 use crate::data::key::{KeyHasher, KeyMap};
 use crate::data::store::Table;
 use crate::state::client::Waiters;
@@ -64,8 +65,7 @@ pub(crate) struct Shard {
     pub busy_nanos: u64,
     /// `commands` at the start of the last two slices of upkeep.
     pub commands_at_upkeep: [u64; 2],
-    /// What a command has lately taken here.
-    pub nanos_per_step: u64,
+    pub step_cost: StepCost,
 }
 
 impl Shard {
@@ -94,7 +94,7 @@ impl Shard {
             commands: 0,
             busy_nanos: 0,
             commands_at_upkeep: [0; 2],
-            nanos_per_step: 0,
+            step_cost: StepCost::default(),
         }
     }
 
