@@ -10,8 +10,10 @@ use crate::data::store::expires::{Expires, GROUPS};
 use crate::data::store::prefetch::prefetch;
 use crate::data::store::segment::Slot;
 
-/// How many slots ahead of a walk entries are prefetched.
+/// How many entries are prefetched as a walk starts.
 const LOOK_AHEAD: usize = 16;
+/// The later ones go in bursts: one by one, each would wait alone for its address translation.
+const PREFETCHED_TOGETHER: usize = 32;
 
 impl Table {
     pub fn key_of<'a>(&self, entry: Entry<'a>) -> Key<'a> {
@@ -61,8 +63,10 @@ impl Table {
         let slots = segment.occupied_from(segment.tag_of(first)).filter(wanted);
         let mut ahead = slots.clone().map(|(_, slot)| slot.prefetch_key());
         ahead.nth(LOOK_AHEAD);
-        slots.map(move |(index, _)| {
-            ahead.next();
+        slots.enumerate().map(move |(passed, (index, _))| {
+            if passed % PREFETCHED_TOGETHER == LOOK_AHEAD * 3 / 4 {
+                ahead.by_ref().take(PREFETCHED_TOGETHER).for_each(drop);
+            }
             Place { segment: number as u32, index: index as u32 }
         })
     }
