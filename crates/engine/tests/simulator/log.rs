@@ -5,12 +5,16 @@
 use shardwell_engine::{Call, Commit, Measured, Sink, Training};
 
 #[derive(Default)]
-pub struct Log(pub Vec<u8>);
+pub struct Log {
+    pub commands: Vec<u8>,
+    /// How often a thread has called another to a queue.
+    pub summonses: usize,
+}
 
 impl Sink for Log {
     fn commit(&mut self, commit: &Commit) -> u64 {
         for part in commit.parts.iter().rev() {
-            self.0.commit(&Commit { parts: vec![*part], upstream: Vec::new() });
+            self.commands.commit(&Commit { parts: vec![*part], upstream: Vec::new() });
         }
         0
     }
@@ -29,7 +33,9 @@ impl Sink for Log {
 
     fn serve_while_busy(&mut self) {}
 
-    fn summon(&mut self, _: usize, _: usize) {}
+    fn summon(&mut self, _: usize, _: usize) {
+        self.summonses += 1;
+    }
 
     fn resume_planning(&mut self) {}
 }

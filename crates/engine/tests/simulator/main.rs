@@ -192,7 +192,9 @@ fn simulate(seed: u64, scenario: Scenario) -> Result<(), String> {
             ));
         }
     }
-    if scenario.lends && lends::replayed(&world.log.0) != lends::replayed(&reference.log.0) {
+    if scenario.lends
+        && lends::replayed(&world.log.commands) != lends::replayed(&reference.log.commands)
+    {
         return Err(format!("the log of {shards} shards gives other data"));
     }
     Ok(())

@@ -97,3 +97,45 @@ fn the_lends_of_a_batch_follow_the_other_connections_first_commands() {
         assert_eq!(world.take_output(0), "+OK $1 1");
     }
 }
+
+#[test]
+fn a_second_thread_is_called_to_long_parts_only_and_also_after_a_cheap_lend() {
+    let mut world = World::new(2, 1, 1, Rules::default(), 1);
+    let gets: Vec<_> = (100..141).map(|key| format!("GET {key}")).collect();
+    let gets: Vec<_> = gets.iter().map(String::as_str).collect();
+    let summonses = |world: &mut World, tick_nanos, lines: &[&str]| {
+        (world.clock.tick_nanos, world.log.summonses) = (tick_nanos, 0);
+        world.call(0, 0, lines);
+        world.log.summonses
+    };
+    assert!((0..20).all(|_| summonses(&mut world, 1000, &gets) == 0));
+
+    (0..20).for_each(|_| _ = summonses(&mut world, 1_000_000, &gets));
+    summonses(&mut world, 0, &["SUNIONSTORE a b c d e f g h"]);
+    assert_eq!(held(&world), [1, 0]);
+    assert_eq!(summonses(&mut world, 1_000_000, &gets), 1);
+}
+
+#[test]
+fn a_deep_pipeline_of_long_values_sees_its_own_writes() {
+    for (shards, bytes) in [(1, 300), (1, 1024), (3, 700), (3, 5000)] {
+        let mut world = World::new(shards, 1, 1, Rules::default(), 1);
+        let (mut rng, mut stored) = (fastrand::Rng::with_seed(bytes as u64), vec![None; 40]);
+        for _ in 0..4 {
+            let mut request = |_| match (rng.u8(..8), rng.usize(..stored.len())) {
+                (0, key) => {
+                    (format!("DEL {key}"), format!(":{}", u8::from(stored[key].take().is_some())))
+                }
+                (1..3, key) => {
+                    let value = rng.alphabetic().to_string().repeat(bytes);
+                    stored[key] = Some(format!("${bytes} {value}"));
+                    (format!("SET {key} {value}"), "+OK".into())
+                }
+                (_, key) => (format!("GET {key}"), stored[key].clone().unwrap_or("$-1".into())),
+            };
+            let (lines, replies): (Vec<_>, Vec<_>) = (0..300).map(&mut request).unzip();
+            let lines: Vec<_> = lines.iter().map(String::as_str).collect();
+            assert_eq!(world.call(0, 0, &lines), replies.join(" "));
+        }
+    }
+}

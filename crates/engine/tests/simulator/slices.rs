@@ -38,7 +38,7 @@ fn every_key_goes_once_although_tables_grow_and_shrink_between_the_slices() {
         };
         assert!(slices > 5, "{slices} slices");
         assert_eq!(reply, format!(":{KEYS} :{}", 100 + added));
-        let log = String::from_utf8_lossy(&world.log.0);
+        let log = String::from_utf8_lossy(&world.log.commands);
         let deletions =
             log.split("*2\r\n$3\r\nDEL\r\n").filter(|rest| rest[4..].starts_with("old:"));
         assert_eq!(deletions.count(), KEYS);
