@@ -2,7 +2,7 @@
 
 use super::batch::{Batch, Keep, Op, Step};
 use crate::data::key::{Key, shard_of};
-use crate::data::store::{BURST_KEYS, Hint, search_ahead};
+use crate::data::store::{BURST_KEYS, Hint, Table, search_ahead};
 use crate::exec::command::Flag;
 use crate::exec::executor::Executor;
 use crate::keyspace::Keyspace;
@@ -28,15 +28,23 @@ pub(super) fn run_ops<'a>(
     let mut hints = [Hint::NONE; BURST_KEYS + NEAR];
     let mut meter = Meter::new(batch, reply);
     let (mut at, mut burst) = (0, 0..0);
+    // Long entries are loaded a stride at a time, while the stride before them runs.
+    let (mut stride, mut unloaded) = (None, 0);
     while let Some(step) = steps.get(at) {
         if at == burst.end {
             burst = at..steps.len().min(at + BURST_KEYS);
-            search(db, &steps[burst.clone()], &mut hints);
+            stride = search(db, &steps[burst.clone()], &mut hints);
+        }
+        let mut until = burst.end;
+        if let Some(stride) = stride {
+            let ahead = unloaded.max(at)..burst.end.min(at + 2 * stride);
+            prefetch_rests(db, &steps[ahead.clone()], &hints[ahead.start - burst.start..]);
+            (unloaded, until) = (ahead.end, burst.end.min(at + stride));
         }
         let (op, hints) = (&ops[step.op as usize], &hints[at - burst.start..]);
         if op.command.is_some_and(|command| command.has(Flag::Fetches))
             && let count @ 1.. =
-                run_fetches(db, batch, &steps[at..burst.end], hints, reply, &mut ends[at..])
+                run_fetches(db, batch, &steps[at..until], hints, reply, &mut ends[at..])
         {
             at += count;
             meter.check(batch, &steps[..at], ends, reply);
@@ -99,20 +107,29 @@ fn run_fetches(
     db.execute_fetches(command, mode, calls, reply)
 }
 
-/// Finds hints for a burst of steps. A step without a key has a hash and a database all the same.
+/// A step without a key has a hash and a database all the same.
+#[inline(always)]
+fn table_of<'a>(db: &'a Keyspace, step: &Step) -> &'a Table {
+    &db.shards()[db.index_of(step.hash)].dbs[usize::from(step.db)]
+}
+
+/// Finds hints for a burst of steps. Returns the [`Table::long_stride`] of its first.
 #[inline(never)]
-fn search(db: &Keyspace, steps: &[Step], hints: &mut [Hint]) {
-    let steps = steps.iter().map(|step| (usize::from(step.db), step.hash));
-    let in_table = |(number, hash)| (&db.shards()[db.index_of(hash)].dbs[number], hash);
+fn search(db: &Keyspace, steps: &[Step], hints: &mut [Hint]) -> Option<usize> {
     match db.shards() {
-        [] => return,
-        [shard] => search_ahead(steps.clone().map(|(db, hash)| (&shard.dbs[db], hash)), hints),
-        _ => search_ahead(steps.clone().map(in_table), hints),
+        [] => return None,
+        [shard] => {
+            let tables = steps.iter().map(|step| (&shard.dbs[usize::from(step.db)], step.hash));
+            search_ahead(tables, hints);
+        }
+        _ => search_ahead(steps.iter().map(|step| (table_of(db, step), step.hash)), hints),
     }
-    let mut tables = steps.map(in_table).map(|(table, _)| table).peekable();
-    if tables.peek().is_some_and(|first| first.has_long_entries()) {
-        tables.zip(&*hints).for_each(|(table, hint)| table.prefetch_rest(hint));
-    }
+    table_of(db, steps.first()?).long_stride()
+}
+
+#[inline(never)]
+fn prefetch_rests(db: &Keyspace, steps: &[Step], hints: &[Hint]) {
+    steps.iter().zip(hints).for_each(|(step, hint)| table_of(db, step).prefetch_rest(hint));
 }
 
 /// Holds each client's replies to its output limit while they are being made.

@@ -19,7 +19,7 @@ pub const BURST_KEYS: usize = 64;
 const ENTRY_LINES: [usize; 3] = [0, 64, 119];
 
 const LONG_ENTRY_BYTES: usize = 256;
-/// The processor follows a longer copy by itself.
+/// The processor follows a longer copy by itself. Asked for much more at once, it drops the excess.
 const MOST_PREFETCHED_BYTES: usize = 2 << 10;
 
 /// Where a key probably lies.
@@ -104,10 +104,12 @@ impl Table {
         is_true.then(|| self.entry_in(slot))
     }
 
-    /// Whether [`Table::prefetch_rest`] is worth its wait for each entry's header.
+    /// For how many entries at a time to call [`Table::prefetch_rest`], if they are long enough for it.
     #[inline]
-    pub fn has_long_entries(&self) -> bool {
-        self.slab.live_bytes() > self.len * LONG_ENTRY_BYTES
+    pub fn long_stride(&self) -> Option<usize> {
+        let bytes = self.slab.live_bytes();
+        (bytes > self.len * LONG_ENTRY_BYTES)
+            .then(|| (MOST_PREFETCHED_BYTES * self.len / bytes).max(1))
     }
 
     /// Starts loading what [`search_ahead`] leaves of a long entry.
